@@ -1,0 +1,57 @@
+"""The exceptions that gdsl raises, and the source lines that they point at."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class SourceLine(NamedTuple):
+    """One line of the user's program."""
+
+    file: str
+    number: int
+    function: str
+    text: str
+
+    def __str__(self) -> str:
+        where = f'  File "{self.file}", line {self.number}, in {self.function}'
+        return f"{where}\n    {self.text}" if self.text else where
+
+
+class Error(Exception):
+    """The base of every error that gdsl raises."""
+
+
+class DataError(Error, ValueError):
+    """An argument or a file holds a value that cannot be used."""
+
+
+class DataTypeError(Error, TypeError):
+    """An argument has a type or dtype that cannot be used."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device is missing, out of memory, or failed."""
+
+
+class GradientError(Error, AssertionError):
+    """A gradient disagrees with finite differences."""
+
+
+class DebugError(Error, ArithmeticError):
+    """Debug mode met a NaN, an infinity, or a result that differs from the literal run."""
+
+
+class CompileError(Error):
+    """A function cannot be compiled as it is written."""
+
+    def __init__(self, problem: str, advice: str = "", at: SourceLine | None = None) -> None:
+        super().__init__(problem, advice, at)
+        self.problem, self.advice, self.at = problem, advice, at
+
+    def __str__(self) -> str:
+        return "\n".join(str(part) for part in (self.problem, self.at, self.advice) if part)
+
+
+class ShapeError(CompileError, DataError):
+    """Shapes do not fit. The fault may lie with the function or with its arguments."""
