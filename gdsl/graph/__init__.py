@@ -1,0 +1,1 @@
+"""Graph structure: storage, validation, transforms, batching and generators."""

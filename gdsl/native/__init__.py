@@ -1,0 +1,1 @@
+"""Machine code: compiling Numba source, caching the result, and running it on threads."""

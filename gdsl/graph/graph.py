@@ -1,0 +1,216 @@
+"""`Graph`, and the graphs derived from it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from gdsl.errors import DataError, DataTypeError
+from gdsl.graph.grouping import Grouping
+from gdsl.graph.validation import checked_count, checked_ids
+
+End = Literal["src", "dst"]
+
+
+def other_end(end: End) -> End:
+    return "dst" if end == "src" else "src"
+
+
+class Graph:
+    """An immutable directed multigraph, with edge i running from `src[i]` to `dst[i]`.
+
+    `num_nodes` defaults to the largest id plus one. A pair (sources, targets) makes it bipartite.
+    """
+
+    def __init__(self, src: Any, dst: Any, num_nodes: int | tuple[int, int] | None = None) -> None:
+        self._bipartite = isinstance(num_nodes, tuple | list)
+        given: Any = num_nodes if self._bipartite else (num_nodes, num_nodes)
+        if len(given) != 2:
+            raise DataError(f"`num_nodes` is {num_nodes!r}, not a count or (sources, targets).")
+        counts = [None if num_nodes is None else checked_count("num_nodes", n) for n in given]
+        src, dst = checked_ids("src", src, counts[0]), checked_ids("dst", dst, counts[1])
+        if len(src) != len(dst):
+            raise DataError(f"`src` has {len(src)} ids but `dst` has {len(dst)}.")
+        if num_nodes is None:
+            counts = [int(max(src.max(initial=-1), dst.max(initial=-1))) + 1] * 2
+        self._ids: dict[End, np.ndarray] = {"src": src, "dst": dst}
+        self._counts: dict[End, Any] = {"src": counts[0], "dst": counts[1]}
+        # For each transform that led here: the edge count before it, and the edges that it
+        # mirrored (None where it added self-loops).
+        self._history: tuple[tuple[int, np.ndarray | None], ...] = ()
+        self._memory: dict[Any, Any] = {}
+
+    @classmethod
+    def from_scipy(cls, matrix: Any, *, rows: End) -> tuple[Graph, np.ndarray]:
+        """The graph with an edge for each stored entry, and the entries' values.
+
+        `rows` says which end of an edge the row is. A matrix that is not square is bipartite.
+        """
+        if rows not in ("src", "dst"):
+            raise DataError(f"`rows` is {rows!r}. Say whether a row is the 'src' or the 'dst'.")
+        if not hasattr(matrix, "tocoo") or matrix.ndim != 2:
+            raise DataTypeError(f"`matrix` is a {type(matrix).__name__}, not a scipy.sparse matrix.")
+        entries, step = matrix.tocoo(), 1 if rows == "src" else -1
+        sources, targets = entries.shape[::step]
+        src, dst = (entries.row, entries.col)[::step]
+        graph = cls(src, dst, sources if sources == targets else (sources, targets))
+        return graph, entries.data.copy()
+
+    @property
+    def src(self) -> np.ndarray:
+        return self._wide_ids("src")
+
+    @property
+    def dst(self) -> np.ndarray:
+        return self._wide_ids("dst")
+
+    @property
+    def num_edges(self) -> int:
+        return len(self._ids["src"])
+
+    @property
+    def num_src(self) -> int:
+        return self._counts["src"]
+
+    @property
+    def num_dst(self) -> int:
+        return self._counts["dst"]
+
+    @property
+    def num_nodes(self) -> Any:
+        """The number of vertices, or (sources, targets) on a bipartite graph."""
+        return (self.num_src, self.num_dst) if self._bipartite else self.num_dst
+
+    def with_self_loops(self) -> Graph:
+        """These edges, then a self-loop for each vertex that has none."""
+
+        def build() -> Graph:
+            src, dst = self._square_ids("with_self_loops")
+            lacks = np.ones(self.num_dst, dtype=bool)
+            lacks[src[src == dst]] = False
+            loops = np.flatnonzero(lacks).astype(np.int32)
+            return self._extended(loops, loops, None)
+
+        return self._remember("with_self_loops", build)
+
+    def undirected(self) -> Graph:
+        """These edges, then the reverse of each one whose reverse is missing."""
+
+        def build() -> Graph:
+            src, dst = self._square_ids("undirected")
+            count = np.int64(self.num_dst)
+            present, wanted = np.sort(src * count + dst), dst * count + src
+            found = present[np.searchsorted(present, wanted).clip(max=len(present) - 1)]
+            mirrored = np.flatnonzero(found != wanted).astype(np.int32)
+            return self._extended(dst[mirrored], src[mirrored], mirrored)
+
+        return self._remember("undirected", build)
+
+    def reversed(self) -> Graph:
+        """Every edge turned round, in the same order."""
+
+        def build() -> Graph:
+            counts = self.num_nodes[::-1] if self._bipartite else self.num_nodes
+            graph = Graph(self._ids["dst"], self._ids["src"], counts)
+            graph._history = self._history
+            return graph
+
+        return self._remember("reversed", build)
+
+    def edge_values(self, values: Any, fill: float | Literal["mean"] = 0) -> np.ndarray:
+        """An edge array of a graph that this one was derived from, laid onto this one's edges.
+
+        A mirrored edge takes its original's value. An added self-loop takes `fill`, or with "mean"
+        the mean over its vertex's other in-edges.
+        """
+        values = np.asarray(values)
+        origins = self._origins(len(values) if values.ndim else -1)
+        added = origins < 0
+        filler: Any = fill
+        if fills_with_mean(fill):
+            totals = np.zeros((self.num_dst, *values.shape[1:]))
+            np.add.at(totals, self.dst[~added], values[origins[~added]])
+            counts = np.bincount(self.dst[~added], minlength=self.num_dst).clip(min=1)
+            filler = (totals.T / counts).T[self.dst[added]]
+        floats = values.dtype.kind == "f"
+        fractional = not floats and np.any(np.mod(filler, 1))
+        laid = np.empty((len(origins), *values.shape[1:]), "f4" if fractional else values.dtype)
+        laid[~added], laid[added] = values[origins[~added]], filler
+        return laid
+
+    def __repr__(self) -> str:
+        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What is remembered holds addresses, which mean nothing in a copy.
+        ends = self._ids["src"], self._ids["dst"]
+        return Graph, (*ends, self.num_nodes), {"_history": self._history}
+
+    def _remember(self, key: Any, build: Callable[[], Any]) -> Any:
+        if key not in self._memory:
+            return self._memory.setdefault(key, build())
+        return self._memory[key]
+
+    def _grouping(self, end: End) -> Grouping:
+        """CSR by "src", CSC by "dst"."""
+        ids = self._ids
+        return self._remember(
+            end, functools.partial(Grouping, ids[end], self._counts[end], ids[other_end(end)])
+        )
+
+    def _degree(self, end: End) -> np.ndarray:
+        def count() -> np.ndarray:
+            return np.bincount(self._ids[end], minlength=self._counts[end]).astype(np.int32)
+
+        return self._remember(("degree", end), count)
+
+    def _wide_ids(self, end: End) -> np.ndarray:
+        # Users get int64, in which `src * n + dst` does not overflow.
+        def widen() -> np.ndarray:
+            ids = self._ids[end].astype(np.int64)
+            ids.flags.writeable = False
+            return ids
+
+        return self._remember(("wide", end), widen)
+
+    def _square_ids(self, transform: str) -> tuple[np.ndarray, np.ndarray]:
+        if self._bipartite:
+            raise DataError(
+                f"`{transform}` has no meaning on a bipartite graph, whose sources and targets are "
+                "different vertices. In a layer, pass `add_self_loops=False`."
+            )
+        return self._ids["src"], self._ids["dst"]
+
+    def _extended(self, src: np.ndarray, dst: np.ndarray, mirrored: np.ndarray | None) -> Graph:
+        ends = np.concatenate([self._ids["src"], src]), np.concatenate([self._ids["dst"], dst])
+        graph = Graph(*ends, self.num_nodes)
+        graph._history = (*self._history, (self.num_edges, mirrored))
+        return graph
+
+    def _origins(self, rows: int) -> np.ndarray:
+        """For each edge, its id in the ancestor that has `rows` edges, or -1."""
+        counts = [before for before, _ in self._history] + [self.num_edges]
+        if rows not in counts:
+            raise DataError(
+                f"The edge array has {rows} rows, but the graph has {counts[0]} edges"
+                + (f", and {counts[-1]} after its transforms." if counts[0] != counts[-1] else ".")
+            )
+
+        def build() -> np.ndarray:
+            origins = np.full(self.num_edges, -1, dtype=np.int32)
+            origins[:rows] = np.arange(rows)
+            for before, mirrored in self._history[counts.index(rows) :]:
+                if mirrored is not None:
+                    origins[before : before + len(mirrored)] = origins[mirrored]
+            return origins
+
+        return self._remember(("origins", rows), build)
+
+
+def fills_with_mean(fill: Any) -> bool:
+    if isinstance(fill, str) and fill != "mean":
+        raise DataError(f"`fill` is {fill!r}. Use a number or 'mean'.")
+    return isinstance(fill, str)

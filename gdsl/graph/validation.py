@@ -1,0 +1,50 @@
+"""Checks on the ids and counts that describe a graph."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import DataError, DataTypeError
+
+# Ids are stored in 32 bits, which halves the memory traffic for structure.
+MOST_IDS = 2**31 - 3
+
+
+def checked_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise DataTypeError(f"`{name}` must be a whole number, but it is {value!r}.")
+    if not 0 <= operator.index(value) <= MOST_IDS:
+        raise DataError(f"`{name}` is {value}, but it must be from 0 to {MOST_IDS}.")
+    return operator.index(value)
+
+
+def checked_ids(name: str, values: Any, count: int | None) -> np.ndarray:
+    """A private, read-only int32 copy of ids that all lie below `count`."""
+    try:
+        ids = np.asarray(values)
+    except ValueError as error:
+        raise DataError(f"`{name}` is not a flat list of vertex ids: {error}") from None
+    if ids.ndim != 1:
+        raise DataError(f"`{name}` must be a flat list of ids, but its shape is {ids.shape}.")
+    checked_count(f"len({name})", len(ids))
+    if ids.dtype.kind == "f":
+        _refuse_first(name, ids, ~np.isfinite(ids) | (ids != np.floor(ids)), "ids are whole numbers")
+    elif ids.dtype.kind not in "iu" and not all(type(value) is int for value in ids):
+        raise DataTypeError(f"`{name}` must hold integer ids, but its dtype is {ids.dtype}.")
+    limit = MOST_IDS if count is None else count
+    if len(ids) and (ids.min() < 0 or int(ids.max()) >= limit):
+        _refuse_first(name, ids, ids < 0, "ids cannot be negative")
+        reason = f"there are only {count} vertices" if count is not None else f"ids end at {limit}"
+        _refuse_first(name, ids, ids.astype(np.float64) >= limit, reason)
+    ids = ids.astype(np.int32)
+    ids.flags.writeable = False
+    return ids
+
+
+def _refuse_first(name: str, ids: np.ndarray, wrong: np.ndarray, reason: str) -> None:
+    if wrong.any():
+        position = int(wrong.argmax())
+        raise DataError(f"`{name}[{position}]` is {ids[position]}, but {reason}.")

@@ -1,0 +1,60 @@
+"""The processor that kernels are compiled for, and how many threads run them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+from typing import NamedTuple
+
+from gdsl.errors import DataError
+
+
+class Processor(NamedTuple):
+    name: str
+    features: str
+    lanes: int  # float32 values in one vector register
+    registers: int
+
+
+@functools.cache
+def processor() -> Processor:
+    """This machine's processor, or the lesser one that `GDSL_CPU` names."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features()
+    registers = 16 if platform.machine().lower() in ("x86_64", "amd64") else 32
+    match os.environ.get("GDSL_CPU") or "native":
+        case "native" if features.get("avx512f"):
+            return Processor(llvm.get_host_cpu_name(), features.flatten(), 16, 32)
+        case "native":
+            lanes = 8 if features.get("avx") else 4
+            return Processor(llvm.get_host_cpu_name(), features.flatten(), lanes, registers)
+        case "avx2" if features.get("avx2") and features.get("fma"):
+            return Processor("x86-64", "+avx,+avx2,+fma", 8, 16)
+        case "generic":
+            return Processor("generic", "", 4, registers)
+        case other:
+            raise DataError(
+                f"GDSL_CPU is {other!r}. Use 'native', 'generic' or, where the processor has it, "
+                "'avx2'."
+            )
+
+
+def thread_count() -> int:
+    """`GDSL_NUM_THREADS`, else the cores that this process may use."""
+    setting = os.environ.get("GDSL_NUM_THREADS")
+    if not setting:
+        return _cores()
+    if not setting.isdecimal() or not 1 <= int(setting) <= 1024:
+        raise DataError(f"GDSL_NUM_THREADS is {setting!r}. Use a whole number from 1 to 1024.")
+    return int(setting)
+
+
+@functools.cache
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,220 @@
+"""The names that kernel source may use: pointer types, and Numba intrinsics on rows."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+
+from gdsl.native import lanewise, vectors
+from gdsl.native.intrinsic import OPERATORS, Intrinsic
+from gdsl.native.vectors import BYTE, ELEMENTS, INT32, INT64, Parts, Row
+
+_STORED = {dtype: types.uint8 if dtype == "bool" else getattr(types, dtype) for dtype in ELEMENTS}
+_DTYPES = {stored: dtype for dtype, stored in _STORED.items()}
+_CACHE_LINE = 64
+
+NAMES: dict[str, Any] = {
+    "Int": types.int64,
+    "inf": math.inf,
+    "nan": math.nan,
+    **{f"{dtype.capitalize()}s": types.CPointer(stored) for dtype, stored in _STORED.items()},
+}
+
+
+def _intrinsic(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
+    def define(emit: Callable[..., Any]) -> None:
+        NAMES[emit.__name__] = Intrinsic(emit.__name__, result, emit)
+
+    return define
+
+
+def _nothing(*arguments: Any) -> Any:
+    return types.none
+
+
+def _integer(*arguments: Any) -> Any:
+    return types.int64
+
+
+def _lanewise(name: str, emit: lanewise.Emit, dtype: str | None = None) -> Intrinsic:
+    """`emit` on each register. The result has the last argument's dtype unless one is given."""
+
+    def result(*rows: Row) -> Row:
+        return Row(dtype or rows[-1].dtype, max(row.lanes for row in rows))
+
+    def each_register(builder: Any, row: Row, *arguments: Parts) -> list[Any]:
+        widened = [vectors.widen(builder, parts, row.lanes).registers for parts in arguments]
+        return [emit(builder, *registers) for registers in zip(*widened)]
+
+    return Intrinsic(name, result, each_register)
+
+
+def _conversion(dtype: str) -> Intrinsic:
+    """Converts a row, or makes a row of one lane from a number."""
+
+    def emit(builder: Any, row: Row, x: Any) -> list[Any]:
+        if isinstance(x, Parts):
+            registers = x.registers
+        else:
+            registers = [builder.insert_element(ir.VectorType(x.type, 1)(None), x, INT32(0))]
+        return [lanewise.convert(builder, register, ELEMENTS[dtype]) for register in registers]
+
+    return Intrinsic(f"to_{dtype}", lambda x: Row(dtype, getattr(x, "lanes", 1)), emit)
+
+
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_OPERATORS: dict[str, lanewise.Emit] = {
+    "add": lanewise.add,
+    "sub": lanewise.subtract,
+    "mul": lanewise.multiply,
+    "neg": lanewise.negative,
+    "truediv": lambda b, x, y: b.fdiv(x, y),
+    "and_": lambda b, x, y: b.and_(x, y),
+    "or_": lambda b, x, y: b.or_(x, y),
+    "xor": lambda b, x, y: b.xor(x, y),
+    "invert": lambda b, x: b.not_(x),
+}
+OPERATORS |= {getattr(operator, name): _lanewise(name, emit) for name, emit in _OPERATORS.items()}
+OPERATORS |= {
+    getattr(operator, name): _lanewise(name, lanewise.comparison(symbol), "bool")
+    for name, symbol in _COMPARISONS.items()
+}
+NAMES |= {name: _lanewise(name, emit) for name, emit in lanewise.FUNCTIONS.items()}
+NAMES["random_stream"] = _lanewise("random_stream", lanewise.random_stream, "int32")
+NAMES |= {"boolean" if dtype == "bool" else dtype: _conversion(dtype) for dtype in ELEMENTS}
+
+
+@_intrinsic(lambda pointer, offset, lanes: Row(_DTYPES[pointer.dtype], lanes.literal_value))
+def load(builder: Any, row: Row, pointer: Any, offset: Any, lanes: Any) -> list[Any]:
+    return vectors.load(builder, builder.gep(pointer, [offset]), row)
+
+
+@_intrinsic(_nothing)
+def store(builder: Any, _: Any, pointer: Any, offset: Any, parts: Parts) -> None:
+    vectors.store(builder, builder.gep(pointer, [offset]), parts)
+
+
+@_intrinsic(lambda pointer, offset: pointer)
+def shifted(builder: Any, _: Any, pointer: Any, offset: Any) -> Any:
+    return builder.gep(pointer, [offset])
+
+
+@_intrinsic(lambda x, lanes: Row(x.dtype, lanes.literal_value))
+def splat(builder: Any, row: Row, x: Parts, lanes: Any) -> list[Any]:
+    return vectors.widen(builder, x, row.lanes).registers
+
+
+@_intrinsic(_integer)
+def index(builder: Any, _: Any, x: Parts) -> Any:
+    """A row of one lane as an integer, to compute an address or to branch."""
+    return builder.extract_element(lanewise.convert(builder, x.registers[0], INT64), INT32(0))
+
+
+@_intrinsic(_integer)
+def smaller(builder: Any, _: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+@_intrinsic(_integer)
+def larger(builder: Any, _: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed(">", a, b), a, b)
+
+
+def prefetcher(size: int) -> Intrinsic:
+    """`f(pointer, offset)` asks for the cache lines of a row of `size` bytes."""
+
+    def emit(builder: Any, _: Any, pointer: Any, offset: Any) -> None:
+        row = builder.bitcast(builder.gep(pointer, [offset]), BYTE.as_pointer())
+        # A row need not start on a line, so its last byte may lie on one more.
+        for byte in [*range(0, size, _CACHE_LINE), *([size - 1] if size > 8 else [])]:
+            address = builder.gep(row, [INT64(byte)])
+            read, keep, data = INT32(0), INT32(3), INT32(1)
+            vectors.call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
+
+    return Intrinsic(f"prefetcher({size})", _nothing, emit)
+
+
+def _selection(name: str, lanes: Sequence[int]) -> Intrinsic:
+    return Intrinsic(
+        name,
+        lambda *rows: Row(rows[0].dtype, len(lanes)),
+        lambda builder, _, *rows: vectors.select_lanes(builder, rows, lanes).registers,
+    )
+
+
+def _places(shape: Sequence[int], strides: Sequence[int], offset: int) -> list[int]:
+    positions = itertools.product(*map(range, shape))
+    return [offset + sum(map(operator.mul, position, strides)) for position in positions]
+
+
+def viewer(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Intrinsic:
+    """`f(row)` is a strided view of the row: a broadcast, a transpose or a slice."""
+    return _selection(f"viewer({shape}, {strides}, {offset})", _places(shape, strides, offset))
+
+
+def padder(size: int, shape: Sequence[int], strides: Sequence[int], offset: int) -> Intrinsic:
+    """`f(row)` is `size` zeros, with the row written over a strided view of them."""
+    lane_at = {place: lane for lane, place in enumerate(_places(shape, strides, offset))}
+    lanes = [lane_at.get(place, -1) for place in range(size)]
+    return _selection(f"padder({size}, {shape}, {strides}, {offset})", lanes)
+
+
+def joiner(outer: int, sizes: Sequence[int]) -> Intrinsic:
+    """`f(*rows)` joins rows of shape (outer, size) along their last axis."""
+    starts = [outer * before for before in itertools.accumulate([0, *sizes])]
+    lanes = [
+        start + o * size + k
+        for o in range(outer)
+        for start, size in zip(starts, sizes)
+        for k in range(size)
+    ]
+    return _selection(f"joiner({outer}, {sizes})", lanes)
+
+
+def folder(combine: str, length: int, inner: int, unit: float) -> Intrinsic:
+    """`f(row)` combines along the middle axis of a row of shape (any, length, inner)."""
+    emit = lanewise.add if combine == "add" else lanewise.FUNCTIONS[combine]
+    return Intrinsic(
+        f"folder({combine}, {length}, {inner}, {unit})",
+        lambda row: Row(row.dtype, row.lanes // length),
+        lambda builder, _, row: vectors.fold(builder, row, length, inner, emit, unit).registers,
+    )
+
+
+NAMES |= {make.__name__: make for make in (prefetcher, viewer, padder, joiner, folder)}
+
+
+@_intrinsic(_integer)
+def atomic_add(builder: Any, _: Any, pointer: Any, offset: Any, amount: Any) -> Any:
+    return builder.atomic_rmw("add", builder.gep(pointer, [offset]), amount, "acq_rel")
+
+
+@_intrinsic(_integer)
+def atomic_load(builder: Any, _: Any, pointer: Any, offset: Any) -> Any:
+    return builder.load_atomic(builder.gep(pointer, [offset]), "acquire", 8)
+
+
+@_intrinsic(_nothing)
+def give_way(builder: Any, _: Any) -> None:
+    name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+    vectors.call(builder, name, INT32)
+
+
+@_intrinsic(_nothing)
+def copy_bytes(builder: Any, _: Any, target: Any, source: Any, size: Any) -> None:
+    name = "llvm.memmove.p0.p0.i64"
+    vectors.call(builder, name, ir.VoidType(), target, source, size, vectors.BIT(0))
+
+
+@_intrinsic(_nothing)
+def call_address(builder: Any, _: Any, address: Any, *arguments: Any) -> None:
+    """Call the C function at `address`, which returns nothing."""
+    function = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(address, function.as_pointer()), arguments)
