@@ -1,0 +1,1 @@
+"""CUDA code generation. Importing this package needs nothing from the `cuda` extra."""

@@ -1,0 +1,114 @@
+"""Kernel source to PTX, and PTX to machine code. Neither step needs a GPU or its driver."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import linecache
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gdsl.errors import DeviceError
+from gdsl.native import cache
+
+Capability = tuple[int, int]
+
+_INSTALL = "needs the `cuda` extra: pip install 'gdsl[cuda]'"
+
+
+class Assembled(NamedTuple):
+    """A kernel's machine code, and what it uses. All but `shared_bytes` are for one thread."""
+
+    cubin: bytes
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+
+
+def is_installed() -> bool:
+    """Whether the packages that compile kernels are present. Imports none of them."""
+    try:
+        _compiler_identity()
+    except DeviceError:
+        return False
+    return True
+
+
+def compile_ptx(
+    source: str, name: str, capability: Capability = (8, 0), max_threads: int | None = None
+) -> str:
+    """The PTX of the function `name` in `source`, as an entry of that name. Cached on disk.
+
+    `source` is a module written in `intrinsics`. `max_threads` is the largest block that will be
+    launched; stating it lets the assembler budget registers.
+    """
+    key = cache.key(_compiler_identity(), source, name, str(capability), str(max_threads))
+
+    def build() -> bytes:
+        from gdsl.codegen.cuda import intrinsics
+
+        # Numba's errors quote the failing line through linecache.
+        file = f"<gdsl kernel {name} {key[:12]}>"
+        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+        namespace: dict[str, Any] = {"__name__": __name__}
+        exec(compile(source, file, "exec", dont_inherit=True), namespace)
+        return _tidy(intrinsics.compile_kernel(namespace[name], capability, max_threads), name)
+
+    return cache.fetch(key, ".ptx", build).decode()
+
+
+def assemble(ptx: str, capability: Capability) -> Assembled:
+    """Assemble PTX for a GPU of at least the capability it was compiled for."""
+    try:
+        from cuda.bindings import nvjitlink
+    except ImportError as error:
+        raise DeviceError(f"Assembling CUDA kernels {_INSTALL}") from error
+
+    def read(what: str) -> bytes:
+        buffer = bytearray(getattr(nvjitlink, f"get_{what}_size")(linker))
+        getattr(nvjitlink, f"get_{what}")(linker, buffer)
+        return bytes(buffer)
+
+    target = "sm_{}{}".format(*capability)
+    # A hit in nvJitLink's own cache would leave the report empty.
+    options = [f"-arch={target}", "-Xptxas=-v", "-verbose", "-no-cache"]
+    try:
+        linker = nvjitlink.create(len(options), options)
+    except nvjitlink.nvJitLinkError as error:
+        raise DeviceError(f"nvJitLink cannot assemble for {target}: {error}") from error
+    try:
+        text = ptx.encode()
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel.ptx")
+        nvjitlink.complete(linker)
+        cubin, report = read("linked_cubin"), read("info_log").decode()
+    except nvjitlink.nvJitLinkError as error:
+        log = read("error_log").decode().strip("\0\n")
+        raise DeviceError(f"The kernel does not assemble for {target}:\n{log}") from error
+    finally:
+        nvjitlink.destroy(linker)
+
+    def largest(what: str) -> int:
+        return max(map(int, re.findall(rf"(\d+) {what}", report)), default=0)
+
+    counts = ("registers", "bytes spill stores", "(?:bytes )?stack", "bytes smem")
+    return Assembled(cubin, *map(largest, counts))
+
+
+@functools.cache
+def _compiler_identity() -> str:
+    """Everything besides a kernel's source that decides its PTX."""
+    try:
+        versions = [importlib.metadata.version(p) for p in ("numba-cuda", "numba", "nvidia-nvvm")]
+    except importlib.metadata.PackageNotFoundError as error:
+        raise DeviceError(f"Compiling CUDA kernels {_INSTALL}") from error
+    files = (Path(__file__), Path(__file__).with_name("intrinsics.py"))
+    return cache.key(*versions, *(file.read_text(encoding="utf-8") for file in files))
+
+
+def _tidy(ptx: str, name: str) -> bytes:
+    """Drop Numba's mangled names, whose counters differ from one process to the next."""
+    ptx = re.sub(r"^.*NumbaEnv.*\n", "", ptx, flags=re.MULTILINE)
+    (mangled,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
+    return ptx.replace(mangled, name).encode()
