@@ -1,0 +1,166 @@
+"""The driver for a real GPU, on CuPy's memory pool, streams and cuBLAS."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gdsl.codegen.cuda import toolchain
+from gdsl.errors import DeviceError
+from gdsl.runtime.cuda.driver import Driver, Kernel, Matrix, not_allocated, out_of_memory
+
+_INSTALL = "pip install 'gdsl[cuda]'"
+_OLDEST_DRIVER = 13000  # CUDA 13.0, as cudaDriverGetVersion writes it
+
+
+def _import_cupy() -> Any:
+    """CuPy, once it is known that the extra, the driver and a GPU are all there."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise DeviceError(f'Device "cuda" needs the `cuda` extra: {_INSTALL}') from error
+    runtime = cupy.cuda.runtime
+    version = runtime.driverGetVersion()
+    if version == 0:
+        raise DeviceError('Device "cuda" needs the NVIDIA driver, and none is installed.')
+    if version < _OLDEST_DRIVER:
+        raise DeviceError(
+            'Device "cuda" needs an NVIDIA driver for CUDA 13.0 or later; the one installed is '
+            f"for CUDA {version // 1000}.{version % 1000 // 10}."
+        )
+    try:
+        runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        raise DeviceError(f'Device "cuda" found the NVIDIA driver but no GPU ({error}).') from error
+    return cupy
+
+
+class CupyDriver(Driver):
+    """One GPU: CuPy's current device, unless `index` names another.
+
+    Work goes to one stream. By default that is CUDA's default stream, which CuPy and PyTorch also
+    use, so that their arrays can be read with no further waiting. `stream` is a CuPy stream.
+    """
+
+    def __init__(self, index: int | None = None, stream: Any = None) -> None:
+        self._cupy = _import_cupy()
+        cuda = self._cupy.cuda
+        count = cuda.runtime.getDeviceCount()
+        if index is not None and not 0 <= index < count:
+            raise DeviceError(f"There is no GPU {index}: {count} can be seen.")
+        self._index = cuda.runtime.getDevice() if index is None else index
+        self._stream = cuda.Stream.null if stream is None else stream
+        self._pool = self._cupy.get_default_memory_pool()
+        self._allocations: dict[int, Any] = {}
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return divmod(int(self._cupy.cuda.Device(self._index).compute_capability), 10)
+
+    def allocate(self, size: int) -> int:
+        with self._current():
+            try:
+                # The pool gives address 0 for every empty allocation.
+                memory = self._pool.malloc(max(1, size))
+            except self._cupy.cuda.memory.OutOfMemoryError as error:
+                raise out_of_memory(size, self.free_bytes()) from error
+        self._allocations[memory.ptr] = memory
+        return int(memory.ptr)
+
+    def free(self, address: int) -> None:
+        # The pool takes memory back when its pointer dies, and reuses it in stream order.
+        if self._allocations.pop(address, None) is None:
+            raise not_allocated(address)
+
+    def free_bytes(self) -> int:
+        with self._current():
+            free, _ = self._cupy.cuda.runtime.memGetInfo()
+            return int(free + self._pool.free_bytes())
+
+    def copy_in(self, address: int, array: np.ndarray) -> None:
+        array = np.ascontiguousarray(array)
+        self._transfer(address, array.ctypes.data, array.nbytes)
+        # A copy from pinned memory returns before it has read the array.
+        self.synchronize()
+
+    def copy_out(self, address: int, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        array = np.empty(shape, dtype)
+        self._transfer(array.ctypes.data, address, array.nbytes)
+        self.synchronize()
+        return array
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._transfer(target, source, size)
+
+    def fill(self, address: int, count: int, value: np.generic) -> None:
+        if count == 0:
+            return
+        pattern = value.tobytes()
+        with self._current():
+            if len(set(pattern)) == 1:
+                size = count * len(pattern)
+                self._cupy.cuda.runtime.memsetAsync(address, pattern[0], size, self._stream.ptr)
+            else:
+                self._array(Matrix(address, 1, count), value.dtype).fill(value)
+
+    def synchronize(self) -> None:
+        with self._current():
+            self._stream.synchronize()
+
+    def _load(self, ptx: str, name: str) -> Any:
+        # Assembling here means that the code which runs is the code whose registers are reported.
+        cubin = toolchain.assemble(ptx, self.capability).cubin
+        with self._current():
+            module = self._cupy.cuda.function.Module()
+            module.load(cubin)
+            return module.get_function(name)
+
+    def _launch(
+        self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[np.generic]
+    ) -> None:
+        with self._current():
+            kernel.code((blocks,), (threads,), tuple(arguments), stream=self._stream)
+
+    def _matmul(
+        self, out: Matrix, left: Matrix, right: Matrix, dtype: np.dtype, accumulate: bool
+    ) -> None:
+        try:
+            cublas = importlib.import_module("cupy.cublas")
+        except ImportError as error:
+            raise DeviceError(
+                f"Dense products need cuBLAS, from the `cuda` extra: {_INSTALL} ({error})"
+            ) from error
+        with self._current():
+            a, b, c = (self._array(matrix, dtype) for matrix in (left, right, out))
+            orders = ("T" if matrix.transposed else "N" for matrix in (left, right))
+            cublas.gemm(*orders, a, b, out=c, beta=float(accumulate))
+
+    def _transfer(self, target: int, source: int, size: int) -> None:
+        if size:
+            runtime = self._cupy.cuda.runtime
+            with self._current():
+                runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, self._stream.ptr)
+
+    def _array(self, matrix: Matrix, dtype: np.dtype) -> Any:
+        cuda = self._cupy.cuda
+        size = matrix.rows * matrix.columns * dtype.itemsize
+        memory = cuda.UnownedMemory(matrix.address, size, self, self._index)
+        shape = (matrix.rows, matrix.columns)
+        return self._cupy.ndarray(shape, dtype, cuda.MemoryPointer(memory, 0))
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        """Select this GPU and stream for the calling thread, and report its failures as ours."""
+        cuda = self._cupy.cuda
+        try:
+            with cuda.Device(self._index), self._stream:
+                yield
+        except DeviceError:
+            raise
+        except RuntimeError as error:  # the base of the runtime's, driver's and cuBLAS's errors
+            raise DeviceError(f"The GPU reported an error: {error}") from error
