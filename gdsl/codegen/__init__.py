@@ -1,0 +1,1 @@
+"""From a kernel of the plan to readable Numba source."""

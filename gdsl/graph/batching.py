@@ -19,7 +19,9 @@ class Batch:
         self._graphs = list(graphs)
         for position, graph in enumerate(self._graphs):
             if not isinstance(graph, Graph):
-                raise DataTypeError(f"`graphs[{position}]` is a {type(graph).__name__}, not a Graph.")
+                raise DataTypeError(
+                    f"`graphs[{position}]` is a {type(graph).__name__}, not a Graph."
+                )
             if graph._bipartite:
                 raise DataError(f"`graphs[{position}]` is bipartite, and cannot be batched.")
         sizes = np.array([graph.num_nodes for graph in self._graphs], dtype=np.int64)

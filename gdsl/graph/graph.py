@@ -52,7 +52,9 @@ class Graph:
         if rows not in ("src", "dst"):
             raise DataError(f"`rows` is {rows!r}. Say whether a row is the 'src' or the 'dst'.")
         if not hasattr(matrix, "tocoo") or matrix.ndim != 2:
-            raise DataTypeError(f"`matrix` is a {type(matrix).__name__}, not a scipy.sparse matrix.")
+            raise DataTypeError(
+                f"`matrix` is a {type(matrix).__name__}, not a scipy.sparse matrix."
+            )
         entries, step = matrix.tocoo(), 1 if rows == "src" else -1
         sources, targets = entries.shape[::step]
         src, dst = (entries.row, entries.col)[::step]

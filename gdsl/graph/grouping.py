@@ -22,11 +22,11 @@ _VERTEX_COST = 2
 _COUNTING_SORT = """
 def counting_sort(task: Int, worker: Int, edges: Int, groups: Int, keys: Int32s, others: Int32s,
                   start: Int64s, order: Int32s, neighbours: Int32s):
-    for e in range(edges):
+    for e in range(edges if groups > 0 else 0):
         start[keys[e] + 2] += 1
     for v in range(groups):
         start[v + 2] += start[v + 1]
-    for e in range(edges):
+    for e in range(edges if groups > 0 else 0):
         slot = start[keys[e] + 1]
         start[keys[e] + 1] = slot + 1
         order[slot] = e
@@ -68,7 +68,7 @@ class Grouping:
     """
 
     def __init__(self, keys: np.ndarray, groups: int, others: np.ndarray | None = None) -> None:
-        """`keys` and `others` are contiguous int32, and every key is below `groups`."""
+        """`keys` and `others` are contiguous int32, and every key is below `groups`, or 0."""
         edges = len(keys)
         start = np.zeros(groups + 2, dtype=np.int64)
         self.order = np.zeros(edges + LOOKAHEAD, dtype=np.int32)

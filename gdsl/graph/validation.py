@@ -31,7 +31,9 @@ def checked_ids(name: str, values: Any, count: int | None) -> np.ndarray:
         raise DataError(f"`{name}` must be a flat list of ids, but its shape is {ids.shape}.")
     checked_count(f"len({name})", len(ids))
     if ids.dtype.kind == "f":
-        _refuse_first(name, ids, ~np.isfinite(ids) | (ids != np.floor(ids)), "ids are whole numbers")
+        _refuse_first(
+            name, ids, ~np.isfinite(ids) | (ids != np.floor(ids)), "ids are whole numbers"
+        )
     elif ids.dtype.kind not in "iu" and not all(type(value) is int for value in ids):
         raise DataTypeError(f"`{name}` must hold integer ids, but its dtype is {ids.dtype}.")
     limit = MOST_IDS if count is None else count

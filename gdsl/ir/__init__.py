@@ -1,0 +1,1 @@
+"""The intermediate representation: whole-array values, their ops, a printer and an evaluator."""

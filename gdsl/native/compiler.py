@@ -84,7 +84,9 @@ def _add_entry(
         if isinstance(variable, ir.GlobalVariable):
             variable.linkage = "internal"
     words = _WORD.as_pointer()
-    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [_WORD, _WORD, words, words]), symbol)
+    entry = ir.Function(
+        module, ir.FunctionType(ir.VoidType(), [_WORD, _WORD, words, words]), symbol
+    )
     entry.attributes.add("nounwind")
     builder = ir.IRBuilder(entry.append_basic_block())
     task, worker, slots, table = entry.args

@@ -63,23 +63,22 @@ _IN_ORDER_ADDRESS = address(_IN_ORDER)
 class Job:
     """Launches that run in order, on a table of addresses and sizes."""
 
-    def __init__(self, launches: Sequence[Launch], slots: int) -> None:
+    def __init__(self, launches: Sequence[Launch]) -> None:
         heads: list[int] = []
         tails: list[int] = []
         for launch in launches:
             heads += [launch.entry, 3 * len(launches) + len(tails), launch.tasks]
             tails += launch.slots
         self._launches = np.array([*heads, *tails, 0], dtype=np.int64)
-        self._address, self._count, self._slots = address(self._launches), len(launches), slots
+        self._address, self._count = address(self._launches), len(launches)
 
-    def new_table(self) -> np.ndarray:
-        """A table serves one run. Behind its slots lie the launcher's arguments and counters."""
-        return np.zeros(self._slots + 3 + _COUNTERS * self._count, dtype=np.int64)
-
-    def run(self, table: np.ndarray, threads: int) -> None:
-        first, slots = address(table), self._slots
-        table[slots : slots + 3] = self._address, first, first + 8 * (slots + 3)
-        join = functools.partial(self._join, table, first + 8 * slots)
+    def run(self, slots: np.ndarray, threads: int) -> None:
+        # The launcher's own arguments and counters lie behind a private copy of the slots.
+        end = len(slots)
+        table = np.zeros(end + 3 + _COUNTERS * self._count, dtype=np.int64)
+        first = address(table)
+        table[:end], table[end : end + 3] = slots, (self._address, first, first + 8 * (end + 3))
+        join = functools.partial(self._join, table, first + 8 * end)
         if threads > 1:
             _helpers.ask(join, threads - 1)
         join(0)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
 from gdsl.native import lanewise, vectors
 from gdsl.native.intrinsic import OPERATORS, Intrinsic
@@ -211,6 +211,12 @@ def give_way(builder: Any, _: Any) -> None:
 def copy_bytes(builder: Any, _: Any, target: Any, source: Any, size: Any) -> None:
     name = "llvm.memmove.p0.p0.i64"
     vectors.call(builder, name, ir.VoidType(), target, source, size, vectors.BIT(0))
+
+
+@_intrinsic(lambda x: types.CPointer(_STORED[x.dtype]))
+def reference(builder: Any, _: Any, x: Parts) -> Any:
+    """A pointer to a copy of one value, which is how Fortran takes its arguments."""
+    return cgutils.alloca_once_value(builder, builder.extract_element(x.registers[0], INT32(0)))
 
 
 @_intrinsic(_nothing)

@@ -161,7 +161,9 @@ def _pieces(builder: Any, pointer: Any, row: Row) -> list[tuple[Any, Any]]:
         address = builder.bitcast(builder.gep(pointer, [INT64(start)]), stored.as_pointer())
         used = [BIT(start + lane < row.lanes) for lane in range(row.width)]
         whole = start + row.width <= row.lanes
-        pieces.append((address, None if whole else ir.Constant(ir.VectorType(BIT, row.width), used)))
+        pieces.append(
+            (address, None if whole else ir.Constant(ir.VectorType(BIT, row.width), used))
+        )
     return pieces
 
 

@@ -1,0 +1,1 @@
+"""Devices, buffers, and running a program's kernels."""

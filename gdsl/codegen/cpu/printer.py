@@ -1,0 +1,296 @@
+"""A loop nest as a serial Numba function of one task."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gdsl.codegen.cpu.strided import literal
+from gdsl.codegen.cpu.values import Scratch, Value, Values, fits_registers, pointer_type
+from gdsl.codegen.loops import LoopNest, State
+from gdsl.codegen.source import Parameter, Source, Writer
+from gdsl.graph.grouping import TASK_FIELDS
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, SIZE, constant_array
+from gdsl.ir.printer import label
+from gdsl.ir.relations import GATHER, SCAN, VIEW, is_graph_end
+from gdsl.passes.kernels import buffer_of
+from gdsl.passes.memory import row_bytes
+
+_RESERVED = """task worker v u e slot ahead job p range inf nan Int Bools Int32s Int64s
+    Float32s Float64s boolean int32 int64 float32 float64 load store shifted splat index smaller
+    larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
+    atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
+    remainder floor_divide times where random_bits random_stream"""
+# Other floats are arguments, so that layers which differ only in them share a kernel.
+_SPELLED_OUT = (0, 1, -1, math.inf, -math.inf)
+_MOST_PREFETCHED = 1024  # bytes of a row; the hardware follows a longer one by itself
+_LINES_IN_FLIGHT = 48
+
+
+class Printed(NamedTuple):
+    source: Source
+    scratch: dict[np.dtype, int]  # bytes for each worker
+
+
+class _Level(NamedTuple):
+    """A loop of the nest: the variable that holds its row, and the values known there."""
+
+    row: str
+    values: Values
+
+
+def print_kernel(nest: LoopNest, name: str) -> Printed:
+    printer = _Printer(nest)
+    printer.advance() if nest.kernel.index else printer.rows()
+    return printer.finish(name)
+
+
+def print_totals(nest: LoopNest, name: str) -> Printed:
+    """The kernel that merges the tasks' partial totals, in order."""
+    printer = _Printer(nest)
+    printer.totals()
+    return printer.finish(f"{name}_totals")
+
+
+class _Printer:
+    def __init__(self, nest: LoopNest) -> None:
+        self._nest, self._kernel = nest, nest.kernel
+        self._out = Writer([*_RESERVED.split(), *TASK_FIELDS])
+        self._scratch = Scratch(self._out)
+        self._top = _Level("0", Values(self._out, self._scratch))
+
+    def finish(self, name: str) -> Printed:
+        return Printed(self._out.finish(name, "task: Int, worker: Int"), self._scratch.bytes)
+
+    def rows(self) -> None:
+        out, nest, space = self._out, self._nest, self._kernel.space
+        if space is None:
+            self._epilogue(self._top)
+            return
+        count = out.parameter(Parameter("size", space), "count", "Int")
+        chunk = out.parameter(Parameter("chunk"), "chunk", "Int")
+        self._setup()
+        out.line(f"last = smaller((task + 1) * {chunk}, {count})")
+        row = "e" if space.edges else "v"
+        with out.block(f"for {row} in range(task * {chunk}, last)"):
+            gathers = [x for x in nest.epilogue if x.op is GATHER and x.args[1].op is INPUT]
+            gathers = [x for x in gathers if x not in self._kernel.reads]
+            if gathers:
+                out.line(f"ahead = smaller({row} + {_distance(gathers)}, last - 1)")
+                self._prefetch(gathers, lambda x: f"{self._buffer(x.args[1])}[ahead]")
+            self._epilogue(self._inside(self._top, row))
+        self._save(self._top, nest.totals.states, "partials", "task")
+
+    def advance(self) -> None:
+        out, nest = self._out, self._nest
+        tasks = out.parameter(Parameter("tasks"), "tasks", "Int64s")
+        out.line(f"job = shifted({tasks}, {len(TASK_FIELDS)} * task)")
+        for fields in (range(4), range(4, len(TASK_FIELDS))):
+            names, places = zip(*((TASK_FIELDS[i], f"job[{i}]") for i in fields))
+            out.line(f"{', '.join(names)} = {', '.join(places)}")
+        self._setup()
+        start = self._structure("start", "Int64s")
+        if self._kernel.kind == "scan":
+            self._scan(start)
+            return
+        with out.block("for v in range(first, last)"):
+            vertex = self._prologue()
+            slots = f"larger({start}[v], low), smaller({start}[v + 1], high)"
+            with out.block(f"for slot in range({slots})"):
+                self._edge(vertex)
+            with out.block("for p in range(merge_first, merge_last)"):
+                self._merge(vertex, nest.reductions.states, "pieces")
+            with out.block("if piece >= 0"):
+                self._save(self._inside(vertex, "v"), nest.reductions.states, "pieces", "piece")
+            with out.block("else"):
+                after = self._inside(self._top, "v")
+                for member, state in nest.reductions.results.items():
+                    after.values.known[member] = vertex.values.known[state.current]
+                self._epilogue(after)
+        self._save(self._top, nest.totals.states, "partials", "part")
+
+    def totals(self) -> None:
+        totals, values = self._nest.totals, self._top.values
+        around = self._nest.work([x for s in totals.states for x in (s.start, s.merged)])
+        self._emit(self._top, [x for x in around if x.space is None])
+        self._start(self._top, totals.states)
+        parts = self._out.parameter(Parameter("parts"), "parts", "Int")
+        with self._out.block(f"for p in range({parts})"):
+            self._merge(self._top, totals.states, "partials")
+        for member, state in totals.results.items():
+            values.store(state.current, self._buffer(member))
+
+    def _scan(self, start: str) -> None:
+        """A running value cannot be cut, so a hub's pieces do nothing and its join does it all."""
+        (member,) = self._kernel.on_edges
+        forwards = f"{start}[v], {start}[v + 1]"
+        slots = f"{start}[v + 1] - 1, {start}[v] - 1, -1" if member.attrs["backwards"] else forwards
+        with self._out.block("for v in range(first, last if piece < 0 else first)"):
+            vertex = self._prologue()
+            with self._out.block(f"for slot in range({slots})"):
+                self._edge(vertex)
+
+    def _setup(self) -> None:
+        self._emit(self._top, self._nest.setup)
+        self._start(self._top, self._nest.totals.states)
+
+    def _prologue(self) -> _Level:
+        vertex = self._inside(self._top, "v")
+        assert self._kernel.index is not None
+        vertex.values.known[self._kernel.index] = Value("int32(v)")
+        self._emit(vertex, self._nest.prologue)
+        self._start(vertex, self._nest.reductions.states)
+        return vertex
+
+    def _edge(self, vertex: _Level) -> None:
+        out, nest = self._out, self._nest
+        edge = self._inside(vertex, "e")
+        loads = [x for x in nest.edges if x in self._kernel.reads and not self._is_structure(x)]
+        far = [x for x in nest.edges if x.op is GATHER and self._is_neighbour(x.args[1])]
+        far = [x for x in far if x not in loads]
+        ahead = f"slot + {_distance([*loads, *far])}"
+        order = self._structure("order", "Int32s")
+        out.line(f"e = {order}[slot]")
+        if any(map(self._is_neighbour, nest.edges)):
+            neighbours = self._structure("neighbours", "Int32s")
+            out.line(f"u = {neighbours}[slot]")
+            edge.values.known |= {x: Value("int32(u)") for x in nest.edges if self._is_neighbour(x)}
+            self._prefetch(far, lambda x: f"{neighbours}[{ahead}]")
+        self._prefetch(loads, lambda x: f"{order}[{ahead}]")
+        for member, state in nest.reductions.results.items():
+            if member.op is SCAN:
+                self._inside(edge, "e").values.store(state.current, *self._row(member, "e"))
+        self._emit(edge, nest.edges, nest.edge_stores)
+        states = [*nest.reductions.states, *nest.edge_totals.states]
+        self._update(edge, states, [state.stepped for state in states])
+
+    def _epilogue(self, level: _Level) -> None:
+        states = self._nest.row_totals.states
+        self._emit(level, self._nest.epilogue, self._nest.row_stores)
+        self._update(level, states, [state.stepped for state in states])
+
+    def _inside(self, outer: _Level, row: str) -> _Level:
+        return _Level(row, Values(self._out, self._scratch, outer.values))
+
+    def _emit(self, level: _Level, nodes: Sequence[Node], stores: Sequence[Node] = ()) -> None:
+        values = level.values
+        values.expect(nodes)
+        for node in nodes:
+            if node.size and node not in values.known:
+                self._value(level, node)
+            if node.size and node in stores:
+                values.store(node, *self._row(node, level.row))
+
+    def _value(self, level: _Level, node: Node) -> None:
+        values, out = level.values, self._out
+        if node.op is CONSTANT and node.size == 1:
+            number = constant_array(node).item()
+            if not node.is_float or number in _SPELLED_OUT:
+                values.known[node] = Value(literal(number, node.dtype))
+                return
+        if node.op is ROW_ID:
+            values.known[node] = Value(f"int32({level.row})")
+        elif node.op is SIZE:
+            size = out.parameter(Parameter("size", node.attrs["space"].root), "count", "Int")
+            values.known[node] = Value(f"int64({size})")
+        elif node.op in (CONSTANT, INPUT, VIEW) or node in self._kernel.reads:
+            values.load(node, *self._row(node, level.row), f"{label(node)}_{level.row.strip('0')}")
+        elif node.op is GATHER:
+            out.quote(node.line)
+            table, ids = node.args
+            register = values.register(ids)
+            row = {"int32(v)": "v", "int32(u)": "u"}.get(register, f"index({register})")
+            values.load(node, *self._row(table, row), f"{label(table)}_{label(ids)}")
+        else:
+            out.quote(node.line)
+            values.compute(node)
+
+    def _buffer(self, node: Node) -> str:
+        buffer = buffer_of(node)
+        return self._out.parameter(
+            Parameter("buffer", buffer), label(buffer), pointer_type(node.dtype)
+        )
+
+    def _row(self, node: Node, row: str) -> tuple[str, str]:
+        return self._buffer(node), _offset(row, node) if node.space else "0"
+
+    def _structure(self, role: str, annotation: str) -> str:
+        return self._out.parameter(Parameter(role), role, annotation)
+
+    def _is_neighbour(self, node: Node) -> bool:
+        index = self._kernel.index
+        if index is None or not is_graph_end(index):
+            return False
+        return node.op is INPUT and node.attrs["port"] is index.attrs["port"].opposite
+
+    def _is_structure(self, node: Node) -> bool:
+        return node is self._kernel.index or self._is_neighbour(node)
+
+    def _prefetch(self, loads: Sequence[Node], row: Callable[[Node], str]) -> None:
+        for node in loads:
+            size = min(row_bytes(node), _MOST_PREFETCHED)
+            prefetch = self._out.helper(f"prefetch_{size}", f"prefetcher({size})")
+            table = node if node in self._kernel.reads else node.args[0]
+            self._out.line(f"{prefetch}({', '.join(self._row(table, row(node)))})")
+
+    def _start(self, level: _Level, states: Sequence[State]) -> None:
+        values = level.values
+        for state in states:
+            if fits_registers(state.current):
+                name = self._out.assign(label(state.current), values.register(state.start))
+                values.known[state.current] = Value(name)
+            else:
+                row = self._scratch.row(state.current)
+                self._inside(level, level.row).values.store(state.start, row.pointer)
+                values.known[state.current] = Value(tree=row)
+
+    def _update(self, level: _Level, states: Sequence[State], new: Sequence[Node]) -> None:
+        values = level.values
+        homes = [values.known[state.current] for state in states]
+        for state, value in zip(states, new):
+            # A wide value is only described so far, and may read a state that is about to change.
+            if not fits_registers(value) and not _updates_in_place(state, value):
+                values.keep(value)
+        for state, value, home in zip(states, new, homes):
+            if home.register is None:
+                values.store(value, home.tree.pointer)  # type: ignore[union-attr]
+        pairs = [(h.register, values.register(x)) for h, x in zip(homes, new) if h.register]
+        if pairs:
+            self._out.line(" = ".join(", ".join(side) for side in zip(*pairs)))
+
+    def _states_buffer(self, state: State, role: str, row: str) -> tuple[str, str]:
+        like = state.current
+        name = f"{label(like)}_{role}"
+        pointer = self._out.parameter(Parameter(role, like), name, pointer_type(like.dtype))
+        return pointer, _offset(row, like)
+
+    def _save(self, level: _Level, states: Sequence[State], role: str, row: str) -> None:
+        for state in states:
+            level.values.store(state.current, *self._states_buffer(state, role, row))
+
+    def _merge(self, outer: _Level, states: Sequence[State], role: str) -> None:
+        level = self._inside(outer, "p")
+        for state in states:
+            level.values.load(state.other, *self._states_buffer(state, role, "p"))
+        merged = [state.merged for state in states]
+        self._emit(level, self._nest.work(merged))
+        self._update(level, states, merged)
+
+
+def _updates_in_place(state: State, value: Node) -> bool:
+    """Whether each new element needs only its own old one, and values that are no state."""
+    return state.merged.args == (state.current, state.other) and value.op is state.merged.op
+
+
+def _offset(row: str, node: Node) -> str:
+    return row if node.size == 1 else f"{row} * {node.size}"
+
+
+def _distance(loads: Sequence[Node]) -> int:
+    """How many edges ahead to prefetch."""
+    lines = sum(-(-row_bytes(node) // 64) for node in loads)
+    return min(max(_LINES_IN_FLIGHT // max(lines, 1), 4), 32)

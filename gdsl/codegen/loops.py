@@ -1,0 +1,111 @@
+"""The loop-nest form of a kernel, which every target prints.
+
+    setup                       globals, once for each task
+    for each row:
+        prologue                the row's own values that its edges use
+        for each of its edges:
+            edges               ends with a step of `reductions` and of `edge_totals`
+        epilogue                ends with a step of `row_totals`
+
+A kernel without an index has only a setup and an epilogue.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from gdsl.ir import reducers, rows
+from gdsl.ir.core import Node, Space, Type, at_line, rewrite
+from gdsl.ir.leaves import ROW_ID, placeholder
+from gdsl.ir.products import OUTER
+from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, always, gather
+from gdsl.passes import simplify
+from gdsl.passes.kernels import Kernel, cone, operands_of
+
+
+class State(NamedTuple):
+    """One field of a reduction's state. `current` and `other` are placeholders."""
+
+    start: Node
+    current: Node
+    stepped: Node  # from `current` and one edge
+    other: Node
+    merged: Node  # from `current` and `other`, the state of the edges that come next
+
+
+class Accumulator(NamedTuple):
+    """Reductions that run together."""
+
+    states: list[State]
+    results: dict[Node, State]
+
+
+class LoopNest:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.reductions = self._accumulator([x for x in kernel.on_edges if x.op in (REDUCE, SCAN)])
+        self.edge_totals = self._accumulator([x for x in kernel.on_edges if x.op is TOTAL])
+        self.row_totals = self._accumulator([x for x in kernel.on_rows if x.op in (TOTAL, OUTER)])
+        stores = [x for x in kernel.writes if x.op not in (TOTAL, OUTER, SCAN)]
+        self.edge_stores = [x for x in stores if x in kernel.on_edges and x.op is not REDUCE]
+        self.row_stores = [x for x in stores if x not in self.edge_stores]
+
+        steps = [s.stepped for s in (*self.reductions.states, *self.edge_totals.states)]
+        inner = self.work([*self.edge_stores, *steps])
+        own = [x for x in inner if x.op is GATHER and x.args[1] is kernel.index]
+        self.prologue = [x for x in own if x not in kernel.reads]
+        self.edges = [x for x in inner if x.space and x not in self.prologue]
+        outer = self.work([*self.row_stores, *(s.stepped for s in self.row_totals.states)])
+        self.epilogue = [x for x in outer if x.space or kernel.space is None]
+        everything = (*self.reductions.states, *self.totals.states)
+        around = self.work([x for state in everything for x in (state.start, state.merged)])
+        used = [*inner, *around, *(outer if kernel.space else ())]
+        self.setup = [x for x in dict.fromkeys(used) if x.space is None]
+
+    @property
+    def totals(self) -> Accumulator:
+        """Each task leaves its states for these, and a second kernel merges them in order."""
+        inner, outer = self.edge_totals, self.row_totals
+        return Accumulator([*inner.states, *outer.states], inner.results | outer.results)
+
+    def work(self, roots: Sequence[Node]) -> list[Node]:
+        """The loads and the ops that give `roots`, in order."""
+        return cone(roots, lambda x: x in self.kernel.reads or x.op is REDUCE).nodes
+
+    def _accumulator(self, members: Sequence[Node]) -> Accumulator:
+        fields: dict[Hashable, State] = {}
+        results = {}
+        for member in members:
+            with at_line(member.line):
+                results[member] = self._add_fields(member, fields)
+        return Accumulator(list(fields.values()), results)
+
+    def _add_fields(self, member: Node, known: dict[Hashable, State]) -> State:
+        reducer = member.attrs.get("reducer", reducers.SUM)
+        space = member.args[0].space or Space("product")
+        if member.op is OUTER:  # BLAS does the stepping, so only `merged` is used
+            operands, extras = [always(), placeholder(member.type._replace(space=space))], []
+        elif member.op is TOTAL:
+            operands, extras = [always(), member.args[0]], []
+        else:
+            operands = operands_of(member)[0][: 1 + reducer.arity]
+            extras = [gather(x, member.args[0]) for x in member.args[2 + reducer.arity :]]
+        item = reducers.Item(operands[0], operands[1:], ROW_ID(space=space))
+        fields = reducer.start(item, extras)
+
+        def stand_in(field: reducers.Field, position: int) -> Node:
+            if field.key in known:
+                return known[field.key][position]
+            name = member.name if member.name and field is fields[-1] else field.name
+            kind = Type(space, field.start.shape, field.start.dtype)
+            return placeholder(kind, name if position == 1 else f"next_{name}")
+
+        current, other = ([stand_in(field, position) for field in fields] for position in (1, 3))
+        new = [*reducer.step(current, item, extras), *reducer.merge(current, other, extras)]
+        new = [rows.broadcast(x, like.shape, space) for x, like in zip(new, current * 2)]
+        new = rewrite(new, *simplify.RULES, keep=[*operands, *extras])
+        for i, field in enumerate(fields):
+            state = State(field.start, current[i], new[i], other[i], new[len(fields) + i])
+            known.setdefault(field.key, state)
+        return known[fields[-1].key]

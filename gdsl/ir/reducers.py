@@ -1,0 +1,279 @@
+"""Reductions as states, with `start`, `step` and `merge`.
+
+Each is written in IR, so that one definition serves every target. The same `merge` joins the pieces
+of a hub, the partial sums of threads, and any other way to split the edges. A state is a list of
+fields, and its last field is the result.
+"""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdsl.ir import elementwise as ew
+from gdsl.ir import rows
+from gdsl.ir.core import INT32, Node, Space, Type, substitute
+from gdsl.ir.evaluate import evaluate
+from gdsl.ir.leaves import constant, placeholder
+
+Nodes = Sequence[Node]
+NO_WINNER = rows.highest(INT32)
+
+
+class Item(NamedTuple):
+    """What a step sees of one edge."""
+
+    active: Node  # false where a filter left the edge out
+    values: Nodes
+    id: Node  # its original id
+
+
+class Field(NamedTuple):
+    """One part of a state. Reductions in one pass share the fields that have equal keys."""
+
+    key: Hashable
+    name: str
+    start: Node
+
+
+class Groups(NamedTuple):
+    """For a NumPy meaning: the active edges' ids, the group of each, and how many groups exist."""
+
+    ids: np.ndarray
+    of: np.ndarray
+    number: int
+
+    def reduce(self, ufunc: np.ufunc, values: np.ndarray, unit: Any) -> np.ndarray:
+        result = np.full((self.number, *values.shape[1:]), unit, dtype=values.dtype)
+        if len(values):
+            order = np.argsort(self.of, kind="stable")
+            present, starts = np.unique(self.of[order], return_index=True)
+            result[present] = ufunc.reduceat(values[order], starts, axis=0)
+        return result
+
+
+class Reducer(abc.ABC):
+    """The operands are `arity` values on the edges, and then extras on the vertices."""
+
+    name: str
+    arity = 1
+
+    def result_dtype(self, value: Node) -> np.dtype:
+        return value.dtype
+
+    @abc.abstractmethod
+    def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
+        """The result in NumPy, from the active edges' values."""
+
+    @abc.abstractmethod
+    def start(self, item: Item, extras: Nodes) -> list[Field]: ...
+
+    @abc.abstractmethod
+    def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes: ...
+
+    @abc.abstractmethod
+    def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes: ...
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _row_of(value: float, like: Node, dtype: np.dtype | None = None) -> Node:
+    return rows.filled(value, Type(None, like.shape, dtype or like.dtype))
+
+
+class Plain(Reducer):
+    """A sum, maximum or minimum. With no edges it gives its identity."""
+
+    def __init__(self, fold: rows.Fold, ufunc: np.ufunc) -> None:
+        self.name, self.fold, self._ufunc = fold.name, fold, ufunc
+
+    def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
+        return groups.reduce(self._ufunc, operands[0], self.fold.unit(operands[0].dtype))
+
+    def start(self, item: Item, extras: Nodes) -> list[Field]:
+        value = item.values[0]
+        unit = _row_of(self.fold.unit(value.dtype), value)
+        return [Field((self, item.active, value), "total" if self is SUM else "best", unit)]
+
+    def offered(self, item: Item) -> Node:
+        value = item.values[0]
+        return ew.where(item.active, value, self.fold.unit(value.dtype))
+
+    def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
+        return self.merge(state[:1], [self.offered(item)], extras)
+
+    def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
+        return [self.fold.combine(first[0], second[0])]
+
+
+SUM, MAX, MIN = Plain(rows.SUM, np.add), Plain(rows.MAX, np.maximum), Plain(rows.MIN, np.minimum)
+
+
+class Winner(Reducer):
+    """The id of the first edge that holds the maximum or minimum."""
+
+    def __init__(self, extreme: Plain) -> None:
+        self.name, self._extreme = f"arg{extreme.name}", extreme
+
+    def result_dtype(self, value: Node) -> np.dtype:
+        return INT32
+
+    def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
+        values = operands[0]
+        best = self._extreme.meaning(groups, values)[groups.of]
+        wins = ((values == best) | (values != values)) & (
+            values != self._extreme.fold.unit(values.dtype)
+        )
+        ids = groups.ids.reshape(-1, *(1,) * (values.ndim - 1))
+        return groups.reduce(np.minimum, np.where(wins, ids, NO_WINNER), NO_WINNER)
+
+    def start(self, item: Item, extras: Nodes) -> list[Field]:
+        (best,) = self._extreme.start(item, extras)
+        return [best, Field((self, best.key), "winner", _row_of(NO_WINNER, best.start, INT32))]
+
+    def _beats(self, new: Node, best: Node) -> Node:
+        no_better = ew.less_equal(*((new, best) if self._extreme is MAX else (best, new)))
+        return ew.and_(ew.not_(no_better), ew.equal(best, best))
+
+    def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
+        # Steps come in the order of the ids, so a tie keeps the winner that it has.
+        wins = self._beats(self._extreme.offered(item), state[0])
+        return [*self._extreme.step(state, item, extras), ew.where(wins, item.id, state[1])]
+
+    def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
+        tied = ew.minimum(first[1], second[1])
+        winner = ew.where(self._beats(first[0], second[0]), first[1], tied)
+        winner = ew.where(self._beats(second[0], first[0]), second[1], winner)
+        return [*self._extreme.merge(first, second, extras), winner]
+
+
+WINNERS = {MAX: Winner(MAX), MIN: Winner(MIN)}
+
+
+class Moments(Reducer):
+    """Welford's running mean, or the sum of squared distances from it.
+
+    Equal values give exactly their value and exactly zero, which sums of squares would not.
+    """
+
+    def __init__(self, name: str, fields: int) -> None:
+        self.name, self._fields = name, fields
+
+    def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
+        values = operands[0]
+        origin = groups.reduce(np.maximum, values, 0)
+        counts = groups.reduce(np.add, np.ones_like(values), 1)
+        mean = origin + groups.reduce(np.add, values - origin[groups.of], 0) / counts
+        if self is CENTRE:
+            return mean
+        return groups.reduce(np.add, (values - mean[groups.of]) ** 2, 0)
+
+    def start(self, item: Item, extras: Nodes) -> list[Field]:
+        value = item.values[0]
+        count = Field(("count", item.active), "count", constant(0, INT32))
+        rest = (Field((n, item.active, value), n, _row_of(0, value)) for n in ("mean", "spread"))
+        return [count, *rest][: self._fields]
+
+    def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
+        value = ew.where(item.active, item.values[0], state[1])
+        count = ew.add(state[0], ew.cast(item.active, INT32))
+        offset = ew.subtract(value, state[1])
+        mean = ew.add(state[1], ew.multiply(offset, ew.normaliser(ew.cast(count, value.dtype))))
+        gain = ew.multiply(offset, ew.subtract(value, mean))
+        return [count, mean, *(ew.add(spread, gain) for spread in state[2:])]
+
+    def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
+        count, dtype = ew.add(first[0], second[0]), first[1].dtype
+        share = ew.divide(ew.cast(second[0], dtype), ew.cast(ew.maximum(count, 1), dtype))
+        offset = ew.subtract(second[1], first[1])
+        moved = ew.multiply(offset, share)
+        gain = ew.multiply(moved, ew.multiply(offset, ew.cast(first[0], dtype)))
+        spreads = (ew.add(ew.add(a, b), gain) for a, b in zip(first[2:], second[2:]))
+        return [count, ew.add(first[1], moved), *spreads]
+
+
+CENTRE, SPREAD = Moments("centre", 2), Moments("spread", 3)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SoftmaxSum(Reducer):
+    """The sum of `softmax_weight(score, peak) * value` in one pass, rescaled as the peak rises.
+
+    `layout` is the shape in which the scores broadcast against the values.
+    """
+
+    layout: tuple[int, ...]
+    name = "softmax_sum"
+    arity = 2
+
+    def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
+        values, scores = operands
+        peak = MAX.meaning(groups, scores)[groups.of]
+        weights = np.exp(scores - np.where(np.isinf(peak), 0, peak))
+        return SUM.meaning(groups, values * weights.reshape(len(scores), *self.layout))
+
+    def start(self, item: Item, extras: Nodes) -> list[Field]:
+        (peak,) = MAX.start(item._replace(values=item.values[1:]), extras)
+        total = Field((self, peak.key, item.values[0]), "total", _row_of(0, item.values[0]))
+        return [peak._replace(name="peak"), total]
+
+    def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
+        score = MAX.offered(item._replace(values=item.values[1:]))
+        return self.merge(state, [score, SUM.offered(item)], extras)
+
+    def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
+        peak = ew.maximum(first[0], second[0])
+        rescaled = (
+            ew.multiply(rows.reshape(ew.softmax_weight(own, peak), self.layout), total)
+            for own, total in (first, second)
+        )
+        return [peak, ew.add(*rescaled)]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Custom(Reducer):
+    """The user's `combine`. Its extras are the initial value and what `combine` closes over."""
+
+    parameters: tuple[Node, ...]  # two values, and then one for each captured extra
+    body: Node
+    name = "reduce"
+
+    def combine(self, first: Node, second: Node, extras: Nodes) -> Node:
+        arguments = dict(zip(self.parameters, [first, second, *extras[1:]]))
+        return substitute([self.body], arguments)[0]
+
+    def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
+        return self.running(groups, *operands)[0]
+
+    def running(
+        self, groups: Groups, values: np.ndarray, *extras: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The result, and for each edge the combination of those before it."""
+        space = Space("groups")
+        inputs = [placeholder(p.type._replace(space=space)) for p in self.parameters]
+        body = self.combine(inputs[0], inputs[1], inputs[1:])
+        extras = tuple(np.broadcast_to(x, (groups.number, *x.shape[1:])) for x in extras)
+        state, before = extras[0].copy(), np.empty_like(values)
+        order = np.argsort(groups.of, kind="stable")
+        ranks = np.arange(len(order)) - np.searchsorted(groups.of[order], groups.of[order])
+        for rank in range(ranks.max(initial=-1) + 1):
+            edges = order[ranks == rank]
+            at = groups.of[edges]
+            before[edges] = state[at]
+            given = dict(zip(inputs, [state[at], values[edges], *(x[at] for x in extras[1:])]))
+            state[at] = evaluate([body], given, {space: len(edges)})[0]
+        return state, before
+
+    def start(self, item: Item, extras: Nodes) -> list[Field]:
+        return [Field((self, item.active, *item.values, *extras), "state", extras[0])]
+
+    def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
+        return [ew.where(item.active, self.combine(state[0], item.values[0], extras), state[0])]
+
+    def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
+        return [self.combine(first[0], second[0], extras)]

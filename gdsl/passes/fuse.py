@@ -1,0 +1,158 @@
+"""Group a program's values into kernels.
+
+Reductions, totals and stored values are placed one by one. Each joins the kernel with which it
+shares most, unless it needs that kernel to have finished, as when it gathers one of its results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gdsl.ir import elementwise as ew
+from gdsl.ir.core import Node, Space, walk
+from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, is_graph_end
+from gdsl.passes import recompute
+from gdsl.passes.kernels import (
+    Cone,
+    Kernel,
+    Plan,
+    buffer_of,
+    cone,
+    dense_operands,
+    is_given,
+    operands_of,
+)
+from gdsl.passes.memory import in_frugal_order
+from gdsl.passes.notes import note
+
+_MOST_NODES = 400  # keeps compile times short
+
+COPY = ew.Elementwise("copy", lambda x: x, "{0}")
+
+
+def fuse(outputs: Sequence[Node]) -> Plan:
+    outputs = _with_own_buffers(outputs)
+    order = walk(outputs)
+    stored = recompute.must_store(order, outputs)
+    placed = stored | recompute.worth_keeping(order, stored)
+    fuser = _Fuser()
+    for node in order:
+        if node in placed or node.op is REDUCE:
+            fuser.place(node)
+    wanted = {buffer_of(output) for output in outputs}
+    needed = wanted.union(*(kernel.reads for kernel in fuser.kernels))
+    for kernel in fuser.kernels:
+        kernel.writes = [node for node in kernel.members if node in needed]
+    fuser.take_notes()
+    return Plan(in_frugal_order(fuser.kernels, wanted), outputs)
+
+
+def _with_own_buffers(outputs: Sequence[Node]) -> list[Node]:
+    taken: set[Node] = set()
+    distinct = []
+    for output in outputs:
+        while is_given(buffer_of(output)) or buffer_of(output) in taken:
+            output = COPY(output)
+        taken.add(buffer_of(output))
+        distinct.append(output)
+    return distinct
+
+
+class _Fuser:
+    def __init__(self) -> None:
+        self.kernels: list[Kernel] = []
+        self._home: dict[Node, Kernel] = {}
+        self._after: dict[Kernel, set[Kernel]] = {}  # the kernels that must have finished
+        self._nodes: dict[Kernel, dict[Node, None]] = {}
+
+    def place(self, node: Node) -> None:
+        if node.op in (LINEAR, OUTER):
+            work = Cone([], [], list(dense_operands(node)[:2]))
+        else:
+            inline, extras = operands_of(node)
+            work = cone(inline, self._home.__contains__)
+            work.elsewhere.extend(extras)
+        space = node.args[0].space if node.op in (REDUCE, TOTAL, OUTER) else node.space
+        alone = node.op in (LINEAR, OUTER, SCAN)
+        kernel, inner = (None if alone else self._best_kernel(node, space, work)) or (None, False)
+        if kernel is None:
+            kernel = Kernel(space)
+            self.kernels.append(kernel)
+            self._after[kernel], self._nodes[kernel] = set(), {}
+        if node.op in (REDUCE, SCAN) and kernel.index is None:  # its rows become the inner loop
+            kernel.on_edges, kernel.on_rows = kernel.on_rows, []
+            kernel.space, kernel.index, inner = node.attrs["space"].root, node.args[0], True
+        (kernel.on_edges if inner else kernel.on_rows).append(node)
+        self._home[node] = kernel
+        self._nodes[kernel].update(dict.fromkeys([*work.nodes, node]))
+        reads = [x for x in (*work.here, *work.elsewhere) if self._home.get(x) is not kernel]
+        kernel.reads.update(dict.fromkeys(reads))
+        earlier = self._earlier(reads)
+        for other in self.kernels:
+            if other is kernel or kernel in self._after[other]:
+                self._after[other] |= earlier
+
+    def _earlier(self, buffers: Sequence[Node]) -> set[Kernel]:
+        makers = {self._home[buffer] for buffer in buffers if buffer in self._home}
+        return makers.union(*(self._after[maker] for maker in makers))
+
+    def _best_kernel(
+        self, node: Node, space: Space | None, work: Cone
+    ) -> tuple[Kernel, bool] | None:
+        """The kernel to join, and whether in its loop over edges."""
+        best, most = None, 0.0
+        for kernel in self.kernels:
+            if kernel.kind in ("dense", "scan"):
+                continue
+            if len(self._nodes[kernel]) + len(work.nodes) > _MOST_NODES:
+                continue
+            inner = kernel.index is not None and kernel.index.space is space
+            if node.op is REDUCE and kernel.index is not None:
+                if kernel.index is not node.args[0] or kernel.space is not node.space:
+                    continue
+            elif inner and kernel.space is space:
+                inner = False
+            elif not inner and kernel.space is not space:
+                continue
+            gain = self._gain(kernel, node, space, work)
+            if gain and gain >= most and self._may_join(kernel, inner, work):
+                best, most = (kernel, inner), gain
+        return best
+
+    def _gain(self, kernel: Kernel, node: Node, space: Space | None, work: Cone) -> float:
+        shared = [x for x in work.nodes if x in self._nodes[kernel] and x.space is space]
+        if space is None:  # every parameter's update shares the optimiser's scalars
+            return sum(x.size for x in shared if x.size == node.size)
+        gain = sum(x.size for x in shared if x.is_float or x in kernel.members)
+        if not gain and node.op is REDUCE and kernel.index is not None:
+            # With nothing else in common, share the pass if neither has to wait for it.
+            return 0.5 * (self._earlier([*work.here, *work.elsewhere]) == self._after[kernel])
+        return gain
+
+    def _may_join(self, kernel: Kernel, inner: bool, work: Cone) -> bool:
+        in_registers = {x for x in (kernel.on_edges if inner else kernel.on_rows)}
+        in_registers = {x for x in in_registers if x.op not in (REDUCE, TOTAL)}
+        if not inner:
+            in_registers.update(x for x in kernel.on_edges if x.op is REDUCE)
+        loads = [*(x for x in work.here if x not in in_registers), *work.elsewhere]
+        return kernel not in self._earlier(loads)
+
+    def take_notes(self) -> None:
+        seen: set[Node] = set()
+        for kernel in self.kernels:
+            reductions = [x for x in kernel.on_edges if x.op is REDUCE]
+            if len(reductions) > 1:
+                note("fused", reductions[0], f"{len(reductions)} reductions share one pass.")
+            if reductions and kernel.on_rows:
+                note(
+                    "fused", kernel.on_rows[0], "Work on a reduction's result ends the same kernel."
+                )
+            for x in self._nodes[kernel]:
+                on_the_fly = x.on_edges and x.is_float and x.args and x not in self._home
+                if on_the_fly and x in seen and x.op is not GATHER:
+                    note("recomputed", x, "An edge value is computed again rather than kept.")
+                seen.add(x)
+            for x in kernel.writes:
+                if x.op is REDUCE and not x.is_float and is_graph_end(x.args[0]):
+                    note("stored", x, "The winning edge's id is kept for the backward pass.")

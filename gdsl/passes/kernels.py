@@ -1,0 +1,114 @@
+"""The kernel plan: which kernel computes what, and which values get a buffer."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from gdsl.ir import rows
+from gdsl.ir.core import Node, Space, walk
+from gdsl.ir.leaves import CONSTANT, INPUT, STORED
+from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
+
+
+def buffer_of(node: Node) -> Node:
+    """The value whose memory `node` shares."""
+    while node.op in (VIEW, STORED, rows.RESHAPE):
+        node = node.args[0]
+    return node
+
+
+def is_given(node: Node) -> bool:
+    return node.op in (INPUT, CONSTANT)
+
+
+def dense_operands(node: Node) -> tuple[Node, Node, bool]:
+    """The buffers that BLAS reads for a product, and whether it transposes the second."""
+    first, second = node.args
+    transposed = node.op is LINEAR and second.op is rows.TRANSPOSE
+    return buffer_of(first), buffer_of(second.args[0] if transposed else second), transposed
+
+
+@dataclasses.dataclass(eq=False)
+class Kernel:
+    """One pass over the rows of `space`, or over one global row.
+
+    With an `index` it is an *advance*: for each row, a pass over the edges that name it, and then an
+    epilogue. `on_edges` holds the reductions, totals and stored values that are fed from that inner
+    pass, and `on_rows` the totals and stored values of the rows. A dense product is alone in its
+    kernel. All that lies between a kernel's members and the buffers it `reads` is recomputed.
+    """
+
+    space: Space | None
+    index: Node | None = None
+    on_edges: list[Node] = dataclasses.field(default_factory=list)
+    on_rows: list[Node] = dataclasses.field(default_factory=list)
+    reads: dict[Node, None] = dataclasses.field(default_factory=dict)
+    writes: list[Node] = dataclasses.field(default_factory=list)
+
+    @property
+    def members(self) -> list[Node]:
+        return [*self.on_edges, *self.on_rows]
+
+    @property
+    def product(self) -> Node | None:
+        return next((node for node in self.on_rows[:1] if node.op in (LINEAR, OUTER)), None)
+
+    @property
+    def kind(self) -> str:
+        if self.product:
+            return "dense"
+        if self.index is None:
+            return "global" if self.space is None else "edges" if self.space.edges else "rows"
+        return "scan" if self.on_edges[0].op is SCAN else "advance"
+
+
+def kernel_name(kernel: Kernel) -> str:
+    """After the user's function, and what the kernel does."""
+    line = next((node.line for node in kernel.members if node.line), None)
+    function = line.function.rpartition(".")[2].strip("<>_") if line else ""
+    if kernel.product:
+        return f"{function}_{kernel.product.op.name}".lstrip("_")
+    by = f"_by_{kernel.index.name}" if kernel.index else ""
+    return f"{function}_{kernel.kind}{by}".lstrip("_")
+
+
+class Plan(NamedTuple):
+    kernels: list[Kernel]  # in the order in which they run
+    outputs: list[Node]  # each with a buffer of its own
+
+
+class Cone(NamedTuple):
+    """The work that gives some values for one row."""
+
+    nodes: list[Node]  # in order, with the loads
+    here: list[Node]  # buffers that are read at this row
+    elsewhere: list[Node]  # buffers that are read at other rows
+
+
+def cone(roots: Iterable[Node], has_buffer: Callable[[Node], bool]) -> Cone:
+    def is_load(node: Node) -> bool:
+        return is_given(node) or node.op is VIEW or has_buffer(node)
+
+    def operands(node: Node) -> tuple[Node, ...]:
+        return () if is_load(node) else node.args[1:] if node.op is GATHER else node.args
+
+    found = Cone(walk(roots, operands=operands), [], [])
+    for node in found.nodes:
+        if node.op is VIEW or (node.op is GATHER and not is_load(node)):
+            found.elsewhere.append(buffer_of(node.args[0]))
+        elif is_load(node):
+            found.here.append(node)
+    return found
+
+
+def operands_of(member: Node) -> tuple[list[Node], list[Node]]:
+    """What a member needs in its own loop, and the buffers of a reduction's extras."""
+    if member.op in (REDUCE, SCAN):
+        last = 2 + member.attrs["reducer"].arity
+        extras = member.args[last:]
+        inline = [*member.args[1:last], *(extra for extra in extras if extra.space is None)]
+        return inline, [buffer_of(extra) for extra in extras if extra.space]
+    return [member.args[0] if member.op is TOTAL else member], []

@@ -1,0 +1,93 @@
+"""Order kernels and place buffers by lifetime, before any size is known."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping, Sequence
+
+from gdsl.ir.core import Node, Space
+from gdsl.passes.kernels import Kernel, Plan, buffer_of
+
+ALIGNMENT = 64
+
+
+def row_bytes(node: Node) -> int:
+    return node.size * node.dtype.itemsize
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def in_frugal_order(kernels: Sequence[Kernel], outputs: set[Node]) -> list[Kernel]:
+    """Keep the given order, but run first any kernel that frees more than it takes."""
+    made = {node for kernel in kernels for node in kernel.writes}
+    readers = collections.Counter(node for kernel in kernels for node in kernel.reads)
+    missing = {kernel: made.intersection(kernel.reads) for kernel in kernels}
+
+    def takes_memory(kernel: Kernel) -> bool:
+        freed = (x for x in kernel.reads if x in made and readers[x] == 1 and x not in outputs)
+        taken = sum(row_bytes(x) for x in kernel.writes if x.space)
+        return taken > sum(row_bytes(x) for x in freed if x.space)
+
+    order = []
+    while missing:
+        kernel = min((k for k, needs in missing.items() if not needs), key=takes_memory)
+        order.append(kernel)
+        del missing[kernel]
+        readers.subtract(kernel.reads.keys())
+        for needs in missing.values():
+            needs.difference_update(kernel.writes)
+    return order
+
+
+class Arena:
+    """Where a plan's intermediate buffers lie.
+
+    Each space has a region, and a buffer a range of it that is measured in bytes for each row. So one
+    placement serves every graph.
+    """
+
+    def __init__(self, plan: Plan, returned: Sequence[Node]) -> None:
+        """`returned` outputs lie elsewhere. The other outputs last until the end."""
+        outputs = {buffer_of(output) for output in returned}
+        last_use: dict[Node, Kernel | None] = {x: k for k in plan.kernels for x in k.reads}
+        last_use |= {buffer_of(output): None for output in plan.outputs}
+        self._starts: dict[Node, int] = {}
+        self._widths: dict[Space | None, int] = collections.defaultdict(int)
+        live: dict[Node, tuple[int, int]] = {}
+        for kernel in plan.kernels:
+            for node in sorted(kernel.writes, key=row_bytes, reverse=True):
+                if node not in outputs:
+                    width = row_bytes(node) if node.space else aligned(row_bytes(node))
+                    taken = [span for other, span in live.items() if other.space is node.space]
+                    start = self._starts[node] = _first_gap(taken, width)
+                    live[node] = start, start + width
+                    self._widths[node.space] = max(self._widths[node.space], start + width)
+            for node in kernel.reads:
+                if last_use[node] is kernel:
+                    live.pop(node, None)
+
+    @property
+    def buffers(self) -> list[Node]:
+        return list(self._starts)
+
+    def place(self, sizes: Mapping[Space, int]) -> tuple[list[int], int]:
+        """The offset of each of `buffers`, and the bytes that they take in all."""
+        # At least one row, which is what a clamped index into an empty array reads.
+        counts = {space: aligned(max(sizes[space], 1)) if space else 1 for space in self._widths}
+        regions, total = {}, 0
+        for space, width in self._widths.items():
+            regions[space] = total
+            total += width * counts[space]
+        offsets = [regions[x.space] + start * counts[x.space] for x, start in self._starts.items()]
+        return offsets, total
+
+
+def _first_gap(taken: list[tuple[int, int]], width: int) -> int:
+    start = 0
+    for low, high in sorted(taken):
+        if low - start >= width:
+            break
+        start = max(start, high)
+    return start

@@ -1,0 +1,46 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gdsl.ir import rows
+from gdsl.ir.autodiff import backpropagate
+from gdsl.ir.core import Node, Rule, rewrite
+from gdsl.ir.leaves import constant
+from gdsl.passes import hoist, simplify, sparse, swap
+from gdsl.passes.expand import expand_products
+
+# Rules look at a node and its arguments, never at its users. So a value gets the same form here
+# whether it is on the way to a gradient or is returned, and the two share their work.
+BEFORE_GRADIENTS: dict[str, tuple[Rule, ...]] = {
+    "hoist": (*sparse.RULES, *hoist.RULES),
+    "swap": (*sparse.RULES, *hoist.RULES, *swap.RULES),
+    "sink": (sparse.densify, hoist.sink),
+}
+AFTER_GRADIENTS: dict[str, tuple[Rule, ...]] = {
+    "unmark": (simplify.drop_markers, *hoist.RULES),
+    "softmax": (swap.one_pass_softmax,),
+    "expand": (expand_products, hoist.sink),
+}
+
+
+def run_pass(roots: Sequence[Node], rules: Sequence[Rule]) -> list[Node]:
+    return rewrite(roots, *simplify.RULES, *rules)
+
+
+def _run(roots: Sequence[Node], passes: dict[str, tuple[Rule, ...]]) -> list[Node]:
+    for rules in passes.values():
+        roots = run_pass(roots, rules)
+    return list(roots)
+
+
+def gradients(output: Node, variables: Sequence[Node]) -> list[Node]:
+    """The gradients of a scalar. It is optimised first, since its gradient keeps its form."""
+    output, *variables = _run([output, *variables], BEFORE_GRADIENTS)
+    found = backpropagate(output, constant(1, output.dtype), variables)
+    return [found.get(variable) or rows.filled(0, variable.type) for variable in variables]
+
+
+def optimise(outputs: Sequence[Node]) -> list[Node]:
+    return _run(_run(outputs, BEFORE_GRADIENTS), AFTER_GRADIENTS)

@@ -1,0 +1,70 @@
+"""Which values must be in memory. All others are recomputed by each kernel that needs them."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from gdsl.ir import elementwise as ew
+from gdsl.ir import rows
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import STORED
+from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
+from gdsl.passes.kernels import buffer_of, dense_operands, is_given, operands_of
+from gdsl.passes.notes import note
+
+_SMALL_GLOBAL = 64  # every task can afford to compute this many elements for itself
+_MOST_READ = 4  # times its own size that recomputing a vertex value may read
+
+
+def must_store(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
+    stored = {buffer_of(output) for output in outputs}
+    in_every_task: set[Node] = set()
+    for node in reversed(order):
+        if node.op in (LINEAR, OUTER):
+            stored.update([node, *dense_operands(node)[:2]])
+            continue
+        if node.op in (GATHER, VIEW, STORED):
+            stored.add(buffer_of(node.args[0]))
+        if node.op is STORED:
+            note("stored", node, "An edge function's result is kept: it is too dear to recompute.")
+        elif node.op is SCAN:
+            note("stored", node, "The gradient of `gdsl.reduce` keeps two rows for each edge.")
+        if node.op in (TOTAL, SCAN):
+            stored.add(node)
+        if node.op in (REDUCE, SCAN):
+            stored.update(operands_of(node)[1])
+        if node in in_every_task and node.op not in (rows.RESHAPE, rows.BROADCAST):
+            if any(x.size > _SMALL_GLOBAL for x in (node, *node.args)):
+                stored.add(node)
+        if node.space or (node in in_every_task and node not in stored):
+            in_every_task.update(arg for arg in node.args if arg.space is None)
+    return {node for node in stored if not is_given(node)}
+
+
+def worth_keeping(order: Sequence[Node], stored: set[Node]) -> set[Node]:
+    """Vertex values to compute once, as early as can be, and to store if another kernel asks.
+
+    Otherwise a sum over all the layers of a deep model would keep every term alive until its end.
+    """
+    users = collections.defaultdict(list)
+    for node in order:
+        for arg in node.args:
+            users[arg].append(node)
+    kept: set[Node] = set()
+    loads: dict[Node, set[Node]] = {}
+    for node in order:
+        if node.space is None or node.on_edges:
+            continue
+        loads[node] = {node}
+        if node.op.rowwise and node not in stored:
+            needed = set().union(*(loads.get(arg, ()) for arg in node.args))
+            read = sum(load.size for load in needed)
+            running_sum = node.op is ew.add and [user.op for user in users[node]] == [ew.add]
+            dear = read > _MOST_READ * node.size or (running_sum and read >= 2 * node.size)
+            if dear and len(needed) > 1 and node.op is not rows.RESHAPE:
+                kept.add(node)
+            else:
+                loads[node] = needed
+    return kept

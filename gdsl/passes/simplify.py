@@ -1,0 +1,129 @@
+"""Algebra that is always a gain."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from gdsl.ir import elementwise as ew
+from gdsl.ir import reducers, rows
+from gdsl.ir.core import Node, Rule
+from gdsl.ir.evaluate import evaluate
+from gdsl.ir.leaves import CONSTANT, OWN_GRADIENT, STOP_GRADIENT, VARIABLE, constant
+from gdsl.ir.products import LINEAR
+from gdsl.ir.relations import GATHER, REDUCE, VIEW, view
+from gdsl.ir.rows import BROADCAST, uniform_value
+
+_LARGEST_FOLDED = 4096
+
+
+def _as(value: Node, node: Node) -> Node:
+    return rows.broadcast(value, node.shape, node.space)
+
+
+def fold_constants(node: Node) -> Node | None:
+    if node.op is CONSTANT:
+        return None
+    if node.size == 0:  # no kernel has to handle a row with no elements
+        return (
+            _as(constant(0, node.dtype), node) if node.op is not BROADCAST and node.args else None
+        )
+    if node.op.rowwise and node.op is not BROADCAST and node.size <= _LARGEST_FOLDED:
+        if all(arg.op is CONSTANT for arg in node.args):
+            return constant(evaluate([node], {}, {})[0], node.dtype)
+    return None
+
+
+def empty_sums(node: Node) -> Node | None:
+    if (node.op in (rows.SUM, rows.PAD, LINEAR)) and node.args[0].size == 0:
+        return rows.filled(0, node.type)
+    if node.op is REDUCE and node.attrs["reducer"] is reducers.SUM:
+        if uniform_value(node.args[2]) == 0 or uniform_value(node.args[1]) is False:
+            return rows.filled(0, node.type)
+    return None
+
+
+def identities(node: Node) -> Node | None:
+    """x + 0, x * 1, a `where` on a constant, and the like."""
+    op, args = node.op, node.args
+    if not isinstance(op, ew.Elementwise):
+        return None
+    known = [uniform_value(arg) for arg in args]
+    if op is ew.where and (known[0] is not None or args[1] is args[2]):
+        return _as(args[1] if known[0] else args[2], node)
+    if op in (ew.negative, ew.not_) and args[0].op is op:
+        return args[0].args[0]
+    if op in (ew.subtract, ew.divide) and known[1] == (0 if op is ew.subtract else 1):
+        return _as(args[0], node)
+    units = {ew.add: 0, ew.multiply: 1, ew.times: 1, ew.or_: 0}
+    if node.dtype.kind == "b":
+        units[ew.and_] = 1
+    for value, other in zip(known, reversed(args)) if op in units else ():
+        if value == units[op]:
+            return _as(other, node)
+        if op is ew.times and value is not None and math.isfinite(value):
+            return ew.multiply(*args) if value else rows.filled(0, node.type)
+    return None
+
+
+def powers(node: Node) -> Node | None:
+    """Small constant exponents become products and square roots, which are vector instructions."""
+    if node.op is not ew.power or (exponent := uniform_value(node.args[1])) is None:
+        return None
+    if not abs(exponent) <= 8 or exponent * 2 != round(exponent * 2):
+        return None
+    x = node.args[0]
+    factors = [x] * int(abs(exponent)) + ([ew.sqrt(x)] if exponent % 1 else [])
+    product = functools.reduce(ew.multiply, factors) if factors else constant(1, x.dtype)
+    return _as(ew.divide(1, product) if exponent < 0 else product, node)
+
+
+def delay_broadcasts(node: Node) -> Node | None:
+    """Work on a value before it is repeated."""
+    if not any(arg.op is BROADCAST for arg in node.args):
+        return None
+    inner = [arg.args[0] if arg.op is BROADCAST else arg for arg in node.args]
+    if isinstance(node.op, ew.Elementwise) or node.op is BROADCAST:
+        return _as(inner[0] if node.op is BROADCAST else node.with_args(*inner), node)
+    if node.op is GATHER and inner[0] is not node.args[0]:
+        return _as(GATHER(inner[0], node.args[1]) if inner[0].space else inner[0], node)
+    if node.op is rows.RESHAPE:
+        if inner[0].size == 1:
+            return _as(rows.reshape(inner[0], ()), node)
+        if shape := rows.relaid(inner[0].shape, node.args[0].shape, node.shape):
+            return _as(rows.reshape(inner[0], shape), node)
+    return None
+
+
+def layouts(node: Node) -> Node | None:
+    """Apply the constructors' own simplifications again, once the arguments have changed."""
+    if node.op is rows.RESHAPE:
+        return rows.reshape(node.args[0], node.shape)
+    if node.op is rows.TRANSPOSE:
+        return rows.transpose(node.args[0], node.attrs["axes"])
+    if node.op is BROADCAST:
+        return _as(node.args[0], node)
+    if node.op is VIEW:
+        return view(node.args[0], node.space, node.shape)
+    if node.op is rows.SLICE and node.args[0].op is rows.CONCAT and node.attrs["step"] == 1:
+        joined, axis, start = node.args[0], node.attrs["axis"], node.attrs["start"]
+        for part in joined.args if joined.attrs["axis"] == axis else ():
+            if start >= 0 and start + node.shape[axis] <= part.shape[axis]:
+                return _as(rows.slice_(part, axis, start, node.shape[axis]), node)
+            start -= part.shape[axis]
+    return None
+
+
+def drop_markers(node: Node) -> Node | None:
+    """Once every gradient is taken."""
+    return node.args[0] if node.op in (VARIABLE, STOP_GRADIENT, OWN_GRADIENT) else None
+
+
+RULES: tuple[Rule, ...] = (
+    fold_constants,
+    empty_sums,
+    identities,
+    powers,
+    delay_broadcasts,
+    layouts,
+)

@@ -1,0 +1,75 @@
+"""What one call gives a program: an array for each input, and a size for each space."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from gdsl.graph.grouping import Grouping
+from gdsl.ir.core import Node, Space, walk
+from gdsl.ir.evaluate import evaluate
+from gdsl.ir.leaves import INPUT, SIZE, Port
+
+T = TypeVar("T")
+
+
+class Binding(NamedTuple):
+    arrays: dict[Port, np.ndarray]
+    sizes: dict[Space, int]
+    # For each index that is reduced along: its grouping, given the number of groups.
+    groupings: dict[Port, Callable[[int], Grouping]]
+
+
+class Formulas:
+    """Values that NumPy computes from a binding."""
+
+    def __init__(self, roots: Sequence[Node]) -> None:
+        order = walk(roots)
+        self._roots = roots
+        self._inputs = [node for node in order if node.op is INPUT]
+        self.ports: list[Port] = [node.attrs["port"] for node in self._inputs]
+        spaces = (node.attrs["space"].root if node.op is SIZE else node.space for node in order)
+        self.spaces = [space for space in dict.fromkeys(spaces) if space]
+        self.integers_only = not any(node.is_float for node in self._inputs)
+
+    def __call__(self, binding: Binding, watch: Any = None) -> list[np.ndarray]:
+        given = {node: binding.arrays[port] for node, port in zip(self._inputs, self.ports)}
+        return evaluate(self._roots, given, binding.sizes, watch)
+
+
+class Memo(Generic[T]):
+    """Remembers a result for as long as the inputs that it came from are the same.
+
+    A fixed array is known by its identity, and the entry goes when the array does. Any other array
+    is compared with a copy, so that changing it in place never gives a stale result.
+    """
+
+    def __init__(self, formulas: Formulas) -> None:
+        self._fixed = [port for port in formulas.ports if port.kind == "fixed"]
+        self._compared = [port for port in formulas.ports if port.kind != "fixed"]
+        self._spaces = formulas.spaces
+        self._entries: dict[tuple[int, ...], tuple[Any, list[int], list[np.ndarray], T]] = {}
+
+    def get(self, binding: Binding, compute: Callable[[Binding], T]) -> T:
+        fixed = [binding.arrays[port] for port in self._fixed]
+        compared = [binding.arrays[port] for port in self._compared]
+        key, sizes = tuple(map(id, fixed)), [binding.sizes[space] for space in self._spaces]
+        if entry := self._entries.get(key):
+            if entry[1] == sizes and all(map(same_contents, entry[2], compared)):
+                return entry[3]
+        copies, result, entries = [a.copy() for a in compared], compute(binding), self._entries
+        watchers = [weakref.ref(array, lambda _: entries.pop(key, None)) for array in fixed]
+        entries[key] = watchers, sizes, copies, result
+        return result
+
+
+def same_contents(a: np.ndarray, b: np.ndarray) -> bool:
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.nbytes <= 1 << 16:
+        return a.tobytes() == b.tobytes()
+    bits = f"u{a.itemsize}"  # so that NaN equals itself
+    return bool((a.view(bits) == b.view(bits)).all())

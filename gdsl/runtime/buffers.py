@@ -1,0 +1,48 @@
+"""Host memory for results and for the intermediate values of a run."""
+
+from __future__ import annotations
+
+import math
+import threading
+
+import numpy as np
+
+from gdsl.errors import DeviceError
+from gdsl.native.pool import address
+from gdsl.passes.memory import ALIGNMENT
+
+_ALIGN_FROM = 1 << 14
+_PATIENCE = 200  # runs that need under a quarter of the workspace before it shrinks
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An uninitialised array. A large one starts on a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        if size < _ALIGN_FROM:
+            return np.empty(shape, dtype)
+        block = np.empty(size + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise DeviceError(f"Out of memory: the call needs {size / 1e6:,.0f} MB more.") from None
+    start = -address(block) % ALIGNMENT
+    return block[start : start + size].view(dtype).reshape(shape)
+
+
+class _Workspace(threading.local):
+    """One block for each calling thread, shared by all programs, so a steady step allocates none."""
+
+    def __init__(self) -> None:
+        self._block: np.ndarray | None = None
+        self._size = self._address = self._small_runs = 0
+
+    def reserve(self, size: int) -> int:
+        size = max(size, _ALIGN_FROM)
+        self._small_runs = self._small_runs + 1 if 4 * size < self._size else 0
+        if size > self._size or self._small_runs > _PATIENCE:
+            self._block, self._size = None, 0
+            self._block = allocate((size,), np.dtype(np.uint8))
+            self._size, self._address = size, address(self._block)
+        return self._address
+
+
+workspace = _Workspace()

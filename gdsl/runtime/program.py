@@ -1,0 +1,109 @@
+"""A traced program on a device: optimised, cut into stages, planned and run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from gdsl.graph.grouping import Grouping
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import Port
+from gdsl.passes import stages
+from gdsl.passes.fuse import fuse
+from gdsl.passes.kernels import Plan
+from gdsl.passes.pipeline import optimise
+from gdsl.runtime.binding import Binding, Formulas, Memo
+from gdsl.runtime.cpu import CpuExecutable
+
+
+class Executable(Protocol):
+    """What a device makes of a kernel plan."""
+
+    steps: list[Any]
+
+    def run(self, binding: Binding) -> list[np.ndarray]: ...
+
+    def time_steps(self, binding: Binding) -> list[float]: ...
+
+    def peak_bytes(self, binding: Binding) -> int: ...
+
+
+_BACK_ENDS: dict[str, Callable[[Plan, Sequence[Port]], Executable]] = {"cpu": CpuExecutable}
+
+
+def build(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Program | Evaluated:
+    """The last outputs are new values of `states`. The others are returned by `run`."""
+    if device == "python":
+        return Evaluated(outputs, states)
+    return Program(optimise(outputs), states, device)
+
+
+class Evaluated:
+    """A program as it was traced, run by NumPy."""
+
+    def __init__(self, outputs: Sequence[Node], states: Sequence[Port] = ()) -> None:
+        self._formulas, self._states = Formulas(outputs), states
+
+    def run(self, binding: Binding) -> list[np.ndarray]:
+        values = self._formulas(binding)
+        for port in reversed(self._states):
+            binding.arrays[port][...] = values.pop()
+        return values
+
+
+class Program:
+    def __init__(
+        self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
+    ) -> None:
+        self.outputs, self.once = outputs, once
+        self._earlier: list[_Stage] = []
+        for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
+            earlier, outputs = cut(outputs)
+            # Each index is a stage of its own, so that a new one leaves the others sorted.
+            groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
+            self._earlier += [_Stage(values, device) for values in groups if values]
+        self.executable = _BACK_ENDS[device](fuse(outputs), states)
+
+    def run(self, binding: Binding) -> list[np.ndarray]:
+        self.prepare(binding)
+        return self.executable.run(binding)
+
+    def prepare(self, binding: Binding) -> None:
+        """Add what the earlier stages give to `binding`."""
+        for stage in self._earlier:
+            stage.run(binding)
+
+    def parts(self) -> Iterator[Program]:
+        """The programs with kernels that a first call runs, in order."""
+        for stage in self._earlier:
+            if isinstance(stage.program, Program):
+                yield from stage.program.parts()
+        yield self
+
+    def kept_bytes(self, binding: Binding) -> int:
+        """What the earlier stages hold for a prepared binding."""
+        return sum(binding.arrays[port].nbytes for stage in self._earlier for port in stage.ports)
+
+
+class _Stage:
+    def __init__(self, values: dict[Port, Node], device: str) -> None:
+        self.ports, nodes = list(values), list(values.values())
+        formulas, fixed = Formulas(nodes), all(node.fixed for node in nodes)
+        self._memo: Memo[Any] | None = Memo(formulas) if fixed or formulas.integers_only else None
+        self.program: Program | Evaluated
+        if formulas.integers_only and not any(node.is_float for node in nodes):
+            self.program = Evaluated(nodes)  # ids, for which a kernel is not worth compiling
+        else:
+            self.program = Program(nodes, (), device, once=fixed)
+
+    def run(self, binding: Binding) -> None:
+        made = self._memo.get(binding, self._compute) if self._memo else self._compute(binding)
+        for port, (array, grouping) in zip(self.ports, made):
+            binding.arrays[port], binding.groupings[port] = array, grouping
+
+    def _compute(self, binding: Binding) -> list[tuple[np.ndarray, Callable[[int], Grouping]]]:
+        arrays = self.program.run(binding)
+        return [(array, functools.cache(functools.partial(Grouping, array))) for array in arrays]
