@@ -1,0 +1,63 @@
+"""gdsl compiles graph neural network layers, written as plain Python, into fused kernels."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gdsl.errors import CompileError, Error
+
+if TYPE_CHECKING:
+    from gdsl import nn
+    from gdsl.frontend.checking import check_grad
+    from gdsl.frontend.debugging import debug
+    from gdsl.frontend.functions import jit
+    from gdsl.frontend.gradients import grad, value_and_grad
+    from gdsl.frontend.inputs import constant
+    from gdsl.frontend.inspection import explain, profile
+    from gdsl.frontend.layers import edge, vertex
+    from gdsl.frontend.reductions import logsumexp, max, mean, min, reduce, softmax, std, sum, var
+    from gdsl.frontend.state import seed
+    from gdsl.graph.batching import batch
+    from gdsl.graph.graph import Graph
+    from gdsl.io.datasets import load_dataset
+    from gdsl.runtime.devices import device
+    from gdsl.training.loop import fit
+
+# Names load on first use, so that importing the package takes no time.
+_HOMES = {
+    "frontend.checking": "check_grad",
+    "frontend.debugging": "debug",
+    "frontend.functions": "jit",
+    "frontend.gradients": "grad value_and_grad",
+    "frontend.inputs": "constant",
+    "frontend.inspection": "explain profile",
+    "frontend.layers": "edge vertex",
+    "frontend.reductions": "logsumexp max mean min reduce softmax std sum var",
+    "frontend.state": "seed",
+    "graph.batching": "batch",
+    "graph.graph": "Graph",
+    "io.datasets": "load_dataset",
+    "runtime.devices": "device",
+    "training.loop": "fit",
+}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+
+__all__ = [
+    "CompileError", "Error", "Graph", "batch", "check_grad", "constant", "debug", "device", "edge",
+    "explain", "fit", "grad", "jit", "load_dataset", "logsumexp", "max", "mean", "min", "nn",
+    "profile", "reduce", "seed", "softmax", "std", "sum", "value_and_grad", "var", "vertex",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return importlib.import_module("gdsl.nn")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'gdsl' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"gdsl.{_MODULE_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,290 @@
+"""The interpreter's expressions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdsl.errors import CompileError
+from gdsl.frontend import sequences
+from gdsl.frontend.accumulators import escaped, order_dependent
+from gdsl.frontend.control import select, usable
+from gdsl.frontend.frames import Closure, Frame, Generator
+from gdsl.frontend.handles import Handle
+from gdsl.frontend.numbers import Number
+from gdsl.frontend.sequences import Each, Edges, varies
+from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
+
+if TYPE_CHECKING:
+    from gdsl.frontend.interpreter import Interpreter
+
+_NAMES = """Add:add Sub:sub Mult:mul MatMult:matmul Div:truediv FloorDiv:floordiv Mod:mod Pow:pow
+    LShift:lshift RShift:rshift BitAnd:and_ BitOr:or_ BitXor:xor USub:neg UAdd:pos Invert:invert
+    Eq:eq NotEq:ne Lt:lt LtE:le Gt:gt GtE:ge"""
+OPERATORS = {
+    getattr(ast, syntax): getattr(operator, name)
+    for syntax, name in (pair.split(":") for pair in _NAMES.split())
+}
+
+
+class Expressions:
+    """Evaluates in one frame. There is a method for each kind of syntax node."""
+
+    def __init__(self, interpreter: Interpreter, frame: Frame) -> None:
+        self.run, self.frame, self.trace = interpreter, frame, interpreter.trace
+
+    def value(self, node: ast.expr) -> Any:
+        with self.run.at(self.frame, node.lineno):
+            return getattr(self, f"_{type(node).__name__}")(node)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.frame.write(target.id, value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            self._unpack(target.elts, self.run.fixed_items(value, "Unpacking"))
+        else:
+            self.assign_into(target, value)
+
+    def assign_into(self, target: ast.expr, value: Any) -> None:
+        raise CompileError("A comprehension can only assign to names.", "Use a plain name.")
+
+    def _unpack(self, targets: Sequence[ast.expr], items: list[Any]) -> None:
+        for i, target in enumerate(targets):
+            if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
+                end = len(items) - (len(targets) - i - 1)
+                items = [*items[:i], items[i:end], *items[end:]]
+        if len(items) != len(targets):
+            raise ValueError(f"cannot unpack {len(items)} values into {len(targets)} names")
+        for target, item in zip(targets, items):
+            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+
+    def operate(self, op: ast.AST, *operands: Any) -> Any:
+        values = [self.run.plain(operand) for operand in operands]
+        for value in values:
+            compares = isinstance(value, Handle) and isinstance(op, ast.Eq | ast.NotEq)
+            joins = isinstance(op, ast.Add) and all(isinstance(x, list | tuple) for x in values)
+            repeats = isinstance(op, ast.Mult) and any(type(x) is int for x in values)
+            if (hasattr(value, "advice") and not compares) or (
+                varies(value) and not joins and not repeats
+            ):
+                as_tracer(value[0] if varies(value) and isinstance(value[0], Each) else value)
+        if isinstance(values[0], list | tuple) and isinstance(values[-1], Tracer):
+            if isinstance(op, ast.Mult) and not values[-1].ndim:
+                return values[0] * operator.index(values[-1])
+        return self.run.made(OPERATORS[type(op)](*values))
+
+    def _Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def _Name(self, node: ast.Name) -> Any:
+        return self.frame.read(node.id)
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> Any:
+        frame, name = self.frame, node.target.id
+        while frame.is_comprehension and frame.parent:
+            frame = frame.parent
+        if frame is not self.frame and self.frame.edge_loops:
+            if any(isinstance(n, ast.Name) and n.id == name for n in ast.walk(node.value)):
+                raise order_dependent(name)
+            frame.variables[name], frame = escaped(name), self.frame
+        value = self.value(node.value)
+        frame.write(name, value)
+        return value
+
+    def _Attribute(self, node: ast.Attribute) -> Any:
+        return self.run.attribute(self.value(node.value), node.attr)
+
+    def _Subscript(self, node: ast.Subscript) -> Any:
+        return self.run.subscript(self.value(node.value), self.value(node.slice))
+
+    def _Slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self.value(part) for part in (node.lower, node.upper, node.step)))
+
+    def _BinOp(self, node: ast.BinOp) -> Any:
+        return self.operate(node.op, self.value(node.left), self.value(node.right))
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return negated(self.run.truth(self.value(node.operand)))
+        return self.operate(node.op, self.value(node.operand))
+
+    def _BoolOp(self, node: ast.BoolOp) -> Any:
+        operands = [functools.partial(self.value, operand) for operand in node.values]
+        return self._short_circuit(isinstance(node.op, ast.And), operands)
+
+    def _short_circuit(self, is_and: bool, operands: Sequence[Callable[[], Any]]) -> Any:
+        first = operands[0]()
+        if len(operands) == 1:
+            return first
+        truth = self.run.truth(first)
+        goes_on = truth if is_and else negated(truth)
+        if isinstance(goes_on, bool):
+            return self._short_circuit(is_and, operands[1:]) if goes_on else first
+        with self.trace.inside(goes_on):
+            rest = self._short_circuit(is_and, operands[1:])
+        if varies(first):
+            first = truth
+        if isinstance(rest, bool | Tracer | Number) and kind_of(rest) == kind_of(first) == "b":
+            return first & rest if is_and else first | rest
+        return usable(select(goes_on, rest, first))
+
+    def _IfExp(self, node: ast.IfExp) -> Any:
+        condition = self.run.truth(self.value(node.test))
+        if isinstance(condition, bool):
+            return self.value(node.body if condition else node.orelse)
+        sides = []
+        for taken, side in ((condition, node.body), (~condition, node.orelse)):
+            with self.trace.inside(taken):
+                sides.append(self.value(side))
+        return usable(select(condition, *sides))
+
+    def _Compare(self, node: ast.Compare) -> Any:
+        values = [self.value(node.left)]
+
+        def link(op: ast.cmpop, right: ast.expr) -> Any:
+            values.append(self.value(right))
+            return self._compare(op, *values[-2:])
+
+        links = [functools.partial(link, *pair) for pair in zip(node.ops, node.comparators)]
+        return self._short_circuit(True, links)
+
+    def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(op, ast.Is | ast.IsNot):
+            if isinstance(left, Handle) and isinstance(right, Handle):
+                raise CompileError("Vertices and edges are not compared with `is`.", "Use `==`.")
+            origins = [self.run.outside.origins.get(id(side)) for side in (left, right)]
+            if origins[0] and origins[1] and left is not right:
+                self.trace.recorder.require(
+                    f"{origins[0].source} is not {origins[1].source}", origins[0].name
+                )
+            return (left is right) == isinstance(op, ast.Is)
+        if isinstance(op, ast.In | ast.NotIn):
+            found = self._contains(self.run.plain(right), left)
+            return found if isinstance(op, ast.In) else negated(found)
+        return self.operate(op, left, right)
+
+    def _contains(self, container: Any, item: Any) -> Any:
+        if isinstance(container, Tracer):
+            return np.any(container == item)
+        if not isinstance(item, Tracer | Handle) and not varies(container):
+            return item in container
+        from gdsl.frontend.edge_reductions import mapped, total
+
+        return total(mapped(lambda other: item == other, self.run.items(container))) > 0
+
+    def _Call(self, node: ast.Call) -> Any:
+        function = self.value(node.func)
+        args = self._sequence(node.args)
+        if varies(args):
+            as_tracer(next(arg for arg in args if isinstance(arg, Each)))
+        keywords: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self.value(keyword.value)
+            keywords |= {keyword.arg: value} if keyword.arg else self.run.plain(value)
+        if function is super and not args:
+            args = [
+                self.frame.read(name)
+                for name in ("__class__", self.frame.function.__code__.co_varnames[0])
+            ]
+        self.run.call_site = self.frame.file.name, node.end_lineno, node.end_col_offset
+        return self.run.call(function, args, keywords)
+
+    def _sequence(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        items = []
+        for node in nodes:
+            starred = isinstance(node, ast.Starred)
+            items += self.run.items(self.value(node.value)) if starred else [self.value(node)]  # type: ignore[attr-defined]
+        return items
+
+    def _Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self._sequence(node.elts))
+
+    def _List(self, node: ast.List) -> list[Any]:
+        return self.run.made(self._sequence(node.elts))
+
+    def _Set(self, node: ast.Set) -> set[Any]:
+        return self.run.made(set(self.run.fixed_items(self._sequence(node.elts), "A set")))
+
+    def _Dict(self, node: ast.Dict) -> dict[Any, Any]:
+        made: dict[Any, Any] = {}
+        for key, value in zip(node.keys, node.values):
+            made |= (
+                {self.value(key): self.value(value)} if key else self.run.plain(self.value(value))
+            )
+        return self.run.made(made)
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> str:
+        return "".join(map(self.value, node.values))
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> str:
+        value = self.value(node.value)
+        if isinstance(value, Tracer):
+            return repr(value)
+        convert: Any = {-1: lambda x: x, 114: repr, 115: str, 97: ascii}[node.conversion]
+        value = convert(self.run.for_native(value))
+        return format(value, self.value(node.format_spec) if node.format_spec else "")
+
+    def _Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Closure:
+        arguments = node.args
+        positional = [*arguments.posonlyargs, *arguments.args][::-1]
+        pairs = [
+            *zip(positional, arguments.defaults[::-1]),
+            *zip(arguments.kwonlyargs, arguments.kw_defaults),
+        ]
+        return Closure(node, self.frame, {arg.arg: self.value(x) for arg, x in pairs if x})
+
+    def _GeneratorExp(self, node: ast.GeneratorExp) -> Generator:
+        first = self.value(node.generators[0].iter)
+        return Generator(functools.partial(self._comprehend, node.elt, node.generators, first))
+
+    def _ListComp(self, node: ast.ListComp | ast.SetComp) -> list[Any]:
+        items = self._comprehend(node.elt, node.generators, self.value(node.generators[0].iter))
+        return self.run.made(Edges(items) if varies(items) else items)
+
+    def _SetComp(self, node: ast.SetComp) -> set[Any]:
+        return self.run.made(set(self.run.fixed_items(self._ListComp(node), "A set")))
+
+    def _DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
+        pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
+        pairs = self._comprehend(pair, node.generators, self.value(node.generators[0].iter))
+        return self.run.made(dict(self.run.fixed_items(pairs, "A dict")))
+
+    def _comprehend(
+        self, element: ast.expr, clauses: Sequence[ast.comprehension], first: Any
+    ) -> list[Any]:
+        control, outer = self.trace.control, self.frame
+        frame = Frame(outer.function, outer.file, outer.name, len(control), outer, True)
+        inner, results = Expressions(self.run, frame), []
+
+        def visit(level: int, item: Any) -> None:
+            if isinstance(item, Each):
+                with item.entered() as value:
+                    frame.edge_loops.append(item)
+                    visit(level, value)
+                    frame.edge_loops.pop()
+                return
+            inner.assign(clauses[level].target, item)
+            with self.trace.inside():
+                for test in clauses[level].ifs:
+                    if (passes := self.run.truth(inner.value(test))) is False:
+                        return
+                    control.extend([] if passes is True else [passes])
+                if level + 1 == len(clauses):
+                    results.append(sequences.guarded(inner.value(element), control[frame.depth :]))
+                    return
+                for following in self.run.items(inner.value(clauses[level + 1].iter)):
+                    visit(level + 1, following)
+
+        with self.run.at(outer, element.lineno):
+            for item in self.run.items(first):
+                visit(0, item)
+        return results
+
+
+def negated(truth: Any) -> Any:
+    return ~truth if isinstance(truth, Tracer) else not truth

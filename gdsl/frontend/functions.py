@@ -1,0 +1,123 @@
+"""`jit`, and what all compiled functions have in common."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from gdsl.errors import CompileError, DataTypeError, ShapeError
+from gdsl.frontend import compiled, debugging, literal
+from gdsl.frontend.context import active_trace
+from gdsl.frontend.definitions import remember_file
+from gdsl.frontend.interpreter import Interpreter, Traceable
+from gdsl.runtime.devices import current_device
+
+
+class Function(Traceable):
+    """Inside a trace it is inlined. Elsewhere it is traced, compiled and run."""
+
+    __name__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise DataTypeError(f"A function is needed here, not {function!r}.")
+        functools.update_wrapper(self, function, updated=())
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+        self.function = function
+        self.key: Hashable = (type(self), _code_of(function))  # under which traces are kept
+        remember_file(function)
+
+    def __get__(self, owner: Any, kind: type | None = None) -> Any:
+        return self if owner is None else types.MethodType(self, owner)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if trace := active_trace.get():
+            return trace.interpreter.call_with(self, *args, **keywords)
+        if literal.running.get():
+            return self.inside_literal_run(args, keywords)
+        device = current_device()
+        if device == "python":
+            return self.on_python(args, keywords)
+        if debugging.is_on():
+            return debugging.run(self, args, keywords, device)
+        call = compiled.find(self, self.key, args, keywords)
+        return call.compiled.run(call, device)
+
+    def inside_literal_run(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return literal.substituted(self.function)(*args, **keywords)
+
+    def on_python(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Plain Python cannot take a gradient, so then NumPy evaluates the trace instead."""
+        call = self.traced_if_possible(args, keywords)
+        if call and call.compiled.differentiates:
+            return call.compiled.run(call, "python")
+        return self.literally(args, keywords, call)
+
+    def literally(
+        self, args: Sequence[Any], keywords: dict[str, Any], call: compiled.Call | None
+    ) -> Any:
+        return self.function(*args, **keywords)
+
+    def traced_if_possible(
+        self, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> compiled.Call | None:
+        try:
+            call = compiled.find(self, self.key, args, keywords, quiet=True)
+        except CompileError as error:
+            if isinstance(error, ShapeError):
+                raise
+            return None  # it can still be run, and debugged
+        call.compiled.check_arguments(call.binding)
+        return call
+
+    def argument_names(self, args: Sequence[Any]) -> list[str]:
+        inner = getattr(self.function, "forward", self.function)
+        try:
+            parameters = list(inspect.signature(inner).parameters.values())
+        except (TypeError, ValueError):
+            parameters = []
+        names = [
+            p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
+        return [names[i] if i < len(names) else f"argument {i}" for i in range(len(args))]
+
+    def __reduce__(self) -> Any:
+        """By name, as for a plain function, unless it is not what that name holds."""
+        found: Any = inspect.getmodule(self.function)
+        for part in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return self.__qualname__  # type: ignore[attr-defined]
+        return type(self), (self.function,), {k: v for k, v in vars(self).items() if k != "key"}
+
+    def __deepcopy__(self, memo: Any) -> Function:
+        if isinstance(self.function, types.FunctionType):
+            return self
+        import copy
+
+        twin = copy.copy(self)
+        twin.function = twin.__wrapped__ = copy.deepcopy(self.function, memo)  # type: ignore[attr-defined]
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<gdsl function {self.__name__}>"
+
+
+def _code_of(function: Any) -> Hashable:
+    function = getattr(function, "__func__", function)
+    if isinstance(function, Function):
+        return function.key
+    return getattr(function, "__code__", type(function))
+
+
+class Jit(Function):
+    def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return run.call(run.attribute(self, "function"), args, keywords)
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile a function of whole arrays, such as a training step, into one program."""
+    return Jit(function)

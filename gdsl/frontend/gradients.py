@@ -1,0 +1,189 @@
+"""`grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from gdsl.errors import CompileError, DataError, DataTypeError, ShapeError
+from gdsl.frontend import compiled, trees
+from gdsl.frontend.arithmetic import as_float
+from gdsl.frontend.context import current
+from gdsl.frontend.functions import Function
+from gdsl.frontend.interpreter import Interpreter
+from gdsl.frontend.python_api import takes_traced_values
+from gdsl.frontend.state import State
+from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric
+from gdsl.ir import rows
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import variable
+from gdsl.ir.relations import DENSIFY
+from gdsl.passes import pipeline
+
+
+def differentiate(output: Any, variables: Sequence[Node]) -> list[Tracer]:
+    trace = current()
+    if not is_numeric(output) or as_tracer(output).ndim:
+        got = (
+            f"shape {as_tracer(output).example_shape}"
+            if is_numeric(output)
+            else f"a {type(output).__name__}"
+        )
+        raise ShapeError(
+            f"A gradient is taken of one number, but the function gives {got}.",
+            "Reduce it, as with `.sum()`. To return more beside it, pass `has_aux=True`.",
+        )
+    scalar = as_float(output)
+    node = scalar.within(trace.scope)
+    trace.refuse_unusable([node])
+    trace.differentiates = True
+    if trace.scope:
+        node = rows.broadcast(node, (), trace.scope.space)
+    return [Tracer(grad, trace.scope) for grad in pipeline.gradients(node, variables)]
+
+
+@takes_traced_values
+def gradients_of(loss: Any, parameters: Sequence[State]) -> list[Tracer]:
+    """For a loss that has already been traced. A parameter that it does not use gets None."""
+    from gdsl.ir.core import walk
+
+    trace = current()
+    used = set(walk([as_tracer(loss).node])) if is_numeric(loss) else set()
+    states = trace.interpreter.items(parameters)
+    nodes = [trace.read(state).node for state in states]
+    if any(
+        node.args and node not in used and trace.states[s] in used for s, node in zip(states, nodes)
+    ):
+        raise CompileError(
+            "This loss was computed before the parameters were last updated.",
+            "Compute it again after the update, or add the losses up and minimize once.",
+        )
+    grads: list[Any] = differentiate(loss, nodes)
+    return [grad if node in used else None for grad, node in zip(grads, nodes)]
+
+
+class _Marked:
+    """The variables of one gradient, and the arguments that hold them."""
+
+    def __init__(self, run: Interpreter) -> None:
+        self._run, self._trace = run, run.trace
+        self.variables: list[Node] = []
+        self._states: dict[State, tuple[Node, int]] = {}
+
+    def mark(self, value: Any, name: str) -> tuple[Any, Any]:
+        """The argument to pass, and a tree of positions in `variables` shaped like its gradient."""
+        run = self._run
+        if isinstance(value, State):
+            return value, self._mark_state(value)
+        if hasattr(value, "named_parameters"):
+            named = run.plain(run.call_with(run.attribute(value, "named_parameters")))
+            return value, {key: self._mark_state(state) for key, state in named.items()}
+        if isinstance(value, list | tuple | dict):
+            value = run.plain(value)
+            parts = value.values() if isinstance(value, dict) else value
+            pairs = [self.mark(part, name) for part in parts]
+            return tuple(trees.like(value, [pair[i] for pair in pairs]) for i in (0, 1))  # type: ignore[return-value]
+        if value is None:
+            return None, None
+        if not is_numeric(value) or as_tracer(value).node.op is DENSIFY:
+            kind = (
+                "a sparse matrix"
+                if is_numeric(value)
+                else getattr(value, "described", f"a {type(value).__name__}")
+            )
+            raise DataTypeError(
+                f"`{name}` is {kind}, which has no gradient. Choose another with `argnums=`."
+            )
+        x, scope = as_float(value), self._trace.scope
+        node = rows.broadcast(x.within(scope), x.example_shape, scope.space) if scope else x.node
+        self.variables.append(variable(node))
+        return Tracer(self.variables[-1], scope, name), len(self.variables) - 1
+
+    def _mark_state(self, state: State) -> int:
+        if state not in self._states:
+            before = self._trace.read(state).node
+            self.variables.append(variable(before))
+            self._states[state] = before, len(self.variables) - 1
+        return self._states[state][1]
+
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        values = self._trace.state_values
+        values |= {state: self.variables[i] for state, (_, i) in self._states.items()}
+        yield
+        for state, (before, i) in self._states.items():
+            if values[state] is self.variables[i]:
+                values[state] = before
+
+
+class Gradient(Function):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        argnums: Any = 0,
+        has_aux: bool = False,
+        with_value: bool = False,
+    ) -> None:
+        super().__init__(function)
+        numbers = tuple(argnums) if isinstance(argnums, list | tuple) else (argnums,)
+        if not all(hasattr(number, "__index__") for number in numbers):
+            raise DataTypeError(
+                f"`argnums` must be a position or a tuple of them, not {argnums!r}."
+            )
+        self.options = (
+            tuple(map(int, numbers)),
+            isinstance(argnums, list | tuple),
+            bool(has_aux),
+            with_value,
+        )
+        self.key = self.key, self.options
+
+    def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        numbers, several, has_aux, with_value = run.for_native(run.attribute(self, "options"))
+        if not all(-len(args) <= number < len(args) for number in numbers):
+            raise DataError(
+                f"`argnums` is {numbers}, but there are {len(args)} positional arguments."
+            )
+        marked, names, args = _Marked(run), self.argument_names(args), list(args)
+        places = {}
+        for number in dict.fromkeys(number % len(args) for number in numbers):
+            args[number], places[number] = marked.mark(args[number], names[number])
+        with marked.in_force():
+            result = run.call(run.attribute(self, "function"), args, keywords)
+        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise CompileError(
+                "With `has_aux=True` the function must return a pair.", "Return `loss, aux`."
+            )
+        found = differentiate(result[0] if has_aux else result, marked.variables)
+        grads = [
+            trees.mapped(lambda i: i if i is None else found[i], places[n % len(args)])
+            for n in numbers
+        ]
+        gradient = tuple(grads) if several else grads[0]
+        if with_value:
+            return result, gradient
+        return (gradient, result[1]) if has_aux else gradient
+
+    def on_python(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        call = compiled.find(self, self.key, args, keywords)
+        return call.compiled.run(call, "python")
+
+    inside_literal_run = on_python
+
+
+@takes_traced_values
+def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Any:
+    """The gradient of a function that gives one number, or `(number, aux)` with `has_aux`.
+
+    For a module, it is a dict by parameter name. Gradients nest.
+    """
+    return Gradient(f, argnums, has_aux)
+
+
+@takes_traced_values
+def value_and_grad(
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Any:
+    """As `grad`, but the function gives `(value, gradient)`."""
+    return Gradient(f, argnums, has_aux, with_value=True)

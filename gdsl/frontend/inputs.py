@@ -1,0 +1,133 @@
+"""The user's arrays as kernels need them, and the registry of constant ones."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gdsl.errors import DataError, DataTypeError
+from gdsl.graph.graph import Graph
+from gdsl.ir.core import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from gdsl.runtime.binding import same_contents
+
+T = TypeVar("T")
+
+# For each constant array, by id: a reference that removes the entry, and its conversions.
+_constants: dict[int, tuple[Any, dict[np.dtype, np.ndarray]]] = {}
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
+def constant(array: T) -> T:
+    """Mark an array or a sparse matrix that never changes, so that work on it is done once.
+
+    It is made read-only. Use the result: a view is copied, since its base could still change.
+    """
+    if is_sparse(array):
+        matrix = array.tocsr()  # type: ignore[attr-defined]
+        for part in ("data", "indices", "indptr"):
+            setattr(matrix, part, constant(getattr(matrix, part)))
+        return matrix
+    marked: Any = np.asarray(array)
+    stored_dtype("array", marked)
+    marked.flags.writeable = False
+    if marked.base is not None and not is_constant(marked):
+        marked = marked.copy()
+        marked.flags.writeable = False
+    key = id(marked)
+    _constants.setdefault(key, (weakref.ref(marked, lambda _: _constants.pop(key, None)), {}))
+    return marked
+
+
+def is_constant(array: np.ndarray) -> bool:
+    if id(array) in _constants and array.flags.writeable:
+        del _constants[id(array)]
+    return id(array) in _constants
+
+
+def stored_dtype(name: str, array: np.ndarray) -> np.dtype:
+    """The dtype in which kernels read `array`."""
+    dtype = array.dtype.newbyteorder("=")
+    if isinstance(array, np.ma.MaskedArray):
+        raise DataTypeError(f"`{name}` is a masked array. Fill it first, with `{name}.filled(0)`.")
+    if dtype in (FLOAT32, FLOAT64, INT32, BOOL):
+        return dtype
+    if dtype.kind in "iu":
+        return INT64
+    raise DataTypeError(
+        f"`{name}` has dtype {array.dtype}. Use float32 or float64, integers or booleans."
+    )
+
+
+def prepared(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Contiguous, aligned and of `dtype`. A constant is converted only once."""
+    flags = array.flags
+    if array.dtype == dtype and flags.c_contiguous and flags.aligned:
+        return array
+    if array.dtype.kind == "u" and array.itemsize == 8 and array.max(initial=0) >= 2**63:
+        raise DataError(f"An unsigned array holds {array.max()}, which does not fit in int64.")
+    conversions = _constants[id(array)][1] if is_constant(array) else {}
+    if dtype not in conversions:
+        conversions[dtype] = np.array(array, dtype=dtype, order="C")
+    return conversions[dtype]
+
+
+def is_list_of_numbers(value: Any) -> bool:
+    while isinstance(value, list) and value and isinstance(value[0], list | tuple):
+        value = list(value[0])
+    return isinstance(value, list) and all(
+        isinstance(x, int | float | np.number) for x in value[:1]
+    )
+
+
+def array_from(value: Any, name: str) -> np.ndarray:
+    if type(value).__module__.partition(".")[0] in ("torch", "cupy"):
+        raise DataTypeError(f"`{name}` is a {type(value).__name__}. Pass a NumPy array.")
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise DataError(f"The rows of `{name}` differ in length.") from None
+
+
+class SparseParts(NamedTuple):
+    entries: Graph  # an edge from the column to the row of each stored value
+    values: np.ndarray
+
+
+_patterns: dict[int, tuple[Any, tuple[Any, ...], Graph]] = {}
+
+
+def sparse_parts(matrix: Any, name: str) -> SparseParts:
+    """The pattern is remembered for as long as the matrix lives and still has it."""
+    if matrix.ndim != 2:
+        raise DataError(f"`{name}` is a sparse array of shape {matrix.shape}, not a matrix.")
+    rows, key = matrix.tocsr(), id(matrix)
+    pattern = rows.indptr, rows.indices
+    known = _patterns.get(key)
+    unchanged = known is not None and all(map(_is_unchanged, known[1], pattern))
+    if known is None or not unchanged or known[2].num_nodes != rows.shape[::-1]:
+        lengths = np.diff(rows.indptr)
+        if len(lengths) != rows.shape[0] or lengths.min(initial=0) < 0 or rows.indptr[0]:
+            raise DataError(f"`{name}.indptr` does not describe {rows.shape[0]} rows.")
+        row_ids = np.repeat(np.arange(len(lengths)), lengths)
+        entries = Graph(rows.indices[: len(row_ids)], row_ids, rows.shape[::-1])
+        kept = tuple(part if is_constant(part) else part.copy() for part in pattern)
+        known = _patterns[key] = (
+            weakref.ref(matrix, lambda _: _patterns.pop(key, None)),
+            kept,
+            entries,
+        )
+    count = known[2].num_edges
+    if len(rows.data) < count:
+        raise DataError(f"`{name}.data` has {len(rows.data)} values for {count} entries.")
+    return SparseParts(known[2], rows.data if len(rows.data) == count else rows.data[:count])
+
+
+def _is_unchanged(kept: np.ndarray, array: np.ndarray) -> bool:
+    return is_constant(array) if kept is array else same_contents(kept, array)

@@ -1,0 +1,389 @@
+"""Runs the user's Python on traced values.
+
+Python cannot overload `if`, `for` or a global's name, so functions are interpreted from their syntax
+trees. That also gives every value the user's name and line, and shows exactly what a trace read
+from outside. This file holds calls, attributes and containers; `statements` holds the syntax.
+"""
+
+from __future__ import annotations
+
+import abc
+import ast
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import CompileError, Error, SourceLine
+from gdsl.frontend import edge_reductions, opaque, python_api, sequences
+from gdsl.frontend.arithmetic import as_bool, shapes_differ
+from gdsl.frontend.definitions import definition_of, is_interpreted, is_library, signature_of
+from gdsl.frontend.frames import Closure, Frame, Generator
+from gdsl.frontend.handles import Handle, TracedGraph
+from gdsl.frontend.numbers import Number
+from gdsl.frontend.outside import CONTAINERS, Outside
+from gdsl.frontend.sequences import Each, Edges, Position, varies
+from gdsl.frontend.state import State
+from gdsl.frontend.statements import Statements
+from gdsl.frontend.trace import Trace
+from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.ir.core import at_line
+from gdsl.ir.leaves import CONSTANT, constant_array
+
+_DEEPEST_CALL = 40
+_CHANGING_METHODS = """append extend insert pop remove clear sort reverse update add discard setdefault
+    popitem fill put resize partition"""
+# Their lines say less than the line that called them.
+_PLUMBING = ("gdsl.nn.functional", "gdsl.nn.module", "gdsl.nn.basic")
+
+
+class Traceable(abc.ABC):
+    """A callable that knows what to do inside a trace."""
+
+    @abc.abstractmethod
+    def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any: ...
+
+
+class Interpreter:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.outside = trace, Outside(trace)
+        trace.interpreter = self
+        self.frames: list[Frame] = []
+        self.call_site: Any = None
+        self.raised_on_purpose: list[BaseException] = []
+        self._blamed: dict[int, tuple[BaseException, SourceLine | None]] = {}
+        self._births: dict[int, tuple[Any, tuple[Any, ...]]] = {}
+
+    @contextlib.contextmanager
+    def at(self, frame: Frame, number: int) -> Iterator[None]:
+        trace, line = self.trace, frame.file.line(number, frame.name)
+        outer, is_ours = trace.user_line, is_library(frame.function)
+        trace.user_line = outer if is_ours else line
+        plumbing = is_ours and frame.function.__module__ in _PLUMBING
+        try:
+            with contextlib.nullcontext() if plumbing else at_line(line):
+                yield
+        except Exception as error:
+            self._blamed.setdefault(id(error), (error, trace.user_line))
+            raise
+        finally:
+            trace.user_line = outer
+
+    def explained(self, error: Exception) -> Exception:
+        """`error` as the user should see it."""
+        line = self._blamed.get(id(error), (error, None))[1] or _line_in_traceback(error)
+        if isinstance(error, CompileError):
+            error.at = error.at or line
+            return error
+        if isinstance(error, Error) or any(error is known for known in self.raised_on_purpose):
+            return error
+        advice = "Plain Python fails here too, or it is outside the language. Run it under `gdsl.device('python')` to see which."
+        explained = CompileError(f"{type(error).__name__}: {error}", advice, line)
+        explained.__cause__ = error
+        return explained
+
+    def call_with(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """A call that does not come from the syntax tree."""
+        site, self.call_site = self.call_site, None
+        try:
+            return self.call(function, args, keywords)
+        finally:
+            self.call_site = site
+
+    def call(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if isinstance(function, types.MethodType) and _is_ours_to_run(function.__func__):
+            return self.call(function.__func__, [function.__self__, *args], keywords)
+        if isinstance(function, Traceable):
+            return function.in_trace(self, args, keywords)
+        if isinstance(function, Closure):
+            outer = function.frame
+            frame = Frame(
+                outer.function, outer.file, function.__name__, len(self.trace.control), outer
+            )
+            return self._run(function.node, frame, args, keywords, function.defaults.__getitem__)
+        if isinstance(function, types.FunctionType) and _is_ours_to_run(function):
+            return self._call_function(function, args, keywords)
+        if isinstance(function, functools.partial):
+            inner, first, named = (
+                self.attribute(function, n) for n in ("func", "args", "keywords")
+            )
+            return self.call(inner, [*first, *args], self.plain(named) | keywords)
+        if _is_ours_to_run(inspect.getattr_static(type(function), "__call__", None)):
+            return self.call(self.attribute(function, "__call__"), args, keywords)
+        if (
+            isinstance(function, type)
+            and _is_ours_to_run(function.__init__)
+            and type(function) is type
+        ):  # type: ignore[misc]
+            made = self.made(function.__new__(function))  # type: ignore[call-overload]
+            self.call(self.attribute(function, "__init__"), [made, *args], keywords)
+            return made
+        owner = getattr(function, "__self__", None)
+        if isinstance(owner, (*CONTAINERS, np.ndarray)):
+            return self._call_method(owner, function.__name__, args, keywords)
+        return self.made(python_api.call(self, function, args, keywords))
+
+    def _call_function(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        source = self.outside.source_of(function)
+        if (definition := definition_of(function)) is None:
+            opaque.watch(self.outside, [*args, keywords])
+            return self.made(opaque.with_stand_ins(self.outside, function)(*args, **keywords))
+
+        def default(name: str) -> Any:
+            code = function.__code__
+            place = code.co_varnames.index(name) - code.co_argcount
+            stored = f"__defaults__[{place}]" if place < 0 else f"__kwdefaults__[{name!r}]"
+            return self.outside.admit(f"{source}.{stored}", name)
+
+        frame = Frame(function, definition.file, function.__code__.co_name, len(self.trace.control))
+        return self._run(definition.node, frame, args, keywords, default)
+
+    def _run(
+        self,
+        node: Any,
+        frame: Frame,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        default: Callable[[str], Any],
+    ) -> Any:
+        signature = signature_of(node.args)
+        try:
+            bound = signature.bind(*args, **keywords)
+        except TypeError as error:
+            raise TypeError(f"{frame.name}(): {error}") from None
+        given = set(bound.arguments)
+        bound.apply_defaults()
+        for name, value in bound.arguments.items():
+            frame.write(
+                name,
+                default(name)
+                if value is ... and name not in given
+                else self.made(value, name in given),
+            )
+        if len(self.frames) >= _DEEPEST_CALL:
+            raise CompileError(
+                f"`{frame.name}` is called {_DEEPEST_CALL} deep.",
+                "Recursion must end on a Python value, such as a depth, and not on the data.",
+            )
+        self.frames.append(frame)
+        try:
+            body = Statements(self, frame)
+            return (
+                body.value(node.body)
+                if isinstance(node, ast.Lambda)
+                else body.function_body(node.body)
+            )
+        finally:
+            self.frames.pop()
+
+    def _call_method(
+        self, owner: Any, name: str, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
+        if isinstance(owner, list) and name in ("append", "extend"):
+            return self._extend(owner, list(args) if name == "append" else self.items(*args))
+        if name in _CHANGING_METHODS.split():
+            self.before_change(owner)
+        elif isinstance(owner, np.ndarray) and self.is_traced([*args, keywords]):
+            return getattr(as_tracer(owner), name)(*args, **keywords)
+        if varies(owner) and name != "copy":
+            raise _needs_fixed_length(f"`{name}`")
+        return self.made(getattr(self.plain(owner), name)(*args, **keywords))
+
+    def _extend(self, target: list[Any], items: list[Any]) -> None:
+        if origin := self.outside.origins.get(id(target)):
+            for item in items:
+                added = self.outside.plain_source(item, f"`{origin.name}`")
+                self.trace.recorder.repeat(f"{origin.source}.append({added})")
+        else:
+            target += [sequences.guarded(item, self._control_since(target)) for item in items]
+
+    def made(self, value: Any, is_old: bool = False) -> Any:
+        """Note the loops and branches within which a new object was made."""
+        if not is_old and (isinstance(value, CONTAINERS) or not is_library(type(value))):
+            self._births.setdefault(id(value), (value, tuple(self.trace.control)))
+        return value
+
+    def _control_since(self, value: Any) -> list[Any]:
+        then, now = self._births.get(id(value), (value, ()))[1], self.trace.control
+        shared = next((i for i, (a, b) in enumerate(zip(then, now)) if a is not b), len(then))
+        return now[shared:]
+
+    def before_change(self, target: Any) -> None:
+        if isinstance(target, np.ndarray):
+            raise CompileError("An array is changed in place.", "Build a new one instead.")
+        if origin := self.outside.origins.get(id(target)):
+            raise CompileError(
+                f"`{origin.name}` lies outside the compiled function, and is changed in it.",
+                "Return the value instead.",
+            )
+        if self._control_since(target):
+            raise CompileError(
+                f"A {type(target).__name__} is changed inside an edge loop or a branch on data, but "
+                "was made outside it.",
+                "Accumulate in a plain variable, or `append` to a list and reduce it afterwards.",
+            )
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, State | Number):
+            return getattr(owner if name in ("value", "trainable") else as_tracer(owner), name)
+        found = inspect.getattr_static(type(owner), name, None)
+        if isinstance(found, property) and _is_ours_to_run(found.fget):
+            return self.call_with(found.fget, owner)
+        if id(owner) in self.outside.origins and not (isinstance(owner, CONTAINERS) and found):
+            return self.outside.attribute(owner, name)
+        if not is_library(type(owner)) and name not in getattr(owner, "__dict__", (name,)):
+            if found is not None and not hasattr(found, "__get__"):  # a class's own constant
+                return self.outside.admit(f"{self.outside.source_of(type(owner))}.{name}", name)
+        return getattr(owner, name)
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        found = inspect.getattr_static(type(owner), name, None)
+        if isinstance(found, property) and _is_ours_to_run(found.fset):
+            self.call_with(found.fset, owner, value)
+        elif isinstance(owner, State):
+            setattr(owner, name, value)
+        elif id(owner) in self.outside.origins:
+            self.outside.write(owner, name, value)
+        else:
+            if not is_library(type(owner)):
+                self.before_change(owner)
+            setattr(owner, name, value)
+
+    def subscript(self, owner: Any, key: Any) -> Any:
+        key = tuple(map(self.plain, key)) if type(key) is tuple else self.plain(key)
+        if method := self.special(owner, "__getitem__"):
+            return self.call_with(method, key)
+        if isinstance(owner, dict):
+            if self.is_traced(key, numbers=False):
+                raise CompileError("A dict is indexed by data.", "Put its values in an array.")
+            key = key.pinned() if isinstance(key, Number) else key
+            return (
+                self.outside.item(owner, key) if id(owner) in self.outside.origins else owner[key]
+            )
+        owner = self.plain(owner)
+        if varies(owner) or isinstance(key, Position):
+            return sequences.at_position(self.items(owner), key)
+        if isinstance(owner, list | tuple | np.ndarray) and self.is_traced(key, numbers=False):
+            if not isinstance(owner, np.ndarray) and isinstance(key, Tracer) and not key.scope:
+                return owner[key]
+            owner = as_tracer(owner)
+        if isinstance(owner, np.ndarray):
+            key = self.for_native(key)
+        return self.made(owner[key], is_old=not isinstance(key, slice))
+
+    def set_item(self, owner: Any, key: Any, value: Any) -> None:
+        if isinstance(owner, dict) and id(owner) in self.outside.origins:
+            self.outside.write(owner, self.for_native(key), value, is_item=True)
+            return
+        self.before_change(owner)
+        if varies(owner):
+            raise _needs_fixed_length("Setting an item")
+        owner[key] = value
+
+    def special(self, owner: Any, name: str) -> Any:
+        """The method, if it is one to interpret."""
+        found = inspect.getattr_static(type(owner), name, None)
+        return self.attribute(owner, name) if _is_ours_to_run(found) else None
+
+    def plain(self, value: Any) -> Any:
+        """`value` as an operand."""
+        if isinstance(value, State):
+            return value.value
+        if isinstance(value, CONTAINERS):
+            return self.outside.contents(value)
+        if id(value) in self.outside.origins:
+            opaque.watch(self.outside, value)
+        return value
+
+    def for_native(self, value: Any, keep_numbers: bool = False) -> Any:
+        """`value` for code that Python runs itself."""
+        if isinstance(value, Number):
+            return value if keep_numbers else value.pinned()
+        if isinstance(value, Generator):
+            value = value.take()
+        if isinstance(value, types.FunctionType | types.MethodType) and _is_ours_to_run(
+            getattr(value, "__func__", value)
+        ):
+            return functools.partial(self.call_with, value)
+        value = self.plain(value)
+        convert = functools.partial(self.for_native, keep_numbers=keep_numbers)
+        if type(value) in (list, tuple, Edges):
+            return type(value)(list(map(convert, value[:])))
+        if isinstance(value, slice):
+            return slice(*map(convert, (value.start, value.stop, value.step)))
+        return {key: convert(item) for key, item in value.items()} if type(value) is dict else value
+
+    def is_traced(self, value: Any, numbers: bool = True) -> bool:
+        if type(value) in (list, tuple, dict, Edges):
+            items = value.values() if isinstance(value, dict) else value[:]
+            return any(self.is_traced(item, numbers) for item in items)
+        traced = (Tracer, State, Handle, Each, TracedGraph, Position)
+        return isinstance(value, traced) or (numbers and isinstance(value, Number))
+
+    def truth(self, value: Any) -> Any:
+        """A bool, or a traced one."""
+        if method := self.special(value, "__bool__") or self.special(value, "__len__"):
+            return self.truth(self.call_with(method))
+        if id(value) in self.outside.origins and not hasattr(value, "__len__"):
+            return bool(value)
+        value = self.plain(value)
+        if varies(value):
+            value = edge_reductions.count(self.items(value)) > 0
+        if hasattr(value, "advice"):
+            as_tracer(value)
+        if not isinstance(value, Tracer):
+            return bool(value)
+        if value.rows or value.node.size != 1:
+            if value.example_shape.count(1) != value.ndim:
+                advice = "Use `.any()` or `.all()`, or `np.where` to choose element by element."
+                raise shapes_differ("branch on", [value], advice)
+            value = value.like(value.whole())
+        if value.node.op is CONSTANT:
+            return bool(constant_array(value.node).item())
+        return as_bool(value.reshape(()))
+
+    def items(self, value: Any) -> list[Any]:
+        """What iterating gives. An `Each` among them stands for a number that the data decides."""
+        if method := self.special(value, "__iter__"):
+            return self.items(self.call_with(method))
+        if isinstance(value, Generator):
+            return value.take()
+        if isinstance(value, Iterator) and id(value) in self.outside.origins:
+            self.before_change(value)
+        value = self.plain(value)
+        if hasattr(value, "advice"):
+            as_tracer(value)
+        return list(value[:]) if isinstance(value, list | tuple) else opaque.drain(value)
+
+    def fixed_items(self, value: Any, what: str) -> list[Any]:
+        items = self.items(value)
+        if varies(items):
+            raise _needs_fixed_length(what)
+        return items
+
+
+def _is_ours_to_run(function: Any) -> bool:
+    if isinstance(function, types.FunctionType):
+        return is_interpreted(function) and not python_api.is_handled(function)
+    return isinstance(function, Traceable | Closure)
+
+
+def _needs_fixed_length(what: str) -> CompileError:
+    return CompileError(
+        f"{what} needs a fixed number of items, but this list has one for each edge.",
+        "Reduce it with `sum`, `gdsl.mean`, `gdsl.max` or `gdsl.softmax`, or loop over it.",
+    )
+
+
+def _line_in_traceback(error: BaseException) -> SourceLine | None:
+    line, entry = None, error.__traceback__
+    while entry is not None:
+        frame = entry.tb_frame
+        if not (frame.f_globals.get("__name__") or "").startswith(("gdsl", "numpy", "contextlib")):
+            line = SourceLine(frame.f_code.co_filename, entry.tb_lineno, frame.f_code.co_name, "")
+        entry = entry.tb_next
+    return line

@@ -1,0 +1,371 @@
+"""The NumPy functions that compile, each as a function of traced arrays."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import CompileError
+from gdsl.frontend import arithmetic, numbers, shaping
+from gdsl.frontend.arithmetic import as_bool, as_float, elementwise, where
+from gdsl.frontend.context import current
+from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
+from gdsl.ir import elementwise as ew
+from gdsl.ir import reducers
+from gdsl.ir.core import Node
+
+Traced = Callable[..., Any]
+
+
+def _on(least: str, build: Callable[..., Node]) -> Traced:
+    return functools.partial(elementwise, build, least=least)
+
+
+def _or_for_bools(op: ew.Elementwise, logical: ew.Elementwise) -> Traced:
+    return _on("b", lambda a, b: (logical if a.dtype.kind == "b" else op)(a, b))
+
+
+def _rounding(op: ew.Elementwise) -> Traced:
+    return _on("i", lambda x: op(x) if x.is_float else x)
+
+
+def _logical(op: ew.Elementwise) -> Traced:
+    return lambda *values: elementwise(op, *map(as_bool, values))
+
+
+def _bitwise(op: ew.Elementwise) -> Traced:
+    def traced(*values: Any) -> Tracer:
+        if "f" in map(kind_of, values):
+            raise TypeError("`&`, `|`, `^` and `~` need booleans or integers")
+        return elementwise(op, *values)
+
+    return traced
+
+
+def _floor_divide(a: Node, b: Node) -> Node:
+    if not a.is_float:
+        return ew.floor_divide(a, b)
+    exact = ew.rint(ew.divide(ew.subtract(a, ew.remainder(a, b)), b))
+    return ew.where(ew.equal(b, 0), ew.floor(ew.divide(a, b)), exact)
+
+
+def _logaddexp(a: Node, b: Node) -> Node:
+    # Two equal infinities have no difference. At a tie this form still gives each side a half.
+    first = ew.less_equal(b, a)
+    larger, smaller = ew.where(first, a, b), ew.where(first, b, a)
+    gap = ew.where(ew.equal(ew.absolute(larger), math.inf), -math.inf, ew.subtract(smaller, larger))
+    return ew.where(ew.is_nan(smaller), smaller, ew.add(larger, ew.log1p(ew.exp(gap))))
+
+
+def sqrt_or_zero(x: Any) -> Tracer:
+    """A length, whose gradient at zero is zero."""
+    return where(x == 0, 0, np.sqrt(x))
+
+
+_FLOAT_OPS = """sqrt exp expm1 log log1p tanh sin cos tan sinh cosh erf arcsin arccos arctan arctan2
+    arcsinh arccosh arctanh divide"""
+UFUNCS: dict[str, Traced] = {
+    **{name: _on("f", getattr(ew, name.replace("arc", "a"))) for name in _FLOAT_OPS.split()},
+    **{name: _rounding(getattr(ew, name)) for name in ("floor", "ceil", "trunc", "rint")},
+    **{n: _on("i", getattr(ew, n)) for n in ("subtract", "negative", "absolute", "sign", "square")},
+    **{
+        n: _on("i", getattr(ew, n))
+        for n in ("remainder", "less", "less_equal", "equal", "not_equal")
+    },
+    **{f"logical_{n}": _logical(getattr(ew, f"{n}_")) for n in ("and", "or", "not")},
+    **{f"bitwise_{n}": _bitwise(getattr(ew, f"{n}_")) for n in ("and", "or")},
+    "logical_xor": _logical(ew.xor),
+    "bitwise_xor": _bitwise(ew.xor),
+    "invert": _bitwise(ew.not_),
+    "add": _or_for_bools(ew.add, ew.or_),
+    "multiply": _or_for_bools(ew.multiply, ew.and_),
+    "maximum": _or_for_bools(ew.maximum, ew.or_),
+    "minimum": _or_for_bools(ew.minimum, ew.and_),
+    "greater": _on("i", lambda a, b: ew.less(b, a)),
+    "greater_equal": _on("i", lambda a, b: ew.less_equal(b, a)),
+    "floor_divide": _on("i", _floor_divide),
+    "power": arithmetic.power,
+    "float_power": lambda a, b: arithmetic.power(as_float(a), b),
+    "matmul": arithmetic.matmul,
+    "vecdot": lambda a, b: (as_tracer(a) * b).sum(-1),
+    "positive": as_tracer,
+    "fabs": _on("f", ew.absolute),
+    "expit": _on("f", ew.sigmoid),
+    "logaddexp": _on("f", _logaddexp),
+    "isnan": _on("f", ew.is_nan),
+    "isinf": lambda x: abs(as_float(x)) == math.inf,
+    "isfinite": lambda x: abs(as_float(x)) < math.inf,
+    "reciprocal": lambda x: 1 / x,
+    "exp2": lambda x: np.exp(x * math.log(2)),
+    "log2": lambda x: np.log(x) / math.log(2),
+    "log10": lambda x: np.log(x) / math.log(10),
+    "erfc": lambda x: 1 - elementwise(ew.erf, x, least="f"),
+    "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
+    "hypot": lambda a, b: sqrt_or_zero(a * a + b * b),
+    "copysign": lambda a, b: where((b < 0) | (1 / as_float(b) < 0), -abs(a), abs(a)),
+    "fmod": lambda a, b: np.sign(a) * (abs(a) % abs(b)),
+    "fmax": lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, np.maximum(a, b))),
+    "fmin": lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, np.minimum(a, b))),
+    "heaviside": lambda x, h: where(x == 0, h, (np.sign(as_float(x)) + 1) / 2),
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+}
+UFUNCS |= {"radians": UFUNCS["deg2rad"], "degrees": UFUNCS["rad2deg"]}
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for bound, limit in (
+        (a_min, np.maximum),
+        (min, np.maximum),
+        (a_max, np.minimum),
+        (max, np.minimum),
+    ):
+        a = a if bound is None else limit(a, bound)
+    return as_tracer(a)
+
+
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = as_float(x)
+    if ord is None or ord == "fro" or (ord == 2 and len(shaping.axes_of(x, axis)) == 1):
+        return sqrt_or_zero((x * x).sum(axis, keepdims=keepdims))
+    if len(shaping.axes_of(x, axis)) != 1:
+        raise CompileError(
+            f"gdsl does not compile the matrix norm {ord!r}.", "Use the default one."
+        )
+    if ord in (math.inf, -math.inf):
+        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+    if ord == 0:
+        return as_float(x != 0).sum(axis, keepdims=keepdims)
+    return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0, even: bool = True) -> list[Any]:
+    x, split = as_tracer(ary), np.split if even else np.array_split
+    runs = split(np.arange(operator.index(x.shape[axis])), np.asarray(indices_or_sections)[()])
+    before = (slice(None),) * (axis % x.ndim)
+    return [x[(*before, slice(run[0], run[-1] + 1) if len(run) else slice(0))] for run in runs]
+
+
+def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    x = as_tracer(a)
+    return (
+        x.reshape(-1)[indices] if axis is None else x[(*[slice(None)] * (axis % x.ndim), indices)]
+    )
+
+
+def _rearranging(function: Callable[..., np.ndarray]) -> Traced:
+    """A function that only moves elements. NumPy shows where to, on their positions."""
+
+    def traced(a: Any, *args: Any, **keywords: Any) -> Any:
+        x = as_tracer(a)
+        x = x.like(x.whole())
+        places = function(np.arange(1, x.size + 1).reshape(x.shape), *args, **keywords)
+        flat, order = shaping.concatenate([np.zeros(1, x.dtype), x.reshape(-1)]), places.ravel()
+        runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
+        return shaping.concatenate([flat[run[0] : run[-1] + 1] for run in runs]).reshape(
+            places.shape
+        )
+
+    return traced
+
+
+def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    x = as_tracer(a)
+    if axis is None or np.ndim(repeats):
+        return _rearranging(np.repeat)(x, repeats, axis)
+    axis, shape, count = axis % x.ndim, list(x.shape), operator.index(repeats)
+    spread = shaping.full(
+        [*shape[: axis + 1], count, *shape[axis + 1 :]], np.expand_dims(x, axis + 1)
+    )
+    return spread.reshape([*shape[:axis], operator.index(shape[axis]) * count, *shape[axis + 1 :]])
+
+
+def _cumsum(a: Any, axis: int | None = None) -> Any:
+    x, axis = (as_tracer(a).reshape(-1), 0) if axis is None else (as_tracer(a), axis)
+    x = shaping.moveaxis(x, axis, -1)
+    earlier = np.tri(operator.index(x.shape[-1]), dtype=bool).T
+    return shaping.moveaxis(where(earlier, x[..., None], 0).sum(-2), -1, axis)
+
+
+def _sort(a: Any, axis: int = -1) -> Any:
+    """By rank: an element goes after the smaller ones, and after equal ones that come before it."""
+    x = shaping.moveaxis(as_tracer(a), axis, -1)
+    length, mine, theirs = operator.index(x.shape[-1]), x[..., :, None], x[..., None, :]
+    smaller = (theirs < mine) | (np.isnan(mine) & ~np.isnan(theirs))
+    tied = (theirs == mine) | (np.isnan(mine) & np.isnan(theirs))
+    rank = (smaller | (tied & np.tri(length, k=-1, dtype=bool))).sum(-1)
+    return shaping.moveaxis(where(rank[..., None] == np.arange(length), mine, 0).sum(-2), -1, axis)
+
+
+def _cross(a: Any, b: Any) -> Any:
+    a, b = as_tracer(a), as_tracer(b)
+    if (a.example_shape[-1], b.example_shape[-1]) != (3, 3):
+        raise arithmetic.shapes_differ("take the cross product of", [a, b])
+    pairs = ((1, 2), (2, 0), (0, 1))
+    return shaping.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], -1)
+
+
+def _array(value: Any, dtype: Any = None, copy: Any = None) -> Tracer:
+    x = as_tracer(value)
+    return x.astype(x.dtype if dtype is None else dtype)
+
+
+def _like(fill: Any) -> Traced:
+    return lambda a, dtype=None: _full_like(a, fill, dtype)
+
+
+def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Tracer:
+    x = as_tracer(a)
+    return shaping.full(x.shape, fill_value, x.dtype if dtype is None else dtype)
+
+
+def _at_least(ndim: int) -> Traced:
+    return lambda a: as_tracer(a)[(*[None] * (ndim - as_tracer(a).ndim), ...)]
+
+
+def _hstack(tup: Any) -> Tracer:
+    parts = list(map(_at_least(1), current().interpreter.fixed_items(tup, "A concatenation")))
+    return shaping.concatenate(parts, min(parts[0].ndim - 1, 1))
+
+
+def _where(condition: Any, *sides: Any) -> Tracer:
+    if len(sides) != 2:
+        raise CompileError(
+            "The length of `np.where(condition)` would depend on the data.",
+            "Write `np.where(condition, a, b)`.",
+        )
+    return where(condition, *sides)
+
+
+def _nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = as_float(x)
+    largest = np.finfo(x.dtype).max
+    x = where(x == math.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
+    return where(x == -math.inf, -largest if neginf is None else neginf, x)
+
+
+def _fold(reducer: reducers.Plain) -> Traced:
+    return lambda a, axis=None, *, keepdims=False: shaping.fold(reducer, a, axis, keepdims)
+
+
+FUNCTIONS: dict[Any, Traced] = {
+    **dict.fromkeys([np.max, np.amax], _fold(reducers.MAX)),
+    **dict.fromkeys([np.min, np.amin], _fold(reducers.MIN)),
+    **dict.fromkeys([np.array, np.asarray, np.ascontiguousarray, np.copy], _array),
+    **dict.fromkeys([np.float32, np.float64], as_float),
+    **dict.fromkeys([np.int32, np.int64], lambda x: as_tracer(x).astype(int)),
+    **{f: _rearranging(f) for f in (np.roll, np.flip, np.tile, np.diag, np.diagonal, np.tril, np.triu)},
+    **{
+        getattr(np, name): getattr(shaping, name)
+        for name in "reshape transpose moveaxis swapaxes expand_dims squeeze full concatenate stack".split()
+    },
+    **{getattr(np, name): getattr(arithmetic, name) for name in ("dot", "tensordot", "einsum")},
+    np.sum: _fold(reducers.SUM),
+    np.mean: lambda a, axis=None, *, keepdims=False: shaping.mean(a, axis, keepdims),
+    np.prod: lambda a, axis=None, *, keepdims=False: shaping.prod(a, axis, keepdims),
+    np.var: lambda a, axis=None, *, ddof=0, keepdims=False: shaping.var(a, axis, keepdims, ddof),
+    np.std: lambda a, axis=None, *, ddof=0, keepdims=False: sqrt_or_zero(shaping.var(a, axis, keepdims, ddof)),
+    np.any: lambda a, axis=None, *, keepdims=False: as_bool(a).sum(axis, keepdims=keepdims) > 0,
+    np.all: lambda a, axis=None, *, keepdims=False: (~as_bool(a)).sum(axis, keepdims=keepdims) == 0,
+    np.count_nonzero: lambda a, axis=None, *, keepdims=False: as_bool(a).sum(axis, keepdims=keepdims),
+    np.argmax: functools.partial(shaping.arg_extreme, reducers.MAX),
+    np.argmin: functools.partial(shaping.arg_extreme, reducers.MIN),
+    np.where: _where,
+    np.clip: _clip,
+    np.linalg.norm: _norm,
+    np.split: _split,
+    np.array_split: functools.partial(_split, even=False),
+    np.take: _take,
+    np.repeat: _repeat,
+    np.cumsum: _cumsum,
+    np.sort: _sort,
+    np.cross: _cross,
+    np.nan_to_num: _nan_to_num,
+    np.outer: lambda a, b: np.ravel(as_tracer(a))[:, None] * np.ravel(as_tracer(b)),
+    np.inner: lambda a, b: arithmetic.tensordot(a, b, ([-1], [-1])),
+    np.vdot: lambda a, b: np.ravel(as_tracer(a)) @ np.ravel(as_tracer(b)),
+    np.trace: lambda a: arithmetic.einsum("ii...->...", a),
+    np.diff: lambda a: a[..., 1:] - a[..., :-1],
+    np.ravel: lambda a: shaping.reshape(a, -1),
+    np.round: lambda a, decimals=0: np.rint(a * 10**decimals) / 10**decimals if decimals else np.rint(a),
+    np.sinc: lambda x: where(x == 0, 1, np.sin(math.pi * x) / (math.pi * x)),
+    np.isclose: lambda a, b, rtol=1e-5, atol=1e-8: (a == b) | (np.isfinite(b) & (abs(a - b) <= atol + rtol * abs(b))),
+    np.append: lambda arr, values, axis=None: shaping.concatenate([arr, values], axis),
+    np.hstack: _hstack,
+    np.vstack: lambda tup: shaping.concatenate(list(map(_at_least(2), tup))),
+    np.atleast_1d: _at_least(1),
+    np.atleast_2d: _at_least(2),
+    np.broadcast_to: lambda array, shape: shaping.full(shape, array),
+    np.zeros: lambda shape, dtype=float: shaping.full(shape, 0, dtype),
+    np.ones: lambda shape, dtype=float: shaping.full(shape, 1, dtype),
+    np.zeros_like: _like(0),
+    np.empty_like: _like(0),
+    np.ones_like: _like(1),
+    np.full_like: _full_like,
+    np.shape: lambda a: as_tracer(a).shape,
+    np.ndim: lambda a: as_tracer(a).ndim,
+    np.size: lambda a: as_tracer(a).size,
+}  # fmt: skip
+_UFUNC_REDUCTIONS: dict[str, Any] = {
+    "add": np.sum,
+    "maximum": np.max,
+    "minimum": np.min,
+    "multiply": np.prod,
+}
+
+
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    name = ufunc.__name__
+    if method == "__call__" and not keywords:
+        if all(map(numbers.is_number, inputs)):
+            return numbers.apply(ufunc, *inputs)
+        if name in UFUNCS:
+            return UFUNCS[name](*inputs)
+    if method == "reduce" and name in _UFUNC_REDUCTIONS:
+        return call_function(_UFUNC_REDUCTIONS[name], inputs, {"axis": 0, **keywords})
+    if method == "outer" and not keywords:
+        a, b = map(as_tracer, inputs)
+        return ufunc(a[(..., *[None] * b.ndim)], b)
+    if "out" in keywords:
+        raise CompileError("An array is changed in place.", "Assign the result to a name instead.")
+    return _unknown(
+        name if method == "__call__" else f"{name}.{method}",
+        getattr(ufunc, method),
+        inputs,
+        keywords,
+    )
+
+
+def call_function(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if function in FUNCTIONS:
+        try:
+            inspect.signature(FUNCTIONS[function]).bind(*args, **keywords)
+        except TypeError:
+            pass
+        else:
+            return FUNCTIONS[function](*args, **keywords)
+    return _unknown(function.__name__, function, args, keywords)
+
+
+def _unknown(name: str, function: Traced, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """NumPy itself can still run it, if no argument is a model's data."""
+    options = f" with `{'=`, `'.join(keywords)}=`" if keywords else ""
+    purpose = f"gdsl does not compile `{name}`{options}, so it needs fixed arguments"
+    advice = "Write it with the operations in the language reference, or compute it outside."
+
+    def concrete(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(concrete, value))
+        if isinstance(value, Tracer):
+            return value.concrete(purpose, advice)
+        return value.pinned() if isinstance(value, numbers.Number) else value
+
+    return function(*concrete(list(args)), **{key: concrete(x) for key, x in keywords.items()})

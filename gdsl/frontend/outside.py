@@ -1,0 +1,269 @@
+"""What a traced function reads from outside: arguments, globals, attributes and items.
+
+An array becomes an input, a number a run-time value, and anything else is guarded. An object is
+looked into only as far as the function looks, so a field that it never reads may change freely.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdsl.errors import CompileError
+from gdsl.frontend import inputs
+from gdsl.frontend.definitions import is_interpreted, is_library
+from gdsl.frontend.handles import TracedGraph
+from gdsl.frontend.numbers import Number
+from gdsl.frontend.recorder import Source
+from gdsl.frontend.state import State
+from gdsl.frontend.trace import CAPTURED, GIVEN, Trace
+from gdsl.frontend.tracer import Tracer
+from gdsl.graph.graph import Graph
+from gdsl.ir import elementwise as ew
+from gdsl.ir.core import Type
+from gdsl.ir.leaves import Port
+from gdsl.ir.relations import DENSIFY
+
+BY_VALUE = (bool, np.bool_, str, bytes, complex, range, frozenset, np.dtype, enum.Enum)
+CONTAINERS = (list, dict, set)
+_ABSENT = object()
+
+
+class Origin(NamedTuple):
+    value: Any  # kept, so that its id stays its own
+    source: Source
+    name: str
+    firmness: int
+
+
+class Outside:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.recorder = trace, trace.recorder
+        self.origins: dict[int, Origin] = {}
+        self.watched: dict[int, Any] = {}  # by `opaque.watch`
+        self._admitted: dict[Source, Any] = {}
+        self._written: dict[tuple[int, Any], Any] = {}
+        self._undo: list[Callable[[], Any]] = []
+
+    def admit(self, expression: str, name: str, firmness: int = CAPTURED) -> Any:
+        """What the function sees for the value of `expression`."""
+        source = expression if expression.isidentifier() else self.recorder.let(expression)
+        if source not in self._admitted:
+            self._admitted[source] = self._stand_in(source, name, firmness)
+        return self._admitted[source]
+
+    def admit_argument(self, expression: str, name: str) -> Any:
+        """As `admit`, but anything that is an array in all but type becomes one."""
+        value = self.recorder.value(expression)
+        numbers = inputs.is_list_of_numbers(value)
+        foreign = hasattr(type(value), "__array__") and not isinstance(
+            value, np.ndarray | np.generic | State
+        )
+        if not numbers and not foreign:
+            return self.admit(expression, name, GIVEN)
+        self._require_type(expression, value, name)
+        array = self.recorder.call(inputs.array_from, expression, repr(name))
+        return self._array(array, name, None if numbers else GIVEN)
+
+    def adopt(self, value: Any) -> Any:
+        """A graph or a matrix that was made during the trace, or came through native code."""
+        if isinstance(value, Graph) or inputs.is_sparse(value):
+            return self.admit(
+                self.recorder.hold(value), "graph" if isinstance(value, Graph) else "x"
+            )
+        return value
+
+    def _stand_in(self, source: Source, name: str, firmness: int) -> Any:
+        recorder, value = self.recorder, self.recorder.value(source)
+        if value is None or value is Ellipsis or _is_fixed_code(value):
+            if not source.startswith("held"):
+                recorder.require(f"{source} is {recorder.hold(value)}", name)
+            return value
+        if isinstance(value, np.ndarray):
+            return self._array(source, name, firmness)
+        self._require_type(source, value, name)
+        if isinstance(value, BY_VALUE):
+            return recorder.pin(source, name)
+        if isinstance(value, int | float | np.integer | np.floating):
+            return Number(source, name)
+        if isinstance(value, Graph):
+            return TracedGraph(source, name)
+        if inputs.is_sparse(value):
+            return self._sparse(source, name, firmness)
+        if isinstance(value, tuple):
+            items = self._elements(Origin(value, source, name, firmness))
+            return value._make(items) if hasattr(value, "_make") else tuple(items)
+        if isinstance(value, slice):
+            return slice(*self.admit(f"({source}.start, {source}.stop, {source}.step)", name))
+        if isinstance(value, types.MethodType):
+            owner = self.admit(f"{source}.__self__", name.rpartition(".")[0] or "self", firmness)
+            return types.MethodType(self.admit(f"{source}.__func__", name), owner)
+        if isinstance(value, types.BuiltinMethodType):
+            return getattr(self.admit(f"{source}.__self__", name), value.__name__)
+        self.register(value, source, name, firmness)
+        return value
+
+    def register(self, value: Any, source: Source, name: str, firmness: int = CAPTURED) -> None:
+        if known := self.origins.get(id(value)):
+            if known.source != source:
+                self.recorder.require(f"{source} is {known.source}", name)
+            return
+        self.origins[id(value)] = Origin(value, source, name, firmness)
+        if isinstance(value, types.FunctionType):
+            self.recorder.require(
+                f"{source}.__code__ is {self.recorder.hold(value.__code__)}", name
+            )
+        elif isinstance(value, type | types.ModuleType):
+            self.recorder.require(f"{source} is {self.recorder.hold(value)}", name)
+        elif isinstance(value, State):
+            self.trace.meet_state(value, source, name.removeprefix("self."))
+
+    def _require_type(self, source: Source, value: Any, name: str) -> None:
+        self.recorder.require(f"type({source}) is {self.recorder.hold(type(value))}", name)
+
+    def _array(self, source: Source, name: str, firmness: int | None) -> Tracer:
+        """With no `firmness`, its floats adopt the call's type, as Python's own do."""
+        trace, recorder, hold = self.trace, self.recorder, self.recorder.hold
+        array = recorder.value(source)
+        dtype = inputs.stored_dtype(name, array)
+        if dtype.kind == "f":
+            if firmness is not None:
+                trace.meet_float(dtype, firmness, name)
+            dtype = dtype if firmness == GIVEN else trace.float
+        fixed = inputs.is_constant(array)
+        recorder.require(
+            f"type({source}) is {hold(type(array))} and {source}.dtype == {hold(array.dtype)} and "
+            f"{source}.ndim == {array.ndim} and {source}.shape[1:] == {array.shape[1:]} and "
+            f"{hold(inputs.is_constant)}({source}) is {fixed}",
+            name,
+        )
+        label = name.removeprefix("self.")
+        space = trace.new_space(f"{label}.rows", f"len({source})", name) if array.ndim else None
+        port = Port(label, Type(space, array.shape[1:], dtype), "fixed" if fixed else "data")
+        if firmness == CAPTURED:
+            trace.captured.add(port)
+        node = trace.add_input(port, recorder.call(inputs.prepared, source, hold(dtype)))
+        return Tracer(node, argument=name)
+
+    def _sparse(self, source: Source, name: str, firmness: int) -> Tracer:
+        trace, parts = self.trace, self.recorder.call(inputs.sparse_parts, source, repr(name))
+        entries = TracedGraph(self.recorder.let(f"{parts}.entries"), name)
+        values = self._array(self.recorder.let(f"{parts}.values"), name, firmness).node
+        assert values.space is not None
+        trace.merge(entries.edges, values.space)
+        columns, space = entries.vertices["src"], entries.vertices["dst"]
+        columns.name, space.name, entries.edges.name = "columns", f"{name}.rows", "entries"
+        trace.pin(columns)
+        ends = entries.ends["dst"], entries.ends["src"]
+        ends[0].name, ends[1].name = "row", "column"
+        node = DENSIFY(ew.cast(values, trace.float), *ends, space=space, columns=columns)
+        node.name = name
+        return Tracer(node, argument=name)
+
+    def _elements(self, origin: Origin) -> list[Any]:
+        value, source, name, firmness = origin
+        self.recorder.require(f"len({source}) == {len(value)}", name)
+        return [self.admit(f"{source}[{i}]", f"{name}[{i}]", firmness) for i in range(len(value))]
+
+    def contents(self, value: Any) -> Any:
+        """A container from outside as a private one of stand-ins. Anything else as it is."""
+        origin = self.origins.get(id(value))
+        if origin is None or not isinstance(value, CONTAINERS):
+            return value
+        if isinstance(value, list):
+            return self._elements(origin)
+        keys = list(value)
+        self.recorder.require(f"list({origin.source}) == {self.recorder.hold(keys)}", origin.name)
+        return (
+            {key: self.item(value, key) for key in keys} if isinstance(value, dict) else set(keys)
+        )
+
+    def item(self, mapping: dict[Any, Any], key: Any) -> Any:
+        _, source, name, firmness = self.origins[id(mapping)]
+        if (id(mapping), key) in self._written:
+            return self._written[id(mapping), key]
+        return self.admit(f"{source}[{self.recorder.hold(key)}]", f"{name}[{key!r}]", firmness)
+
+    def global_(self, function: types.FunctionType, name: str) -> Any:
+        namespace, recorder = function.__globals__, self.recorder
+        if (id(namespace), name) in self._written:
+            return self._written[id(namespace), name]
+        fixed = is_library(function)
+        source = "" if fixed else recorder.let(f"{self.source_of(function)}.__globals__")
+        if name in namespace:
+            return self.admit(
+                recorder.hold(namespace[name]) if fixed else f"{source}[{name!r}]", name
+            )
+        if not fixed:
+            recorder.require(f"{name!r} not in {source}", name)
+        if name not in function.__builtins__:
+            raise NameError(f"name {name!r} is not defined")
+        return function.__builtins__[name]
+
+    def source_of(self, value: Any) -> Source:
+        if id(value) not in self.origins:
+            self.register(value, self.recorder.hold(value), getattr(value, "__name__", "a value"))
+        return self.origins[id(value)].source
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if (id(owner), name) in self._written:
+            return self._written[id(owner), name]
+        _, source, label, firmness = self.origins[id(owner)]
+        if inspect.getattr_static(owner, name, _ABSENT) is _ABSENT and not hasattr(owner, name):
+            self.recorder.require(f"not hasattr({source}, {name!r})", f"{label}.{name}")
+        fetch = f"{source}.{name}" if name.isidentifier() else f"getattr({source}, {name!r})"
+        return self.admit(fetch, f"{label}.{name}", firmness)
+
+    def write(self, owner: Any, key: Any, value: Any, is_item: bool = False) -> None:
+        """Set an attribute or a dict's item, now and at each later call."""
+        hold = self.recorder.hold
+        source, new = self.source_of(owner), self.plain_source(value, f"`{key}`")
+        store: dict[Any, Any] = owner if is_item else vars(owner)
+        old = store.get(key, _ABSENT)
+        undo = (store.pop, key, None) if old is _ABSENT else (store.__setitem__, key, old)
+        self._undo.append(functools.partial(*undo))
+        store[key] = self.recorder.value(new)
+        self._written[id(owner), key] = value
+        item, attribute = f"{source}[{hold(key)}] = {new}", f"setattr({source}, {key!r}, {new})"
+        self.recorder.repeat(item if is_item else attribute)
+
+    def plain_source(self, value: Any, target: str) -> Source:
+        """For a value that the function leaves behind in `target`."""
+        if self.trace.control:
+            raise CompileError(
+                f"{target} lies outside the function, and would be changed once for each vertex or "
+                "edge, or only in a branch.",
+                "Return the value instead.",
+            )
+        if isinstance(value, Number):
+            return value.source
+        if id(value) in self.origins or value is None or isinstance(value, (int, float, *BY_VALUE)):
+            return (
+                self.origins[id(value)].source
+                if id(value) in self.origins
+                else self.recorder.hold(value)
+            )
+        raise CompileError(
+            f"{target} lies outside the compiled function, and cannot keep a value computed in it.",
+            "Return the value instead, or hold it in an `nn.Buffer` and set its `.value`.",
+        )
+
+    def restore(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+
+def _is_fixed_code(value: Any) -> bool:
+    if isinstance(value, types.FunctionType):
+        return not is_interpreted(value)
+    if isinstance(value, types.BuiltinFunctionType):
+        return isinstance(value.__self__, types.ModuleType | None)
+    if isinstance(value, type | types.ModuleType):
+        return is_library(value)
+    return isinstance(value, np.ufunc | type(np.sum))

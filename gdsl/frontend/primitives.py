@@ -1,0 +1,127 @@
+"""What `gdsl.nn` needs beyond NumPy. Each works on traced values and on plain arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import CompileError, DataError, DataTypeError
+from gdsl.frontend import indexing, inputs, literal, numbers
+from gdsl.frontend.arithmetic import as_float, elementwise
+from gdsl.frontend.context import active_trace
+from gdsl.frontend.python_api import takes_traced_values
+from gdsl.frontend.scopes import Scope
+from gdsl.frontend.state import randomness, values_of
+from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.ir import elementwise as ew
+from gdsl.ir import random
+from gdsl.ir.core import INT32
+from gdsl.ir.leaves import ROW_ID, STOP_GRADIENT, constant, iota
+
+
+@takes_traced_values
+def is_compiling() -> bool:
+    return active_trace.get() is not None
+
+
+@takes_traced_values
+def floats(x: Any) -> Any:
+    """`x` as an array of the call's float type. A sparse matrix stays one."""
+    if trace := active_trace.get():
+        return as_float(trace.interpreter.outside.adopt(x))
+    x = values_of(x)
+    array = x if inputs.is_sparse(x) else inputs.array_from(x, "x")
+    from_python = isinstance(x, list | tuple) or (type(x) is float and not literal.running.get())
+    if not inputs.is_sparse(x):
+        inputs.stored_dtype("x", array)
+    return array if array.dtype.kind == "f" and not from_python else array.astype(np.float32)
+
+
+@takes_traced_values
+def sigmoid(x: Any) -> Any:
+    if is_compiling():
+        return elementwise(ew.sigmoid, x, least="f")
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-floats(x)))
+
+
+@takes_traced_values
+def stop_gradient(x: Any) -> Any:
+    if not is_compiling():
+        return values_of(x)
+    tracer = as_tracer(x)
+    return tracer.like(STOP_GRADIENT(tracer.node))
+
+
+@takes_traced_values
+def refuse_inside_layer(what: str) -> None:
+    """For work on statistics of all the rows, which one vertex or edge cannot see."""
+    trace = active_trace.get()
+    if (trace and trace.scope) or (not trace and literal.running.get()):
+        raise CompileError(
+            f"{what} needs statistics of all the rows, but a decorated function sees only one.",
+            "Apply it to the layer's result, or use `nn.LayerNorm`.",
+        )
+
+
+@takes_traced_values
+def checked_ids(ids: Any, count: Any, limit: str, name: str) -> Any:
+    """`ids`, which must be integers from 0 up to `count`. `limit` completes the message."""
+    if is_compiling():
+        tracer = as_tracer(ids)
+        label = tracer.name if tracer.node.name or tracer.node.args else f"`{name}`"
+        if tracer.node.is_float:
+            raise DataTypeError(f"{label} must hold integers, but it is {tracer.dtype}.")
+        return tracer.like(indexing.checked(tracer, int(count), limit, from_end=False))
+    array = np.asarray(values_of(ids))
+    if array.dtype.kind not in "iub" and array.size:
+        raise DataTypeError(f"`{name}` must hold integers, but it is {array.dtype}.")
+    if (wrong := array[(array < 0) | (array >= count)]).size:
+        raise DataError(
+            f"`{name}` holds {wrong.max()}, but {limit.replace('{bound}', str(count))}."
+        )
+    return array.astype(np.int64)
+
+
+def _scale(p: float) -> float:
+    return 1 / (1 - p) if p < 1 else 0.0
+
+
+@takes_traced_values
+def drop(x: Any, p: Any) -> Any:
+    """Zero each element with probability `p`, and scale the others to keep the mean."""
+    x, trace = floats(x), active_trace.get()
+    if trace is None:
+        return _drop_now(x, p)
+    scope = trace.scope
+    loops = [entry for entry in trace.control if isinstance(entry, Scope) and entry.parent]
+    if any(loop.anchor for loop in loops) or len(loops) > 1:
+        raise CompileError(
+            "Dropout in a nested edge loop would need a draw for each pair of edges.",
+            "Apply it outside the inner loop.",
+        )
+    # A global's first axis counts as its rows, as it does for a plain array.
+    node = x.within(scope) if scope else x.as_rows() if x.ndim else x.node
+    space = scope.space if scope else node.space
+    stream = random.random_stream(
+        trace.random_key(), ROW_ID(space=space) if space else constant(0, INT32)
+    )
+    least = as_tracer(numbers.apply(random.threshold, p), INT32).node
+    keep = ew.less_equal(least, random.random_bits(stream, iota(node.shape)))
+    scale = as_tracer(numbers.apply(_scale, p), node.dtype).node
+    return Tracer(ew.where(keep, ew.multiply(node, scale), 0), scope)
+
+
+def _drop_now(x: Any, p: float) -> Any:
+    (key,) = randomness.take(1)
+    if inputs.is_sparse(x):
+        kept = x.tocsr(copy=True)
+        row_ids = np.repeat(np.arange(x.shape[0]), np.diff(kept.indptr))
+        keep = random.draws(key, row_ids, kept.indices) >= random.threshold(p)
+        kept.data = np.where(keep, kept.data * _scale(p), 0)
+        return kept
+    row_ids, columns = np.arange(math.prod(x.shape[:1])), np.arange(math.prod(x.shape[1:]))
+    keep = random.draws(key, row_ids[:, None], columns) >= random.threshold(p)
+    return np.where(keep.reshape(x.shape), x * _scale(p), 0)

@@ -1,0 +1,342 @@
+"""Calls of builtins, `math`, NumPy and other libraries from a traced function."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import itertools
+import math
+import operator
+import random
+import types
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdsl.errors import CompileError
+from gdsl.frontend import edge_reductions, ieee, numbers, numpy_api, reductions, sequences, shaping
+from gdsl.frontend.arithmetic import as_float, shapes_differ, where
+from gdsl.frontend.control import select, usable
+from gdsl.frontend.frames import Generator
+from gdsl.frontend.handles import Handle, TracedGraph
+from gdsl.frontend.numbers import Number
+from gdsl.frontend.sequences import Each, Edges, varies
+from gdsl.frontend.state import State
+from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
+from gdsl.graph.graph import Graph
+from gdsl.ir import reducers
+
+if TYPE_CHECKING:
+    from gdsl.frontend.interpreter import Interpreter
+
+_UNREPEATABLE = (
+    "random",
+    "_random",
+    "numpy.random",
+    "time",
+    "secrets",
+    "uuid",
+    "os",
+    "posix",
+    "io",
+    "_io",
+)
+_MISSING = object()
+_HANDLERS: dict[Any, Callable[..., Any]] = {}
+
+
+def at_each_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function of objects from outside that Python runs before each call of a program."""
+
+    def handler(run: Interpreter, *args: Any) -> Any:
+        sources = [
+            run.outside.origins[id(a)].source
+            if id(a) in run.outside.origins
+            else numbers.source_of(a)
+            for a in args
+        ]
+        name = (
+            run.outside.origins[id(args[0])].name
+            if id(args[0]) in run.outside.origins
+            else function.__name__
+        )
+        return run.outside.admit(run.trace.recorder.call(function, *sources), name)
+
+    _HANDLERS[function] = handler
+    return function
+
+
+def takes_traced_values(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function of ours that gets its arguments just as the interpreter holds them."""
+    _HANDLERS[function] = lambda run, *args, **keywords: function(*args, **keywords)
+    return function
+
+
+def is_handled(function: Any) -> bool:
+    return function in _HANDLERS
+
+
+def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if not callable(function):
+        raise TypeError(f"{getattr(function, 'described', repr(function))} is not callable")
+    owner = getattr(function, "__self__", None)
+    if (
+        isinstance(function, types.FunctionType | types.BuiltinFunctionType | type)
+        and function in _HANDLERS
+    ):
+        return _HANDLERS[function](run, *args, **keywords)
+    if getattr(function, "__module__", None) == reductions.__name__:
+        return function(*args, **keywords)
+    _refuse_unrepeatable(function, owner)
+    is_numpy = isinstance(function, np.ufunc | type(np.sum)) or any(
+        function is f for f in numpy_api.FUNCTIONS
+    )
+    is_ours = (
+        isinstance(owner, Tracer | TracedGraph)
+        or getattr(function, "__module__", "") == "_operator"
+    )
+    run.plain(owner)
+    args, keywords = run.for_native([list(args), keywords], keep_numbers=is_numpy or is_ours)
+    if any(map(varies, args)):
+        name = getattr(function, "__name__", "This function")
+        ours = f"`gdsl.{name}`" if hasattr(reductions, name) else "`sum`, `gdsl.mean` or `gdsl.max`"
+        raise CompileError(
+            f"`{name}` needs a fixed number of items, but this list has one for each edge.",
+            f"Reduce over edges with {ours}.",
+        )
+    if is_numpy and not isinstance(function, np.ufunc):
+        if run.is_traced([args, keywords], numbers=False) or _has_run_time_numbers(function, args):
+            return numpy_api.call_function(function, args, keywords)
+        if function is np.arange and len(args) == 1 and getattr(args[0], "space", None):
+            return shaping.row_ids(args[0])
+        args, keywords = run.for_native([args, keywords])
+    elif is_numpy and run.is_traced(args):
+        return numpy_api.call_ufunc(function, "__call__", args, keywords)
+    with np.errstate(all="ignore"):
+        return function(*args, **keywords)
+
+
+def _has_run_time_numbers(function: Any, args: Sequence[Any]) -> bool:
+    """Whether tying the trace to the numbers among `args` would make it retrace for no reason."""
+    flat = [x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg])]
+    changing = any(isinstance(x, Number) and (x.space or kind_of(x) == "f") for x in flat)
+    return changing and function in numpy_api.FUNCTIONS
+
+
+def _refuse_unrepeatable(function: Any, owner: Any) -> None:
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    generators = (random.Random, np.random.Generator, np.random.RandomState)
+    if (
+        isinstance(owner, generators)
+        or module in _UNREPEATABLE
+        or module.startswith("numpy.random")
+    ):
+        raise CompileError(
+            f"`{function.__name__}` gives a new result at each call, but would run only once, while "
+            "the function is compiled.",
+            "Use `nn.dropout`, or draw the values outside and pass them in as an array.",
+        )
+
+
+def _handles(*functions: Any) -> Callable[[Callable[..., Any]], None]:
+    return lambda handler: _HANDLERS.update(dict.fromkeys(functions, handler))
+
+
+def _listed(items: list[Any]) -> list[Any]:
+    return Edges(items) if varies(items) else items
+
+
+def _lazily(items: list[Any]) -> Any:
+    return Edges(items) if varies(items) else Generator(lambda: items)
+
+
+def _scalar(name: str, value: Any) -> Tracer:
+    x = as_tracer(value)
+    if x.ndim and x.example_shape.count(1) != x.ndim:
+        advice = (
+            "It takes one number. For each element, use the NumPy function, such as `np.maximum`."
+        )
+        raise shapes_differ(f"apply `{name}` to", [x], advice)
+    return x.reshape(())
+
+
+def _on_scalars(
+    name: str, plain: Callable[..., Any], traced: Callable[..., Any]
+) -> Callable[..., Any]:
+    def handler(run: Interpreter, *args: Any) -> Any:
+        if run.is_traced(list(args), numbers=False):
+            return traced(
+                *(
+                    _scalar(name, x.id if name == "int" and isinstance(x, Handle) else x)
+                    for x in args
+                )
+            )
+        return numbers.apply(plain, *map(run.plain, args))
+
+    return handler
+
+
+for _name, _traced in ieee.FUNCTIONS.items():
+    _HANDLERS[getattr(math, _name)] = _on_scalars(
+        f"math.{_name}", getattr(ieee.ieee_math, _name), _traced
+    )
+_HANDLERS |= {
+    float: _on_scalars("float", float, as_float),
+    int: _on_scalars("int", int, lambda x: x.astype(int)),
+    round: _on_scalars("round", round, lambda x, *n: np.round(x, *map(int, n))),
+    bool: lambda run, x=False: run.truth(x),
+    abs: lambda run, x: abs(run.plain(x)),
+    pow: lambda run, x, y: run.plain(x) ** run.plain(y),
+    divmod: lambda run, x, y: (run.plain(x) // run.plain(y), run.plain(x) % run.plain(y)),
+    sum: lambda run, *args, **keywords: reductions.sum(*args, **keywords),
+    math.fsum: lambda run, values: reductions.sum(values, 0.0),
+    math.prod: lambda run, values, *, start=1: _product(run.items(values), start),
+    any: lambda run, values: reductions.sum(edge_reductions.mapped(run.truth, run.items(values))) > 0,
+    all: lambda run, values: reductions.sum(edge_reductions.mapped(lambda x: 1 - run.truth(x), run.items(values))) == 0,
+    list: lambda run, values=(): _listed(run.items(values)),
+    tuple: lambda run, values=(): Edges(items) if varies(items := run.items(values)) else tuple(items),
+    iter: lambda run, values: _lazily(run.items(values)),
+    next: lambda run, values, *default: next(values if isinstance(values, Generator) else iter(run.fixed_items(values, "`next`")), *default),
+    reversed: lambda run, values: _lazily(run.fixed_items(values, "`reversed`")[::-1]),
+    itertools.chain: lambda run, *parts: _lazily([x for part in parts for x in run.items(part)]),
+    setattr: lambda run, owner, name, value: run.set_attribute(owner, name, value),
+    hasattr: lambda run, owner, name: _getattr(run, owner, name, _MISSING) is not _MISSING,
+    callable: lambda run, value: callable(value),
+    super: lambda run, *args: super(*args),
+    slice: lambda run, *bounds: slice(*bounds),
+    functools.partial: lambda run, *args, **keywords: functools.partial(*args, **keywords),
+}  # fmt: skip
+
+
+def _product(items: list[Any], start: Any) -> Any:
+    return (
+        start * reductions.reduce(operator.mul, items, 1.0)
+        if varies(items)
+        else math.prod(items, start=start)
+    )
+
+
+def _getattr(run: Interpreter, owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return run.attribute(owner, name)
+    except AttributeError:
+        if default:
+            return default[0]
+        raise
+
+
+_HANDLERS[getattr] = _getattr
+
+
+@_handles(print, builtins.breakpoint)
+def _print(run: Interpreter, *values: Any, **keywords: Any) -> None:
+    if values and not run.trace.quiet:
+        print(*values, **keywords)
+
+
+def _plain_type(value: Any) -> type:
+    if isinstance(value, Tracer):
+        return np.ndarray if value.ndim else value.dtype.type
+    if isinstance(value, TracedGraph | Edges):
+        return Graph if isinstance(value, TracedGraph) else list
+    return type(numbers.example_of(value))
+
+
+_HANDLERS[type] = lambda run, value: _plain_type(value)
+_HANDLERS[isinstance] = lambda run, value, kinds: issubclass(_plain_type(value), kinds)
+
+
+@_handles(len)
+def _len(run: Interpreter, value: Any) -> Any:
+    if isinstance(value, Tracer | State):
+        return as_tracer(value).length()
+    if method := run.special(value, "__len__"):
+        return run.call_with(method)
+    if not varies(value := run.plain(value)):
+        return len(value)
+    count = edge_reductions.count(value[:])
+    count.counts = value
+    return count
+
+
+@_handles(range)
+def _range(run: Interpreter, *bounds: Any) -> Any:
+    if len(bounds) == 1 and getattr(bounds[0], "counts", None):
+        return Edges(sequences.positions(bounds[0].counts[:]))
+    return range(*bounds)
+
+
+@_handles(zip)
+def _zip(run: Interpreter, *iterables: Any, strict: bool = False) -> Any:
+    endless = (itertools.count, itertools.repeat, itertools.cycle)
+    columns = [x if isinstance(x, endless) else run.items(x) for x in iterables]
+    if any(map(varies, columns)):
+        return Edges(sequences.zipped([[None] if isinstance(x, endless) else x for x in columns]))
+    return _lazily(list(zip(*columns, strict=strict)))
+
+
+@_handles(enumerate)
+def _enumerate(run: Interpreter, values: Any, start: Any = 0) -> Any:
+    items = run.items(values)
+    if varies(items) and start == 0:
+        return Edges(sequences.zipped([sequences.positions(items), items]))
+    return _lazily(list(enumerate(run.fixed_items(items, "`enumerate` with a start"), start)))
+
+
+@_handles(map)
+def _map(run: Interpreter, function: Any, *iterables: Any) -> Any:
+    rows = run.items(_zip(run, *iterables))
+    return _lazily(edge_reductions.mapped(lambda row: run.call_with(function, *row), rows))
+
+
+@_handles(filter)
+def _filter(run: Interpreter, test: Any, values: Any) -> Any:
+    def kept(item: Any) -> list[Any]:
+        if not isinstance(item, Each):
+            passes = run.truth(run.call_with(test, item) if test else item)
+            return [item] * passes if isinstance(passes, bool) else [Each(None, (passes,), item)]
+        depth = len(run.trace.control)
+        with item.entered() as value:
+            return [sequences.guarded(x, run.trace.control[depth:]) for x in kept(value)]
+
+    return _lazily([x for item in run.items(values) for x in kept(item)])
+
+
+def _extreme(
+    reducer: reducers.Plain, run: Interpreter, *args: Any, key: Any = None, default: Any = None
+) -> Any:
+    items, name = run.items(args[0]) if len(args) == 1 else list(args), reducer.name
+    score = functools.partial(run.call_with, key) if key else run.plain
+    if varies(items) and key:
+        return edge_reductions.at_extreme(reducer, items, score, default)
+    if varies(items):
+        items = edge_reductions.mapped(functools.partial(_one_number, name), items)
+        return edge_reductions.extreme(reducer, items, 0 if default is None else default)
+    if not items:
+        return getattr(builtins, name)(items) if default is None else default
+    scores = list(map(score, items))
+    if not run.is_traced(scores, numbers=False):
+        if key or not all(map(numbers.is_number, scores)):
+            return items[getattr(builtins, name)(range(len(items)), key=scores.__getitem__)]
+        return numbers.apply(getattr(builtins, name), *scores, scores[0])
+    best, best_score = items[0], _one_number(name, scores[0])
+    for item, new in zip(items[1:], map(functools.partial(_one_number, name), scores[1:])):
+        wins = new > best_score if reducer is reducers.MAX else new < best_score
+        best_score = where(wins, new, best_score)
+        best = usable(select(wins.reshape(()), item, best)) if key else best_score
+    return best
+
+
+def _one_number(name: str, value: Any) -> Any:
+    x = as_tracer(value)
+    if x.node.size != 1 or x.rows:
+        advice = (
+            f"Python's `{name}` compares numbers. Use `gdsl.{name}` over edges, or `np.{name}imum`."
+        )
+        raise shapes_differ(f"apply `{name}` to", [x], advice)
+    return x if isinstance(value, Tracer | State) else value
+
+
+_HANDLERS[max] = functools.partial(_extreme, reducers.MAX)
+_HANDLERS[min] = functools.partial(_extreme, reducers.MIN)

@@ -1,0 +1,134 @@
+"""What outlives a step: parameters and other state arrays, and the random counter."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from gdsl.errors import DataError, DataTypeError
+from gdsl.frontend.context import active_trace
+from gdsl.frontend.inputs import stored_dtype
+
+
+class State(NDArrayOperatorsMixin):
+    """An array that a compiled step may replace. It can be used wherever an array can."""
+
+    trainable = False
+
+    def __init__(self, value: Any) -> None:
+        array = np.asanyarray(value)
+        dtype = stored_dtype("value", array)
+        from_python = array.dtype.kind == "f" and not isinstance(
+            value, np.ndarray | np.generic | State
+        )
+        self._array = np.array(array, dtype=np.float32 if from_python else dtype, order="C")
+
+    @property
+    def value(self) -> Any:
+        """The array itself, which training changes in place."""
+        trace = active_trace.get()
+        return self._array if trace is None else trace.read(self)
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        if trace := active_trace.get():
+            trace.write(self, new)
+        elif np.shape(new) != self._array.shape:
+            raise DataError(f"The new value has shape {np.shape(new)}, not {self._array.shape}.")
+        else:
+            self._array[...] = new
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.value, dtype=dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        (target, *_) = keywords.pop("out", [None])
+        result = getattr(ufunc, method)(*values_of(inputs), **keywords)
+        if target is None:
+            return result
+        target[...] = result
+        return target
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        return function(*values_of(args), **{k: values_of(v) for k, v in keywords.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.value, name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.value[index]
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        self.value[index] = new
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __eq__(self, other: object) -> Any:
+        # Between two states it is identity, so that they can be looked up in lists and sets.
+        return self is other if isinstance(other, State) else self.value == other
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self._array.shape}, dtype={self._array.dtype})"
+
+
+def values_of(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(values_of, value))
+    return value.value if isinstance(value, State) else value
+
+
+class _Randomness:
+    """Each dropout that runs takes the next key, whether it is compiled or not."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.restart(int.from_bytes(os.urandom(8), "little"))
+
+    def restart(self, seed: int) -> None:
+        self.generator = np.random.default_rng(seed)  # for initial weights
+        self._origin, self._counter = _scrambled(seed), 0
+
+    def take(self, count: int) -> list[int]:
+        with self.lock:
+            first = self._counter
+            self._counter += count
+        return [_scrambled(self._origin + first + i) - 2**63 for i in range(count)]
+
+    def give_back(self, count: int) -> None:
+        with self.lock:
+            self._counter -= count
+
+
+def _scrambled(x: int) -> int:
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        x = (x ^ (x >> shift)) * factor % 2**64
+    return x
+
+
+randomness = _Randomness()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(randomness, "lock", threading.Lock()))
+
+
+def seed(n: int) -> None:
+    """Make the initial weights and the dropout masks that follow repeatable."""
+    if isinstance(n, bool) or not isinstance(n, int | np.integer):
+        raise DataTypeError(f"The seed must be a whole number, but it is {n!r}.")
+    if n < 0:
+        raise DataError(f"The seed is {n}, but it cannot be negative.")
+    randomness.restart(int(n))

@@ -1,0 +1,373 @@
+"""The interpreter's statements. Each method says whether execution goes on after it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import CompileError
+from gdsl.frontend import control, indexing, literal
+from gdsl.frontend.accumulators import Carried, escaped
+from gdsl.frontend.control import Path
+from gdsl.frontend.expressions import Expressions
+from gdsl.frontend.scopes import Scope
+from gdsl.frontend.sequences import Each
+from gdsl.frontend.state import State
+from gdsl.frontend.tracer import Tracer, is_numeric
+
+_MOST_UNCERTAIN_TURNS = 64  # of a `while` loop that only data can leave
+
+
+class Statements(Expressions):
+    def function_body(self, body: Sequence[ast.stmt]) -> Any:
+        with self.trace.inside():
+            ending = [self.frame.path("return")] if self.block(body) else []
+            return control.joined_value([*self.frame.exits, *ending], self.frame.depth)
+
+    def block(self, body: Sequence[ast.stmt]) -> bool:
+        for statement in body:
+            with self.run.at(self.frame, statement.lineno):
+                if getattr(self, f"_{type(statement).__name__}")(statement) is False:
+                    return False
+        return True
+
+    def _Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def _Expr(self, node: ast.Expr) -> None:
+        self.value(node.value)
+
+    def _Global(self, node: ast.Global | ast.Nonlocal) -> None:
+        self.frame.declared |= dict.fromkeys(node.names, type(node).__name__.lower())
+
+    _Nonlocal = _Global
+
+    def _Import(self, node: ast.Import | ast.ImportFrom) -> None:
+        imported: dict[str, Any] = {}
+        code = compile(ast.Module([node], []), self.frame.file.name, "exec")
+        exec(code, self.frame.function.__globals__, imported)
+        for name, value in imported.items():
+            self.frame.write(name, self.run.outside.admit(self.trace.recorder.hold(value), name))
+
+    _ImportFrom = _Import
+
+    def _FunctionDef(self, node: ast.FunctionDef) -> None:
+        decorators, function = list(map(self.value, node.decorator_list)), self._Lambda(node)
+        for decorator in reversed(decorators):
+            function = self.run.call_with(decorator, function)
+        self.frame.write(node.name, function)
+
+    def _Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Subscript):
+                self.run.before_change(container := self.value(target.value))
+                del container[self.value(target.slice)]
+            elif isinstance(target, ast.Name):
+                del self.frame.variables[target.id]
+            else:
+                raise CompileError(
+                    "Only a name or an item can be deleted here.", "Remove the `del`."
+                )
+
+    def _Assign(self, node: ast.Assign) -> None:
+        value = self.value(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.value(node.value))
+
+    def _AugAssign(self, node: ast.AugAssign) -> None:
+        old, other = self.value(_loaded(node.target)), self.value(node.value)
+        if isinstance(old, list) and isinstance(node.op, ast.Add):
+            self.run.call_with(self.run.attribute(old, "extend"), other)
+        elif isinstance(old, State):
+            old.value = self.operate(node.op, old, other)
+        elif isinstance(node.target, ast.Attribute) and isinstance(
+            self.value(node.target.value), State
+        ):
+            self.assign(node.target, self.operate(node.op, old, other))
+        else:
+            if isinstance(old, list | dict | set):
+                self.run.before_change(old)
+            self._replace(node.target, old, self.operate(node.op, old, other))
+
+    def assign_into(self, target: ast.expr, value: Any) -> None:
+        assert isinstance(target, ast.Attribute | ast.Subscript)
+        owner = self.value(target.value)
+        if isinstance(target, ast.Attribute):
+            self.run.set_attribute(owner, target.attr, value)
+        elif isinstance(owner, State):
+            owner.value = indexing.with_item(owner, self.value(target.slice), value)
+        elif isinstance(owner, Tracer | np.ndarray):
+            _refuse_argument(owner)
+            key, value = self.run.plain(self.value(target.slice)), self.run.plain(value)
+            if isinstance(owner, np.ndarray) and not self.run.is_traced([key, value]):
+                new = owner.copy()
+                new[key] = value
+            else:
+                new = indexing.with_item(owner, key, value)
+            self._replace(target.value, owner, new)
+        else:
+            self.run.set_item(owner, self.value(target.slice), value)
+
+    def _replace(self, target: ast.expr, old: Any, new: Any) -> None:
+        """Python would change an array in place. We rebind it, and forbid its other names."""
+        in_place = isinstance(old, Tracer | np.ndarray) and old.ndim
+        if in_place:
+            _refuse_argument(old)
+        self.assign(target, new)
+        for frame in dict.fromkeys([*self.run.frames, self.frame]) if in_place else ():
+            for name, value in frame.variables.items():
+                if control.shares_memory(value, old):
+                    frame.variables[name] = control.unusable(
+                        f"`{name}` shares its memory with an array that is changed in place here.",
+                        "Write `a = a + b` instead of `a += b`, or copy the array first.",
+                    )
+
+    def _Return(self, node: ast.Return) -> bool:
+        if any(self.frame.edge_loops):
+            raise _leaves_edge_loop("return")
+        self.frame.exits.append(self.frame.path("return", node.value and self.value(node.value)))
+        return False
+
+    def _Break(self, node: ast.Break) -> bool:
+        if self.frame.edge_loops[-1]:
+            raise _leaves_edge_loop("break")
+        self.frame.exits.append(self.frame.path("break"))
+        return False
+
+    def _Continue(self, node: ast.Continue) -> bool:
+        self.frame.exits.append(self.frame.path("continue"))
+        return False
+
+    def _If(self, node: ast.If) -> bool:
+        condition = self.run.truth(self.value(node.test))
+        if isinstance(condition, bool):
+            return self.block(node.body if condition else node.orelse)
+        frame, paths = self.frame, []
+        before, exits = dict(frame.variables), len(frame.exits)
+        for taken, body in ((condition, node.body), (~condition, node.orelse)):
+            frame.variables = dict(before)
+            with self.trace.inside(taken):
+                paths += [frame.path("end")] if self.block(body) else []
+        return self._rejoin(paths, len(self.trace.control), complete=len(frame.exits) == exits)
+
+    def _rejoin(self, paths: Sequence[Path], depth: int, complete: bool) -> bool:
+        """Go on from where `paths` end. Unless they are `complete`, only if one of them was taken."""
+        del self.trace.control[depth:]
+        if not paths:
+            return False
+        if len(paths) > 1:
+            paths = [self._with_carried_read(path, paths) for path in paths]
+        self.frame.variables = control.joined_variables(paths, depth)
+        if not complete and len(paths) == 1:
+            self.trace.control.extend(paths[0].control[depth:])
+        elif not complete:
+            self.trace.control.append(
+                functools.reduce(operator.or_, (p.taken(depth) for p in paths))
+            )
+        return True
+
+    @staticmethod
+    def _with_carried_read(path: Path, paths: Sequence[Path]) -> Path:
+        """Leaving an accumulator alone on one path is a use of its old value."""
+        variables = dict(path.variables)
+        for name, value in variables.items():
+            if isinstance(value, Carried) and any(
+                p.variables.get(name) is not value for p in paths
+            ):
+                try:
+                    variables[name] = value.read()
+                except CompileError as error:
+                    variables[name] = control.Unusable(error)
+        return path._replace(variables=variables)
+
+    def _take_exits(self, kind: str, first: int) -> list[Path]:
+        exits = self.frame.exits
+        taken = [path for path in exits[first:] if path.kind == kind]
+        exits[first:] = [path for path in exits[first:] if path.kind != kind]
+        return taken
+
+    def _turn(self, body: Sequence[ast.stmt]) -> bool:
+        """One turn of a loop."""
+        frame, depth, exits = self.frame, len(self.trace.control), len(self.frame.exits)
+        ending = [frame.path("end")] if self.block(body) else []
+        paths = [*self._take_exits("continue", exits), *ending]
+        return self._rejoin(paths, depth, complete=len(frame.exits) == exits)
+
+    def _loop(self, node: ast.For | ast.While, turns: Iterator[Callable[[], bool]]) -> bool:
+        frame, depth, exits = self.frame, len(self.trace.control), len(self.frame.exits)
+        frame.edge_loops.append(None)
+        goes_on = all(turn() for turn in turns)
+        frame.edge_loops.pop()
+        breaks = self._take_exits("break", exits)
+        ending = [frame.path("end")] if goes_on and self.block(node.orelse) else []
+        return self._rejoin([*breaks, *ending], depth, complete=len(frame.exits) == exits)
+
+    def _While(self, node: ast.While) -> bool:
+        def turns() -> Iterator[Callable[[], bool]]:
+            depth = len(self.trace.control)
+            while (truth := self.run.truth(self.value(node.test))) is not False:
+                if truth is not True or len(self.trace.control) > depth + _MOST_UNCERTAIN_TURNS:
+                    raise CompileError(
+                        "This `while` loop runs a number of times that depends on the data.",
+                        "Loop over a fixed `range`, and `break` or use `np.where` inside it.",
+                    )
+                yield functools.partial(self._turn, node.body)
+
+        return self._loop(node, turns())
+
+    def _For(self, node: ast.For) -> bool:
+        items = self.run.items(self.value(node.iter))
+        return self._loop(node, (functools.partial(self._for_item, node, item) for item in items))
+
+    def _for_item(self, node: ast.For, item: Any) -> bool:
+        if not isinstance(item, Each):
+            self.assign(node.target, item)
+            return self._turn(node.body)
+        frame, depth = self.frame, len(self.trace.control)
+        before = dict(frame.variables)
+        frame.edge_loops.append(item)
+        with item.entered() as value:
+            entries = self.trace.control[depth:]
+            if item.loop:
+                self._edge_loop(node, value, entries)
+            else:
+                self._for_item(node, value)
+                inside = Path("end", tuple(self.trace.control), frame.variables)
+        frame.edge_loops.pop()
+        return bool(item.loop) or self._rejoin([inside, Path("end", (), before)], depth, True)
+
+    def _edge_loop(self, node: ast.For, value: Any, entries: list[Any]) -> None:
+        frame, (loop, *filters) = self.frame, entries
+        assert isinstance(loop, Scope)
+        names, old = _assigned_names(node, frame.variables), frame.variables
+        carried = {
+            name: Carried(name, old[name], loop)
+            for name in names
+            if name in old and name not in frame.declared
+        }
+        frame.variables = old | carried
+        self._for_item(node, value)
+        for name in names:
+            if name in carried:
+                frame.variables[name] = after = carried[name].after(
+                    frame.variables.get(name), filters
+                )
+                if isinstance(after, Tracer):
+                    literal.note_shape((frame.file.name, node.lineno, name), after)
+            elif name not in frame.declared:
+                frame.variables[name] = escaped(name)
+
+    def _Assert(self, node: ast.Assert) -> None:
+        truth = self.run.truth(self.value(node.test))
+        if truth is not True:
+            with self.trace.inside(*filter(lambda x: isinstance(x, Tracer), [truth])):
+                self._raise(AssertionError(*([self.value(node.msg)] if node.msg else [])))
+
+    def _Raise(self, node: ast.Raise) -> None:
+        if node.exc is None:
+            raise
+        error = self.value(node.exc)
+        self._raise(error() if isinstance(error, type) else error)
+
+    def _raise(self, error: BaseException) -> None:
+        if any(isinstance(entry, Tracer) for entry in self.trace.control):
+            raise CompileError(
+                "A compiled function cannot raise or assert depending on the data.",
+                "Check the arrays before the call, or return a flag.",
+            )
+        self.run.raised_on_purpose.append(error)
+        raise error
+
+    def _With(self, node: ast.With) -> bool:
+        with contextlib.ExitStack() as contexts:
+            for item in node.items:
+                entered = contexts.enter_context(self.value(item.context_expr))
+                if item.optional_vars:
+                    self.assign(item.optional_vars, entered)
+            return self.block(node.body)
+
+    def _Try(self, node: ast.Try) -> bool:
+        state = len(self.trace.control), len(self.frame.exits)
+        try:
+            goes_on = self.block(node.body)
+        except CompileError:
+            raise
+        except Exception as error:
+            handler = next(
+                (h for h in node.handlers if not h.type or isinstance(error, self.value(h.type))),
+                None,
+            )
+            if handler is None:
+                raise
+            if any(
+                isinstance(part, ast.For | ast.If) for line in node.body for part in ast.walk(line)
+            ):
+                raise CompileError(
+                    f"A loop or a branch was left by {error!r}.", "Test for the case instead."
+                ) from error
+            del self.trace.control[state[0] :], self.frame.exits[state[1] :]
+            if handler.name:
+                self.frame.write(handler.name, error)
+            goes_on = self.block(handler.body)
+        else:
+            goes_on = goes_on and self.block(node.orelse)
+        finally:
+            finished = self.block(node.finalbody)
+        return goes_on and finished
+
+
+def _loaded(target: ast.expr) -> ast.expr:
+    loaded = copy.copy(target)
+    loaded.ctx = ast.Load()  # type: ignore[attr-defined]
+    return loaded
+
+
+def _assigned_names(loop: ast.For, variables: dict[str, Any]) -> list[str]:
+    """The names that a loop rebinds. A list that it only extends is not among them."""
+    names: dict[str, None] = {}
+    pending: list[ast.AST] = [loop.target, *loop.body]
+    while pending:
+        node = pending.pop()
+        base: Any = node.target if isinstance(node, ast.AugAssign) else node
+        if isinstance(base, ast.Name | ast.Subscript) and not isinstance(base.ctx, ast.Load):
+            while isinstance(base, ast.Subscript):
+                base = base.value
+            old = variables.get(getattr(base, "id", ""))
+            if isinstance(node, ast.Name) or is_numeric(old) or isinstance(old, Carried):
+                names[base.id] = None
+        if isinstance(node, ast.FunctionDef):
+            names[node.name] = None
+        elif isinstance(node, ast.AugAssign) and isinstance(
+            variables.get(getattr(node.target, "id", "")), list
+        ):
+            pending.append(node.value)
+        elif not isinstance(node, ast.Lambda | ast.comprehension):
+            pending.extend(ast.iter_child_nodes(node))
+    return list(names)
+
+
+def _refuse_argument(array: Any) -> None:
+    if isinstance(array, Tracer) and array.argument:
+        raise CompileError(
+            f"This writes to the argument `{array.argument}`.",
+            "A function's only effect is its result. Write `a = a + b` instead of `a += b`, or "
+            "start from a copy.",
+        )
+
+
+def _leaves_edge_loop(keyword: str) -> CompileError:
+    return CompileError(
+        f"`{keyword}` inside an edge loop would make the result depend on the order of the edges.",
+        "Filter with `if` or `continue`, or use `any(...)`, `gdsl.max` or `max(..., key=...)`.",
+    )

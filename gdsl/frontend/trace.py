@@ -1,0 +1,214 @@
+"""One trace in progress: its inputs, sizes, state, checks, and the loops and branches it is in."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gdsl.errors import CompileError, DataTypeError, Error, ShapeError, SourceLine
+from gdsl.frontend.numbers import Number
+from gdsl.frontend.recorder import Recorder, Source
+from gdsl.frontend.scopes import Scope
+from gdsl.frontend.state import State
+from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.ir import elementwise as ew
+from gdsl.ir import reducers, rows
+from gdsl.ir.core import FLOAT32, INT64, Node, Space, Type, walk
+from gdsl.ir.leaves import Port, constant, input_of
+from gdsl.ir.relations import TOTAL
+from gdsl.runtime.binding import Binding, Formulas
+
+if TYPE_CHECKING:
+    from gdsl.frontend.interpreter import Interpreter
+
+NO_FAULT = rows.lowest(INT64)
+# How firmly an array decides the call's float type.
+ASSUMED, CAPTURED, GIVEN = range(3)
+
+
+class FloatType(NamedTuple):
+    dtype: np.dtype = FLOAT32
+    firmness: int = ASSUMED
+    decided_by: str = ""
+
+
+class OtherFloatType(BaseException):
+    """The trace must start again, with the float type that it has just found."""
+
+
+class Check(NamedTuple):
+    fault: Node  # the worst offending value, or `NO_FAULT`
+    error: Callable[[int, dict[Space, int]], Error]
+
+
+class Trace:
+    interpreter: Interpreter
+
+    def __init__(self, recorder: Recorder, float_type: FloatType, quiet: bool) -> None:
+        self.recorder, self.quiet = recorder, quiet
+        self._float_type, self._float_is_used = float_type, False
+        self.sources: dict[Port, str] = {}  # an expression for each input's array
+        self.groupings: dict[Port, str] = {}
+        self.captured: set[Port] = set()
+        self.sizes: dict[Space, Number] = {}
+        self.keys: list[Port] = []
+        self.checks: dict[Node, Check] = {}
+        self.states: dict[State, Node] = {}  # the input of each that the trace has met
+        self.state_values: dict[State, Node] = {}
+        # The enclosing decorated functions, edge loops and conditions on data, outermost first.
+        self.control: list[Scope | Tracer] = []
+        self.unusable: dict[Node, CompileError] = {}
+        self.user_line: SourceLine | None = None
+        self.differentiates = False
+        self.empty_shapes: dict[Any, list[Any]] = {}  # for the literal run, by call site
+        self.indexed_by: dict[Node, Any] = {}  # a handle that has indexed each array
+        self.layer_calls: list[Any] = []  # for debug mode
+        self._scalars: dict[tuple[Source, np.dtype], Node] = {}
+
+    @property
+    def float(self) -> np.dtype:
+        self._float_is_used = True
+        return self._float_type.dtype
+
+    def meet_float(self, dtype: np.dtype, firmness: int, name: str) -> None:
+        known, found = self._float_type, FloatType(dtype, firmness, name)
+        if firmness > known.firmness:
+            if dtype != known.dtype and self._float_is_used:
+                raise OtherFloatType(found)
+            self._float_type = found
+        elif dtype != known.dtype and firmness == GIVEN:
+            raise DataTypeError(
+                f"`{name}` is {dtype}, but `{known.decided_by}` is {known.dtype}. "
+                "Convert one of them with `.astype`."
+            )
+
+    @property
+    def scope(self) -> Scope | None:
+        return next((entry for entry in reversed(self.control) if isinstance(entry, Scope)), None)
+
+    @contextlib.contextmanager
+    def inside(self, *entries: Scope | Tracer) -> Iterator[None]:
+        depth = len(self.control)
+        self.control.extend(entries)
+        try:
+            yield
+        finally:
+            del self.control[depth:]
+            for entry in entries:
+                if isinstance(entry, Scope):
+                    entry.open = False
+
+    def add_input(self, port: Port, source: str) -> Node:
+        self.sources[port] = source
+        return input_of(port)
+
+    def scalar(self, number: Number, dtype: np.dtype) -> Node:
+        key = number.source, dtype
+        if key not in self._scalars:
+            array = f"{self.recorder.hold(np.array)}({number.source}, {self.recorder.hold(dtype)})"
+            port = Port(number.name, Type(None, (), dtype), "scalar")
+            self._scalars[key] = self.add_input(port, array)
+        return self._scalars[key]
+
+    def random_key(self) -> Node:
+        self.keys.append(Port("key", Type(None, (), INT64)))
+        return input_of(self.keys[-1])
+
+    def new_space(self, name: str, size: str, subject: str, edges: bool = False) -> Space:
+        space = Space(name, edges=edges)
+        self.sizes[space] = Number(self.recorder.let(size), subject, space)
+        return space
+
+    def space_of_size(self, size: Any) -> Space:
+        if isinstance(size, Number):
+            return size.space.root if size.space else self.new_space("N", size.source, size.name)
+        space = self.new_space(f"N{size}", str(size), "a size")
+        space.fixed = size
+        return space
+
+    def count(self, space: Space) -> int:
+        """The size in the call that is being traced."""
+        return self.sizes[space.root].example
+
+    def pin(self, space: Space) -> int:
+        space.root.fixed = self.sizes[space.root].pinned()
+        return self.count(space)
+
+    def merge(self, first: Space, second: Space) -> None:
+        """From here on the two, which have one size now, are the same."""
+        if first.root is not second.root:
+            a, b = self.sizes[first.root], self.sizes[second.root]
+            self.recorder.require(f"{a.source} == {b.source}", b.name)
+            graph_first = second.root.name[0] in "VE" and first.root.name[0] not in "VE"
+            second.absorb(first) if graph_first else first.absorb(second)
+
+    def meet_state(self, state: State, source: Source, name: str) -> None:
+        array, hold = state._array, self.recorder.hold
+        if array.dtype.kind == "f":
+            self.meet_float(array.dtype, GIVEN, name)
+        fetched = self.recorder.let(f"{source}._array")
+        same = f"{fetched}.shape == {array.shape} and {fetched}.dtype == {hold(array.dtype)}"
+        self.recorder.require(same, name)
+        port = Port(name, Type(None, array.shape, array.dtype), "state")
+        self.states[state] = self.state_values[state] = self.add_input(port, fetched)
+
+    def read(self, state: State) -> Tracer:
+        if state not in self.states:
+            raise CompileError(
+                "A parameter is created inside a compiled function, so it would never train.",
+                "Create modules and parameters outside, and pass them in or close over them.",
+            )
+        return Tracer(self.state_values[state], argument=self.states[state].name)
+
+    def write(self, state: State, value: Any) -> None:
+        old = self.read(state).node
+        if self.scope is not None:
+            raise CompileError(
+                f"`{old.name}` would be changed once for each vertex or edge.",
+                "Change state outside the decorated function.",
+            )
+        new = ew.cast(as_tracer(value, old.dtype).whole(), old.dtype)
+        if new.shape != old.shape:
+            raise ShapeError(f"`{old.name}` has shape {old.shape}, not {new.shape}.")
+        conditions = [entry.whole() for entry in self.control if isinstance(entry, Tracer)]
+        self.state_values[state] = ew.where(ew.all_of(conditions), new, old) if conditions else new
+
+    def check(self, wrong: Node, value: Node, error: Callable[..., Error]) -> None:
+        """Make the call raise `error(value, sizes)` if `wrong` holds for any element."""
+        fault = ew.where(wrong, ew.maximum(ew.cast(value, INT64), NO_FAULT + 1), NO_FAULT)
+        fault = rows.reshape(rows.fold(rows.MAX, fault, range(len(fault.shape))), ())
+        fault = TOTAL(fault, reducer=reducers.MAX) if fault.space else fault
+        self.checks.setdefault(fault, Check(fault, error))
+
+    def faultless(self, checks: Sequence[Check]) -> Node:
+        return ew.all_of([ew.equal(check.fault, constant(NO_FAULT, INT64)) for check in checks])
+
+    def refuse_unusable(self, roots: Sequence[Node]) -> None:
+        for node in walk(roots) if self.unusable else ():
+            if node in self.unusable:
+                raise self.unusable[node]
+
+    def on_host(self, node: Node, anything: bool = False) -> Source | None:
+        """A source for `node`, computed by NumPy before each call, if it is not a model's work."""
+        formulas = Formulas([node])
+        ports, spaces = formulas.ports, formulas.spaces
+        if any(port not in self.sources for port in ports):
+            return None
+        learned = any(port.kind == "state" for port in ports)
+        data = any(
+            p.type.dtype.kind == "f" and p.kind != "scalar" for p in set(ports) - self.captured
+        )
+        if learned or (data and not anything):
+            return None
+        arguments = [*(self.sources[p] for p in ports), *(self.sizes[s].source for s in spaces)]
+        return self.recorder.call(functools.partial(_evaluated, formulas, spaces), *arguments)
+
+
+def _evaluated(formulas: Formulas, spaces: list[Space], *arguments: Any) -> np.ndarray:
+    arrays = dict(zip(formulas.ports, arguments))
+    sizes = {space.root: size for space, size in zip(spaces, arguments[len(arrays) :])}
+    return formulas(Binding(arrays, sizes, {}))[0]

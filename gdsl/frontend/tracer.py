@@ -1,0 +1,243 @@
+"""The stand-in for an array while a function is traced."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from gdsl.errors import CompileError
+from gdsl.frontend.context import current
+from gdsl.frontend.numbers import PLAIN_NUMBERS, Number
+from gdsl.frontend.scopes import Scope, carried
+from gdsl.frontend.state import State
+from gdsl.ir import elementwise as ew
+from gdsl.ir import rows
+from gdsl.ir.core import BOOL, INT64, Node, Space
+from gdsl.ir.leaves import constant
+from gdsl.ir.relations import view
+from gdsl.runtime.binding import same_contents
+
+_METHODS = """sum mean max min prod var std any all argmax argmin dot clip squeeze ravel swapaxes
+    repeat cumsum trace diagonal round copy""".split()
+
+
+class Tracer(NDArrayOperatorsMixin):
+    """With a `scope`, what one vertex or edge sees: a row. Without one, a whole array.
+
+    A whole array whose node has a space shows that space as its first axis.
+    """
+
+    __array_priority__ = 100
+    __hash__ = object.__hash__
+
+    def __init__(self, node: Node, scope: Scope | None = None, argument: str = "") -> None:
+        self.node, self.scope = node, scope
+        self.argument = argument  # the argument whose memory it shares in plain Python
+        self.memory = object()  # shared with its views
+        self.counts: Any = None  # the edges whose number it is
+
+    @property
+    def rows(self) -> Space | None:
+        """The space that is its first axis."""
+        return self.node.space if self.scope is None else None
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (current().sizes[self.rows], *self.node.shape) if self.rows else self.node.shape
+
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        return (current().count(self.rows), *self.node.shape) if self.rows else self.node.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.node.shape) + bool(self.rows)
+
+    @property
+    def size(self) -> Any:
+        return self.shape[0] * self.node.size if self.rows else self.node.size
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.node.dtype
+
+    @property
+    def T(self) -> Any:
+        return np.transpose(self)  # type: ignore[call-overload]
+
+    @property
+    def name(self) -> str:
+        return f"`{self.node.name}`" if self.node.name else "a value"
+
+    def whole(self) -> Node:
+        """All that the user sees of it, as a node's row. This ties the trace to its length."""
+        if not self.rows:
+            return self.node
+        return view(self.node, None, (current().pin(self.rows), *self.node.shape))
+
+    def within(self, scope: Scope | None) -> Node:
+        return self.whole() if scope is None else carried(self.whole(), self.scope, scope)
+
+    def as_rows(self) -> Node:
+        """A whole array, with its first axis as a space."""
+        if self.rows:
+            return self.node
+        length, *shape = self.node.shape
+        return view(self.node, current().space_of_size(length), tuple(shape))
+
+    def like(self, node: Node) -> Tracer:
+        return Tracer(node, self.scope)
+
+    def sharing(self, node: Node, scope: Scope | None = None) -> Tracer:
+        """What NumPy would give as a view."""
+        tracer = Tracer(node, scope or self.scope)
+        if tracer.ndim:
+            tracer.argument, tracer.memory = self.argument, self.memory
+        return tracer
+
+    def concrete(self, purpose: str, advice: str) -> Any:
+        """The value itself, which the trace is then tied to. Only for what is no model's data."""
+        trace = current()
+        source = None if self.scope and self.node.space else trace.on_host(self.node)
+        if source is None:
+            raise CompileError(f"{purpose}, but {self.name} depends on the data.", advice)
+        value, hold = trace.recorder.value(source), trace.recorder.hold
+        trace.recorder.require(f"{hold(same_contents)}({source}, {hold(value)})", self.name)
+        return value.copy()[()]
+
+    def __bool__(self) -> bool:
+        advice = (
+            "Branches on data need the function's source, so define it in a file or a notebook "
+            "cell. Or write `np.where(condition, a, b)`."
+        )
+        return bool(self.concrete("Python needs a truth value here", advice))
+
+    def __index__(self) -> int:
+        advice = "Index an array instead of a list, and loop over `v.in_edges` or a fixed range."
+        return operator.index(self.concrete("Python needs a fixed integer here", advice))
+
+    def __int__(self) -> int:
+        return int(self.__array__())
+
+    def __float__(self) -> float:
+        return float(self.__array__())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        advice = "Write it with the operators and the NumPy functions that gdsl compiles."
+        purpose = "A function that gdsl does not know needs an actual array here"
+        return np.asarray(self.concrete(purpose, advice), dtype=dtype)
+
+    def __len__(self) -> int:
+        return operator.index(self.length())
+
+    def length(self) -> Any:
+        if not self.ndim:
+            raise TypeError(f"{self.name} is a single number, and has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tracer]:
+        return iter([self[i] for i in range(len(self))])
+
+    def __getitem__(self, key: Any) -> Tracer:
+        from gdsl.frontend.indexing import index
+
+        return index(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise CompileError("An array is changed in place.", "Build a new one with `np.where`.")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        from gdsl.frontend.numpy_api import call_ufunc
+
+        return call_ufunc(ufunc, method, inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        from gdsl.frontend.numpy_api import call_function
+
+        return call_function(function, args, keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return functools.partial(getattr(np, name), self)
+        if hasattr(np.ndarray, name) and not name.startswith("_"):
+            raise CompileError(
+                f"gdsl does not compile the array method `{name}`.",
+                "Write it with the operations in the language reference.",
+            )
+        raise AttributeError(f"an array has no attribute {name!r}")
+
+    def reshape(self, *shape: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[call-overload]
+
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[call-overload]
+
+    def flatten(self) -> Any:
+        return self.reshape(-1).copy()
+
+    def item(self) -> Any:
+        return self.reshape(())
+
+    def astype(self, dtype: Any, copy: bool = True) -> Tracer:
+        return self.like(ew.cast(self.node, traced_dtype(np.dtype(dtype))))
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype} array of shape {self.example_shape}>"
+
+
+def traced_dtype(dtype: np.dtype) -> np.dtype:
+    """A call has one float type and one integer type."""
+    if dtype.kind not in "fiub":
+        raise CompileError(f"gdsl has no arrays of dtype {dtype}.", "Use floats or integers.")
+    return current().float if dtype.kind == "f" else BOOL if dtype.kind == "b" else INT64
+
+
+def kind_of(value: Any) -> str:
+    """ "f", "i" or "b"."""
+    if isinstance(value, Number | int | float):
+        number = value.example if isinstance(value, Number) else value
+        return "b" if isinstance(number, bool | np.bool_) else "fi"[hasattr(number, "__index__")]
+    return as_tracer(value).dtype.kind
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, (Tracer, State, Number, np.ndarray, *PLAIN_NUMBERS))
+
+
+def as_tracer(value: Any, dtype: np.dtype | None = None) -> Tracer:
+    """`dtype` is what a Python number becomes. An array keeps its own."""
+    if isinstance(value, State):
+        value = value.value
+    if isinstance(value, Tracer):
+        return value
+    if isinstance(value, Number):
+        dtype = dtype or traced_dtype(np.dtype({"b": bool, "i": int, "f": float}[kind_of(value)]))
+        return Tracer(current().scalar(value, dtype))
+    if isinstance(value, list | tuple | range):
+        items = current().interpreter.fixed_items(value, "An array")
+        if all(isinstance(item, PLAIN_NUMBERS) for item in items):
+            return as_tracer(np.array(items))
+        from gdsl.frontend.shaping import stack
+
+        return stack(items)
+    if not is_numeric(value):
+        described = getattr(value, "described", None) or f"a {type(value).__name__}"
+        raise CompileError(
+            f"An array or a number is needed here, but this is {described}.",
+            getattr(value, "advice", ""),
+        )
+    array = np.asarray(value)
+    dtype = dtype if dtype and not array.ndim else traced_dtype(array.dtype)
+    if array.size > 1 and array.tobytes() == array.flat[0].tobytes() * array.size:
+        return Tracer(rows.broadcast(constant(array.flat[0], dtype), array.shape))
+    return Tracer(constant(array, dtype))
+
+
+def element_count(x: Tracer, axes: tuple[int, ...]) -> Any:
+    return math.prod(x.shape[axis] for axis in axes)

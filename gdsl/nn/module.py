@@ -1,0 +1,155 @@
+"""`Module`, and the arrays that it holds."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from gdsl.errors import DataError, DataTypeError
+from gdsl.frontend import literal
+from gdsl.frontend.context import active_trace
+from gdsl.frontend.python_api import at_each_call, takes_traced_values
+from gdsl.frontend.state import State
+from gdsl.io import weights
+
+
+class Parameter(State):
+    """An array that training changes. Use it as an array; `.value` reads and sets it."""
+
+    trainable = True
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+        if self._array.dtype.kind != "f":
+            self._array = self._array.astype(np.float32)
+
+    def owners(self) -> list[Module]:
+        """The modules that have listed it. An optimiser finds its name through them."""
+        return list(_owners.get(self, {}).values())
+
+
+_owners: weakref.WeakKeyDictionary[Parameter, Any] = weakref.WeakKeyDictionary()
+
+
+class Buffer(State):
+    """An array that is saved with a module but has no gradient, such as a running mean."""
+
+
+class Module:
+    """A layer or a model. Set parameters and other modules as attributes, and write `forward`.
+
+    They are also found in lists, tuples and dicts. There is no need to call `super().__init__()`.
+    """
+
+    training = True
+
+    def forward(self, *args: Any, **keywords: Any) -> Any:
+        raise DataTypeError(f"`{type(self).__name__}` has no `forward` method.")
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return _call(self.forward, args, keywords)
+
+    def named_parameters(self) -> dict[str, Parameter]:
+        """By dotted name. One that is shared is listed once."""
+        return _listed_parameters(self)
+
+    def parameters(self) -> list[Parameter]:
+        return list(self.named_parameters().values())
+
+    def train(self, mode: bool = True) -> Self:
+        for module in members(self, Module).values():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert every float array in place. Do so before making an optimiser."""
+        if np.dtype(dtype) not in (np.float32, np.float64):
+            raise DataTypeError(f"A module is float32 or float64, not {np.dtype(dtype)}.")
+        for state in members(self, State).values():
+            if state._array.dtype.kind == "f":
+                state._array = state._array.astype(dtype)
+        return self
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Copies of the parameters and buffers."""
+        return {name: state.value.copy() for name, state in members(self, State).items()}
+
+    def load_state_dict(self, arrays: Mapping[str, Any]) -> None:
+        """Nothing is changed unless every name and shape fits."""
+        states = members(self, State)
+        faults = [f"`{name}` is missing" for name in states if name not in arrays]
+        faults += [f"`{name}` is not in the module" for name in arrays if name not in states]
+        new = {name: np.asarray(arrays[name]) for name in states if name in arrays}
+        for name, array in new.items():
+            if array.shape != states[name].shape or array.dtype.kind not in "fiub":
+                faults.append(f"`{name}` is {array.dtype} {array.shape}, not {states[name].shape}")
+        if faults:
+            raise DataError(f"The weights do not fit `{type(self).__name__}`: {'; '.join(faults)}.")
+        for name, array in new.items():
+            states[name].value = array
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the `state_dict` as a safetensors file."""
+        weights.save(path, self.state_dict())
+
+    def load(self, path: str | os.PathLike[str]) -> Self:
+        self.load_state_dict(weights.load(path))
+        return self
+
+    def __repr__(self) -> str:
+        inner = [f"{name}={value!r}" for name, value in vars(self).items() if name != "training"]
+        return f"{type(self).__name__}({', '.join(inner)})"
+
+
+@takes_traced_values
+def _call(forward: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """A module may be called from code that the interpreter does not run."""
+    if trace := active_trace.get():
+        return trace.interpreter.call(forward, args, keywords)
+    return (
+        literal.substituted(forward)(*args, **keywords)
+        if literal.running.get()
+        else forward(*args, **keywords)
+    )
+
+
+@at_each_call
+def members(module: Module, kind: type) -> dict[str, Any]:
+    """All of `kind` that `module` holds, itself included, by dotted name."""
+    return {name: value for name, value in _reachable(module) if isinstance(value, kind)}
+
+
+@at_each_call
+def _listed_parameters(module: Module) -> dict[str, Parameter]:
+    named = members(module, Parameter)
+    for parameter in named.values():
+        if parameter not in _owners:
+            _owners[parameter] = weakref.WeakValueDictionary()
+        _owners[parameter][id(module)] = module
+    return named
+
+
+def _reachable(module: Module) -> Iterator[tuple[str, Any]]:
+    seen: set[int] = set()
+    pending: list[tuple[str, Any]] = [("", module)]
+    while pending:
+        name, value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        yield name, value
+        parts = vars(value) if isinstance(value, Module) else value
+        if not isinstance(value, State):
+            pairs = parts.items() if isinstance(parts, dict) else enumerate(parts)
+            pending += [
+                (f"{name}.{key}" if name else str(key), part)
+                for key, part in pairs
+                if isinstance(part, Module | State | list | tuple | dict)
+            ][::-1]
