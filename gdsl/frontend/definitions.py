@@ -20,6 +20,7 @@ from gdsl.errors import SourceLine
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _LIBRARIES = {"numpy", "scipy", "torch", "cupy", "numba", "pandas", "gdsl"}
+_WRITTEN_IN_THE_LANGUAGE = ("gdsl.nn", "gdsl.training", "gdsl.cli", "gdsl.frontend.checking")
 _NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.Match, ast.TryStar)
 
 
@@ -56,7 +57,7 @@ def _is_library_module(name: str) -> bool:
 def is_interpreted(function: types.FunctionType) -> bool:
     """The user's functions, and our own layers, which are written in the language."""
     module = function.__globals__.get("__name__") or ""
-    return not is_library(function) or module.startswith(("gdsl.nn", "gdsl.training"))
+    return not is_library(function) or module.startswith(_WRITTEN_IN_THE_LANGUAGE)
 
 
 _known: dict[tuple[str, types.CodeType], Definition | None] = {}

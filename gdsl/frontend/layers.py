@@ -79,6 +79,7 @@ class Layer(Function):
         if isinstance(first, Handle) and not rules:
             return run.call(function, args, keywords)
         graph = first.scope.graph if isinstance(first, Handle) else first
+        draws = len(run.trace.keys)
         call = GraphCall(run, graph, args[:place], args[place + 1 :], keywords)
         result = (
             call.with_own_gradients(self, function, rules)
@@ -87,7 +88,8 @@ class Layer(Function):
         )
         if isinstance(first, Handle):
             return result[first]
-        run.trace.layer_calls.append((self, call, place))
+        if len(run.trace.keys) == draws:  # the literal run has dropout masks of its own
+            run.trace.layer_calls.append((self, call))
         return result
 
     def inside_literal_run(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:

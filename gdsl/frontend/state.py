@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -108,6 +110,15 @@ class _Randomness:
             first = self._counter
             self._counter += count
         return [_scrambled(self._origin + first + i) - 2**63 for i in range(count)]
+
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[None]:
+        """The keys that the block takes are taken again after it."""
+        counter = self._counter
+        try:
+            yield
+        finally:
+            self._counter = counter
 
     def give_back(self, count: int) -> None:
         with self.lock:

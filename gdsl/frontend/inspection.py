@@ -1,0 +1,155 @@
+"""`explain` and `profile`: what a function was compiled to, and where its time goes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import DataError, SourceLine
+from gdsl.frontend import compiled, reports
+from gdsl.frontend.functions import Function, Jit
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import CONSTANT
+from gdsl.ir.printer import Names, format_program, format_type
+from gdsl.ir.relations import GATHER, is_graph_end
+from gdsl.passes.kernels import buffer_of
+from gdsl.passes.memory import row_bytes
+from gdsl.passes.notes import Note
+from gdsl.runtime.binding import Binding
+from gdsl.runtime.devices import checked_device, current_device
+
+_PROFILE_RUNS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+    """A buffer. Its `type` is as in `V[64]`, a row of 64 for each vertex."""
+
+    name: str
+    type: str
+    bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}"
+
+
+class KernelReport:
+    """One kernel. `kind` is "advance", "scan", "edges", "rows", "dense" or "global"."""
+
+    def __init__(self, step: Any, once: bool, binding: Binding, describe: Callable[[Node], Array]) -> None:
+        self._step, self._binding, kernel, nest = step, binding, step.kernel, step.nest
+        self.name: str = step.sources[0].name
+        self.kind: str = kernel.kind
+        self.once = once  # it runs only for a new graph or new constants
+        self.source = "\n\n".join(source.text for source in step.sources)
+        work = [*nest.prologue, *nest.edges, *nest.epilogue, *kernel.members]
+        lines = (node.line for node in work if node.line and node.args and (node not in kernel.reads))
+        self.lines: list[SourceLine] = sorted(set(lines))
+        read = [x for x in kernel.reads if x.op is not CONSTANT and (x.space or x.size > 1)]
+        self.reads, self.writes = list(map(describe, read)), list(map(describe, kernel.writes))
+        gathers = [x for x in (*nest.edges, *nest.epilogue) if x.op is GATHER and x not in kernel.reads]
+        self.is_graph_work = bool(kernel.index and is_graph_end(kernel.index)) or kernel.kind == "edges"
+        # A gathered row is counted for each edge that reads it, and any other buffer once.
+        tables = {buffer_of(x.args[0]) for x in gathers}
+        moved = [*gathers, *(x for x in read if x not in tables), *kernel.writes]
+        self.bytes = sum(_bytes_of(node, binding) for node in moved)
+        self.seconds = 0.0  # set by `profile`
+
+    @functools.cached_property
+    def assembly(self) -> str:
+        return self._step.assembly()
+
+    @functools.cached_property
+    def details(self) -> dict[str, Any]:
+        """What the device has to add, such as a CUDA kernel's registers."""
+        return self._step.details(self._binding)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+
+def _bytes_of(node: Node, binding: Binding) -> int:
+    return row_bytes(node) * (binding.sizes[node.space] if node.space else 1)
+
+
+class _Inspected:
+    """A call that is planned but not run. No state changes."""
+
+    def __init__(self, f: Any, args: Sequence[Any], keywords: dict[str, Any], device: str | None) -> None:
+        self.device = current_device() if device is None else checked_device(device)
+        if self.device == "python":
+            raise DataError("The 'python' device has no kernels. Choose another, such as 'cpu'.")
+        if isinstance(getattr(f, "__func__", None), Function):
+            f, args = f.__func__, (f.__self__, *args)
+        function = f if isinstance(f, Function) else Jit(f)
+        call = compiled.find(function, function.key, args, keywords)
+        self.name, self.compiled, self.binding = function.__name__, call.compiled, call.binding
+        self.compiled.draw_keys(self.binding, advance=False)
+        self.compiled.check_arguments(self.binding)
+        self.program = self.compiled.program(self.device)
+        self.program.prepare(self.binding)
+        self._names = Names()
+
+    def describe(self, node: Node) -> Array:
+        return Array(self._names.of(node), format_type(node), _bytes_of(node, self.binding))
+
+    def kernels(self, part: Any) -> list[KernelReport]:
+        once = part is not self.program and part.once
+        return [KernelReport(step, once, self.binding, self.describe) for step in part.executable.steps]
+
+
+class Explanation:
+    """Print it, or show it in a notebook. `peak_bytes` leaves out the arguments and the graph."""
+
+    def __init__(self, call: _Inspected) -> None:
+        program = call.program
+        self.name, self.device = call.name, call.device
+        self.ir = format_program(program.outputs)
+        self.kernels = [kernel for part in program.parts() for kernel in call.kernels(part)]
+        self.notes: list[Note] = list(call.compiled.notes)
+        self.peak_bytes: int = program.executable.peak_bytes(call.binding) + program.kept_bytes(call.binding)
+
+    def html(self) -> str:
+        """A whole page: the user's lines, the dataflow, and each kernel."""
+        from gdsl.frontend import pages
+
+        return pages.page(self)
+
+    def _repr_html_(self) -> str:
+        from gdsl.frontend import pages
+
+        return pages.fragment(self)
+
+    def __repr__(self) -> str:
+        return reports.explanation_text(self)
+
+
+class Profile:
+    """The best of a few runs of each kernel of a steady call."""
+
+    def __init__(self, call: _Inspected) -> None:
+        self.name, self.device, executable = call.name, call.device, call.program.executable
+        self.kernels = call.kernels(call.program)
+        runs = [executable.time_steps(call.binding) for _ in range(_PROFILE_RUNS)]
+        for kernel, seconds in zip(self.kernels, np.min(runs, axis=0).tolist()):
+            kernel.seconds = seconds
+        self.graph_seconds = sum(k.seconds for k in self.kernels if k.is_graph_work)
+        self.dense_seconds = sum(k.seconds for k in self.kernels if not k.is_graph_work)
+        self.seconds = self.graph_seconds + self.dense_seconds
+
+    def __repr__(self) -> str:
+        return reports.profile_text(self)
+
+
+def explain(f: Callable[..., Any], *args: Any, device: str | None = None, **keywords: Any) -> Explanation:
+    """What `f(*args)` compiles to, and why: its IR, kernels and planned memory. It is not run."""
+    return Explanation(_Inspected(f, args, keywords, device))
+
+
+def profile(f: Callable[..., Any], *args: Any, **keywords: Any) -> Profile:
+    """Time each kernel of `f(*args)`. Parameters and other state stay as they are."""
+    return Profile(_Inspected(f, args, keywords, None))
