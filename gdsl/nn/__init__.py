@@ -1,10 +1,12 @@
 """Modules, activations, losses, optimisers and graph layers."""
 
-from gdsl.nn.attention import GATConv
+from gdsl.nn.aggregation import readout
+from gdsl.nn.attention import GATConv, GATv2Conv, TransformerConv
 from gdsl.nn.basic import (
     ELU,
     GELU,
     Dropout,
+    Embedding,
     LeakyReLU,
     Linear,
     ReLU,
@@ -15,7 +17,9 @@ from gdsl.nn.basic import (
     Softplus,
     Tanh,
 )
+from gdsl.nn.conditioned import GMMConv, RGCNConv
 from gdsl.nn.functional import (
+    binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
     dropout,
@@ -31,31 +35,56 @@ from gdsl.nn.functional import (
     softplus,
     tanh,
 )
+from gdsl.nn.gated import GatedGraphConv, GRUCell, ResGatedGraphConv
 from gdsl.nn.module import Buffer, Module, Parameter
+from gdsl.nn.norm import BatchNorm, LayerNorm
 from gdsl.nn.optim import SGD, Adam, AdamW, clip_by_norm
-from gdsl.nn.spectral import GCNConv
+from gdsl.nn.pna import PNAConv
+from gdsl.nn.spatial import EdgeConv, GINConv, GINEConv, SAGEConv
+from gdsl.nn.spectral import APPNP, ChebConv, GCN2Conv, GCNConv, GraphSum, SGConv
 
 __all__ = [
+    "APPNP",
     "ELU",
     "GELU",
     "SGD",
     "Adam",
     "AdamW",
+    "BatchNorm",
     "Buffer",
+    "ChebConv",
     "Dropout",
+    "EdgeConv",
+    "Embedding",
     "GATConv",
+    "GATv2Conv",
+    "GCN2Conv",
     "GCNConv",
+    "GINConv",
+    "GINEConv",
+    "GMMConv",
+    "GRUCell",
+    "GatedGraphConv",
+    "GraphSum",
+    "LayerNorm",
     "LeakyReLU",
     "Linear",
     "Module",
+    "PNAConv",
     "Parameter",
+    "RGCNConv",
     "ReLU",
+    "ResGatedGraphConv",
+    "SAGEConv",
+    "SGConv",
     "Sequential",
     "SiLU",
     "Sigmoid",
     "Softmax",
     "Softplus",
     "Tanh",
+    "TransformerConv",
+    "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "clip_by_norm",
     "cross_entropy",
@@ -65,6 +94,7 @@ __all__ = [
     "leaky_relu",
     "log_softmax",
     "mse_loss",
+    "readout",
     "relu",
     "sigmoid",
     "silu",

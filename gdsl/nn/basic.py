@@ -11,20 +11,13 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, ShapeError
-from gdsl.frontend.primitives import floats
+from gdsl.frontend.primitives import checked_ids, floats, stop_gradient
 from gdsl.frontend.python_api import at_each_call
 from gdsl.frontend.state import randomness
 from gdsl.graph.graph import Graph
 from gdsl.nn import functional
+from gdsl.nn.arguments import checked_choice, checked_function, checked_probability, checked_size
 from gdsl.nn.module import Module, Parameter
-
-
-def checked_width(name: str, width: Any) -> int:
-    if isinstance(width, bool) or not isinstance(width, int | np.integer):
-        raise DataTypeError(f"`{name}` must be a whole number, but it is {width!r}.")
-    if width < 1:
-        raise DataError(f"`{name}` is {width}, but it must be at least 1. Sizes are not inferred.")
-    return int(width)
 
 
 def uniform(bound: float, *shape: int) -> Parameter:
@@ -39,24 +32,62 @@ def zeros(*shape: int) -> Parameter:
     return Parameter(np.zeros(shape, np.float32))
 
 
+def plus(x: Any, bias: Parameter | None) -> Any:
+    return x if bias is None else x + bias
+
+
+def require_width(module: Module, name: str, x: Any, width: int) -> None:
+    if not x.ndim or x.shape[-1] != width:
+        raise ShapeError(
+            f"This `{type(module).__name__}` takes {width} features, but `{name}` has shape "
+            f"{x.shape}."
+        )
+
+
 class Linear(Module):
     """`x @ weight + bias`, for dense or sparse `x`. `weight` has shape (in, out)."""
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        shape = (
-            checked_width("in_features", in_features),
-            checked_width("out_features", out_features),
-        )
-        self.weight = uniform(in_features**-0.5, *shape)
+        self.in_features = checked_size("in_features", in_features)
+        self.out_features = checked_size("out_features", out_features)
+        self.weight = uniform(in_features**-0.5, in_features, out_features)
         self.bias = uniform(in_features**-0.5, out_features) if bias else None
 
     def forward(self, x: Any) -> Any:
         x, weight = floats(x), self.weight.value
-        if x.shape[-1:] != weight.shape[:1]:
-            raise ShapeError(
-                f"This `Linear` takes {len(weight)} features, but `x` has shape {x.shape}."
-            )
-        return x @ weight if self.bias is None else x @ weight + self.bias
+        require_width(self, "x", x, len(weight))
+        return plus(x @ weight, self.bias)
+
+
+def glorot_linear(in_features: int, out_features: int, bias: bool = False) -> Linear:
+    linear = Linear(in_features, out_features, bias)
+    linear.weight = glorot(in_features, out_features)
+    return linear
+
+
+class Embedding(Module):
+    """A table of rows, looked up by integer ids. The row `padding_idx` gets no gradient."""
+
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None
+    ) -> None:
+        self.num_embeddings = checked_size("num_embeddings", num_embeddings)
+        self.embedding_dim = checked_size("embedding_dim", embedding_dim)
+        shape = num_embeddings, embedding_dim
+        self.weight = Parameter(randomness.generator.standard_normal(shape, np.float32))
+        self.padding_idx = None
+        if padding_idx is not None:
+            if checked_size("padding_idx", padding_idx, -num_embeddings) >= num_embeddings:
+                raise DataError(f"`padding_idx` is {padding_idx}, past the last embedding.")
+            self.padding_idx = padding_idx % num_embeddings
+            self.weight[padding_idx] = 0
+
+    def forward(self, ids: Any) -> Any:
+        ids = checked_ids(ids, self.num_embeddings, "there are {bound} embeddings, from 0", "ids")
+        rows = self.weight[ids]
+        if self.padding_idx is None:
+            return rows
+        return np.where(ids[..., None] == self.padding_idx, stop_gradient(rows), rows)
 
 
 class Sequential(Module):
@@ -101,7 +132,7 @@ def _required_arguments(function: Any) -> int:
 
 class Dropout(Module):
     def __init__(self, p: float = 0.5) -> None:
-        self.p = p
+        self.p = checked_probability("p", p)
 
     def forward(self, x: Any) -> Any:
         return functional.dropout(x, self.p, self.training)
@@ -154,3 +185,23 @@ class Softplus(_Activation):
 
 class Softmax(_Activation):
     function = staticmethod(functional.softmax)
+
+
+_BY_NAME = {
+    kind.__name__.lower(): kind
+    for kind in (ReLU, LeakyReLU, ELU, GELU, SiLU, Sigmoid, Tanh, Softplus)
+}
+
+
+def _identity(x: Any) -> Any:
+    return x
+
+
+def activation(act: Any, options: dict[str, Any] | None = None) -> Any:
+    """From a function, a module, None, or a name such as "leaky_relu" with its options."""
+    if isinstance(act, str):
+        name = checked_choice("act", act.lower().replace("_", ""), _BY_NAME)
+        return _BY_NAME[name](**(options or {}))
+    if options:
+        raise DataError("`act_kwargs` needs `act` to be a name.")
+    return _identity if act is None else checked_function("act", act)

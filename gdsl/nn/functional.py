@@ -12,6 +12,8 @@ from gdsl.errors import DataError, ShapeError
 from gdsl.frontend import primitives
 from gdsl.frontend.primitives import floats
 
+_LEAST_PROBABILITY = 1.2e-38  # the reciprocal of less would overflow float32
+
 
 def relu(x: Any) -> Any:
     return np.maximum(0, floats(x))
@@ -104,12 +106,28 @@ def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Any:
     return _reduced(np.square(floats(prediction) - floats(target)), reduction)
 
 
+def _floored_log(p: Any) -> Any:
+    """As in PyTorch, at least -100, so that a certain and wrong answer has a finite loss."""
+    is_tiny = (p >= 0) & (p < _LEAST_PROBABILITY)
+    return np.where(is_tiny, -100, np.log(np.where(is_tiny, 1, p)))
+
+
+def binary_cross_entropy(
+    probabilities: Any, target: Any, weight: Any = None, reduction: str = "mean"
+) -> Any:
+    """`weight` scales each element's loss. A probability outside 0 to 1 gives NaN."""
+    p, target = floats(probabilities), floats(target)
+    _require_shape("target", target, p.shape, "the probabilities have")
+    losses = -(target * _floored_log(p) + (1 - target) * _floored_log(1 - p))
+    return _reduced(losses if weight is None else losses * floats(weight), reduction)
+
+
 def binary_cross_entropy_with_logits(
     logits: Any, target: Any, weight: Any = None, reduction: str = "mean", pos_weight: Any = None
 ) -> Any:
     """`weight` scales each element's loss, and `pos_weight` that of each class's positives."""
     logits, target = floats(logits), floats(target)
     _require_shape("target", target, logits.shape, "the logits have")
-    positives = target if pos_weight is None else target * pos_weight
+    positives = target if pos_weight is None else target * floats(pos_weight)
     losses = positives * softplus(-logits) + (1 - target) * softplus(logits)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return _reduced(losses if weight is None else losses * floats(weight), reduction)
