@@ -9,9 +9,9 @@ from gdsl.native import pool
 # Kernels read this far past the last edge, to prefetch without a bounds test.
 LOOKAHEAD = 64
 
-# A task is one row of a table. It runs the vertices `first` to `last` over those of their edges that
-# lie in the slots `low` to `high`. A hub is cut into pieces: a task with `piece` >= 0 only stores
-# its reductions' states, and a later task merges the pieces `merge_first` to `merge_last`.
+# A task is one row of a table. It runs the vertices `first` to `last` over their edges in the slots
+# `low` to `high`. A hub is cut into pieces: a task with `piece` >= 0 only stores its reductions'
+# states, and a later task merges the pieces `merge_first` to `merge_last`.
 TASK_FIELDS = ("first", "last", "low", "high", "piece", "merge_first", "merge_last", "part")
 
 # Tasks depend on the graph alone, never on the thread count, and so does the order of every sum.

@@ -198,7 +198,8 @@ def rewrite(roots: Sequence[Node], *rules: Rule, keep: Iterable[Node] = ()) -> l
             with at_line(node.line):
                 new = node.with_args(*(final[arg] for arg in node.args))
                 if new is node:
-                    new = next(filter(None, (rule(node) for rule in rules)), node)
+                    offers = (rule(node) for rule in rules)
+                    new = next((x for x in offers if x is not None and x is not node), node)
             if new is node:
                 final[node] = node
             else:

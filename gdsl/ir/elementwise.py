@@ -73,21 +73,23 @@ def _erf(x: np.ndarray) -> np.ndarray:
 # Every gradient multiplies with `times`, in which zero wins over infinity and NaN. A branch not
 # taken, a filtered edge and a hoisted row that no edge reads all get a zero gradient, so whatever
 # was computed there cannot leak, and no pass needs to track where a value is in use.
-times = Elementwise("times", absorbing_product, None, lambda g, y, a, b: [times(g, b), times(g, a)])
+times: Elementwise = Elementwise(
+    "times", absorbing_product, None, lambda g, y, a, b: [times(g, b), times(g, a)]
+)
 
 add = Elementwise("add", np.add, "{0} + {1}", lambda g, y, a, b: [g, g])
 subtract = Elementwise("subtract", np.subtract, "{0} - {1}", lambda g, y, a, b: [g, negative(g)])
 multiply = Elementwise(
     "multiply", np.multiply, "{0} * {1}", lambda g, y, a, b: [times(g, b), times(g, a)]
 )
-divide = Elementwise(
+divide: Elementwise = Elementwise(
     "divide",
     np.divide,
     "{0} / {1}",
     lambda g, y, a, b: [times(g, divide(1, b)), negative(times(times(g, y), divide(1, b)))],
 )
-negative = Elementwise("negative", np.negative, "-{0}", lambda g, y, x: [negative(g)])
-power = Elementwise(
+negative: Elementwise = Elementwise("negative", np.negative, "-{0}", lambda g, y, x: [negative(g)])
+power: Elementwise = Elementwise(
     "pow",
     np.power,
     None,
@@ -110,7 +112,7 @@ or_ = Elementwise("or", np.bitwise_or, "{0} | {1}")
 xor = Elementwise("xor", np.bitwise_xor, "{0} ^ {1}")
 not_ = Elementwise("not", np.invert, "~{0}")
 
-where = Elementwise(
+where: Elementwise = Elementwise(
     "where", np.where, None, lambda g, y, c, a, b: [None, where(c, g, 0), where(c, 0, g)]
 )
 
@@ -150,22 +152,21 @@ def all_of(conditions: Sequence[Node]) -> Node:
     return functools.reduce(and_, conditions) if conditions else constant(True, BOOL)
 
 
-floor, ceil, trunc, rint = (
-    Elementwise(f.__name__, f) for f in (np.floor, np.ceil, np.trunc, np.rint)
-)
+floor, ceil, trunc = (Elementwise(f.__name__, f) for f in (np.floor, np.ceil, np.trunc))
+rint: Elementwise = Elementwise("rint", np.rint)
 
 absolute = _slope("absolute", np.abs, lambda x, y: sign(x))
 sqrt = _slope("sqrt", np.sqrt, lambda x, y: divide(0.5, y))
 exp = _slope("exp", np.exp, lambda x, y: y)
 expm1 = _slope("expm1", np.expm1, lambda x, y: add(y, 1))
-log = _slope("log", np.log, lambda x, y: divide(1, x))
+log: Op = _slope("log", np.log, lambda x, y: divide(1, x))
 log1p = _slope("log1p", np.log1p, lambda x, y: divide(1, add(x, 1)))
 tanh = _slope("tanh", np.tanh, lambda x, y: subtract(1, square(y)))
 sin = _slope("sin", np.sin, lambda x, y: cos(x))
-cos = _slope("cos", np.cos, lambda x, y: negative(sin(x)))
+cos: Op = _slope("cos", np.cos, lambda x, y: negative(sin(x)))
 tan = _slope("tan", np.tan, lambda x, y: add(1, square(y)))
 sinh = _slope("sinh", np.sinh, lambda x, y: cosh(x))
-cosh = _slope("cosh", np.cosh, lambda x, y: sinh(x))
+cosh: Op = _slope("cosh", np.cosh, lambda x, y: sinh(x))
 asin = _slope("asin", np.arcsin, lambda x, y: divide(1, sqrt(subtract(1, square(x)))))
 acos = _slope("acos", np.arccos, lambda x, y: divide(-1, sqrt(subtract(1, square(x)))))
 atan = _slope("atan", np.arctan, lambda x, y: divide(1, add(1, square(x))))

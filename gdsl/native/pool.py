@@ -8,6 +8,7 @@ missed. Callers share nothing but the queue, so any number of Python threads may
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -71,6 +72,7 @@ class Job:
             tails += launch.slots
         self._launches = np.array([*heads, *tails, 0], dtype=np.int64)
         self._address, self._count = address(self._launches), len(launches)
+        self._launcher = _routine(_LAUNCHER, "launcher")
 
     def run(self, slots: np.ndarray, threads: int) -> None:
         # The launcher's own arguments and counters lie behind a private copy of the slots.
@@ -79,13 +81,15 @@ class Job:
         first = address(table)
         table[:end], table[end : end + 3] = slots, (self._address, first, first + 8 * (end + 3))
         join = functools.partial(self._join, table, first + 8 * end)
-        if threads > 1:
-            _helpers.ask(join, threads - 1)
-        join(0)
+        try:
+            if threads > 1:
+                _helpers.ask(join, threads - 1)
+        finally:  # even on Ctrl-C: helpers wait for this thread, and write to its memory
+            join(0)
 
     def _join(self, table: np.ndarray, arguments: int, worker: int) -> None:
         # Holding `self` and `table` keeps all that a late helper reads alive.
-        _routine(_LAUNCHER, "launcher")(self._count, worker, _IN_ORDER_ADDRESS, arguments)
+        self._launcher(self._count, worker, _IN_ORDER_ADDRESS, arguments)
 
 
 @functools.cache
@@ -111,11 +115,12 @@ class _Helpers:
 
     def ask(self, join: Callable[[int], None], count: int) -> None:
         if self._started < count:
-            with self._lock:
+            # Where the system allows no more threads, those that exist do the work.
+            with self._lock, contextlib.suppress(RuntimeError):
                 while self._started < count:
                     threading.Thread(target=self._serve, name="gdsl", daemon=True).start()
                     self._started += 1
-        for worker in range(1, count + 1):
+        for worker in range(1, min(count, self._started) + 1):
             self._requests.put((join, worker))
 
     def _serve(self) -> None:

@@ -27,7 +27,7 @@ def factors(node: Node, depth: int = _MOST_FACTORS) -> list[Factor]:
     found = whole
     if op is ew.multiply and args[0] is not args[1]:
         found = factors(args[0], depth - 1) + factors(args[1], depth - 1)
-    elif op is ew.divide:
+    elif op is ew.divide and rows.uniform_value(args[0]) != 1:  # a reciprocal stays one factor
         found = [*factors(args[0], depth - 1), Factor(args[1], "over")]
     elif op is ew.negative:
         found = [*factors(args[0], depth - 1), Factor(constant(-1, node.dtype), "times")]

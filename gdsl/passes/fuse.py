@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.reducers import Winner
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, is_graph_end
 from gdsl.passes import recompute
 from gdsl.passes.kernels import (
@@ -57,6 +58,13 @@ def _with_own_buffers(outputs: Sequence[Node]) -> list[Node]:
         taken.add(buffer_of(output))
         distinct.append(output)
     return distinct
+
+
+def _loses_order(kernel: Kernel, node: Node, inner: bool) -> bool:
+    """The first of all the tied rows is found only by a loop that meets them in their order."""
+    becomes_advance = node.op is REDUCE and kernel.index is None
+    regrouped = kernel.on_rows if becomes_advance else [node] if inner else []
+    return any(x.op is TOTAL and isinstance(x.attrs["reducer"], Winner) for x in regrouped)
 
 
 class _Fuser:
@@ -114,6 +122,8 @@ class _Fuser:
             elif inner and kernel.space is space:
                 inner = False
             elif not inner and kernel.space is not space:
+                continue
+            if _loses_order(kernel, node, inner):
                 continue
             gain = self._gain(kernel, node, space, work)
             if gain and gain >= most and self._may_join(kernel, inner, work):

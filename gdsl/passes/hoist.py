@@ -15,7 +15,7 @@ from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Rule
 from gdsl.ir.leaves import INPUT
-from gdsl.ir.products import LINEAR, linear
+from gdsl.ir.products import LINEAR
 from gdsl.ir.relations import GATHER, gather
 from gdsl.passes.factors import scaled, unwrapped
 from gdsl.passes.notes import note
@@ -63,7 +63,7 @@ def split_products(node: Node) -> Node | None:
     """concat(a, b) @ W = a @ W[:k] + b @ W[k:], and (s * a - b) @ W = s * (a @ W) - b @ W"""
     if node.op is not LINEAR or not node.on_edges:
         return None
-    (x, weight), product = node.args, functools.partial(linear, **node.attrs)
+    (x, weight), product = node.args, node.with_args
     row = scaled(x)
     if _splits(row.core, len(x.shape) - 1):
         note("hoisted", node, "A product with a concatenation is split, one part at a time.")

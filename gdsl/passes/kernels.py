@@ -35,7 +35,7 @@ def dense_operands(node: Node) -> tuple[Node, Node, bool]:
 class Kernel:
     """One pass over the rows of `space`, or over one global row.
 
-    With an `index` it is an *advance*: for each row, a pass over the edges that name it, and then an
+    With an `index` it is an *advance*: for each row, a pass over the edges that name it, then an
     epilogue. `on_edges` holds the reductions, totals and stored values that are fed from that inner
     pass, and `on_rows` the totals and stored values of the rows. A dense product is alone in its
     kernel. All that lies between a kernel's members and the buffers it `reads` is recomputed.

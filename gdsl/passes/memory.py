@@ -44,8 +44,8 @@ def in_frugal_order(kernels: Sequence[Kernel], outputs: set[Node]) -> list[Kerne
 class Arena:
     """Where a plan's intermediate buffers lie.
 
-    Each space has a region, and a buffer a range of it that is measured in bytes for each row. So one
-    placement serves every graph.
+    Each space has a region, and a buffer a range of it that is measured in bytes for each row. So
+    one placement serves every graph.
     """
 
     def __init__(self, plan: Plan, returned: Sequence[Node]) -> None:

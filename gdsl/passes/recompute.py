@@ -35,9 +35,9 @@ def must_store(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
             stored.add(node)
         if node.op in (REDUCE, SCAN):
             stored.update(operands_of(node)[1])
-        if node in in_every_task and node.op not in (rows.RESHAPE, rows.BROADCAST):
-            if any(x.size > _SMALL_GLOBAL for x in (node, *node.args)):
-                stored.add(node)
+        repeated_work = node in in_every_task and node.op not in (rows.RESHAPE, rows.BROADCAST)
+        if repeated_work and any(x.size > _SMALL_GLOBAL for x in (node, *node.args)):
+            stored.add(node)
         if node.space or (node in in_every_task and node not in stored):
             in_every_task.update(arg for arg in node.args if arg.space is None)
     return {node for node in stored if not is_given(node)}

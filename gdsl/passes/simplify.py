@@ -28,18 +28,18 @@ def fold_constants(node: Node) -> Node | None:
         return (
             _as(constant(0, node.dtype), node) if node.op is not BROADCAST and node.args else None
         )
-    if node.op.rowwise and node.op is not BROADCAST and node.size <= _LARGEST_FOLDED:
-        if all(arg.op is CONSTANT for arg in node.args):
-            return constant(evaluate([node], {}, {})[0], node.dtype)
+    foldable = node.op.rowwise and node.op is not BROADCAST and node.size <= _LARGEST_FOLDED
+    if foldable and all(arg.op is CONSTANT for arg in node.args):
+        return constant(evaluate([node], {}, {})[0], node.dtype)
     return None
 
 
 def empty_sums(node: Node) -> Node | None:
     if (node.op in (rows.SUM, rows.PAD, LINEAR)) and node.args[0].size == 0:
         return rows.filled(0, node.type)
-    if node.op is REDUCE and node.attrs["reducer"] is reducers.SUM:
-        if uniform_value(node.args[2]) == 0 or uniform_value(node.args[1]) is False:
-            return rows.filled(0, node.type)
+    is_sum = node.op is REDUCE and node.attrs["reducer"] is reducers.SUM
+    if is_sum and 0 in map(uniform_value, node.args[1:]):  # of zeros, or of no edges
+        return rows.filled(0, node.type)
     return None
 
 
@@ -74,8 +74,9 @@ def powers(node: Node) -> Node | None:
         return None
     x = node.args[0]
     factors = [x] * int(abs(exponent)) + ([ew.sqrt(x)] if exponent % 1 else [])
-    product = functools.reduce(ew.multiply, factors) if factors else constant(1, x.dtype)
-    return _as(ew.divide(1, product) if exponent < 0 else product, node)
+    if exponent < 0:  # one over the product would overflow in its gradient long before the result
+        factors = [ew.divide(1, factor) for factor in factors]
+    return _as(functools.reduce(ew.multiply, factors, constant(1, x.dtype)), node)
 
 
 def delay_broadcasts(node: Node) -> Node | None:

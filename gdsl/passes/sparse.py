@@ -53,7 +53,7 @@ def sparse_work(node: Node) -> Node | None:
         if matrix.op is DENSIFY and matrix.shape == node.shape:
             operands = [matrix.args[0] if x is matrix else _at_entries(x, matrix) for x in args]
             if all(operands):
-                return matrix.with_args(op(*operands), *matrix.args[1:])
+                return matrix.with_args(op(*filter(None, operands)), *matrix.args[1:])
     return None
 
 

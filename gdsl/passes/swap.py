@@ -9,9 +9,10 @@ from __future__ import annotations
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Rule, walk
-from gdsl.ir.leaves import INPUT, constant
+from gdsl.ir.leaves import constant
 from gdsl.ir.products import LINEAR, linear
 from gdsl.ir.relations import DENSIFY, GATHER, REDUCE, gather, is_graph_end
+from gdsl.passes.bounds import is_moderate, is_positive
 from gdsl.passes.factors import Factor, factors, product, scaled, unwrapped
 from gdsl.passes.notes import note
 
@@ -93,31 +94,12 @@ def _without_bias(node: Node, core: Node, rescale: Rule) -> Node | None:
     return None
 
 
-def _degree_sign(node: Node, index: Node | None = None, depth: int = 8) -> int | None:
-    """1 or 0 if `node`, made from degrees, is finite and surely positive or not negative.
-
-    With `index`, only for the vertices that it names.
-    """
-    if (value := rows.uniform_value(node)) is not None:
-        return int(value > 0) if 0 <= value < 1e6 else None
-    if node.op is INPUT and (counted := node.attrs["port"].counts):
-        return int(index is not None and counted is index.attrs["port"])
-    if depth == 0 or node.op not in (GATHER, ew.CAST, ew.sqrt, ew.add, ew.multiply, ew.divide):
-        return None
-    operands = node.args[:1] if node.op is GATHER else node.args
-    signs = [_degree_sign(x, None if node.op is GATHER else index, depth - 1) for x in operands]
-    known = [sign for sign in signs if sign is not None]
-    if len(known) < len(signs) or (node.op is ew.divide and not known[1]):
-        return None
-    return max(known) if node.op is ew.add else min(known)
-
-
 def split_degrees(node: Node) -> Node | None:
     """sqrt(a * b) = sqrt(a) * sqrt(b) and x / (a * b) = x * (1 / a) * (1 / b), for degrees."""
     if node.op not in (ew.sqrt, ew.divide, ew.CAST) or not node.on_edges or not node.is_float:
         return None
     degrees = node.args[-1]
-    if degrees.op is not ew.multiply or _degree_sign(degrees) is None:
+    if degrees.op is not ew.multiply or not is_moderate(degrees):
         return None
     if node.op is not ew.divide:
         return ew.multiply(*(node.with_args(side) for side in degrees.args))
@@ -135,7 +117,7 @@ def pull_factors(node: Node) -> Node | None:
         own = row.args[0] if row.op is GATHER and row.args[1] is index else None
         if own and factor.role == "times" and unwrapped(own).op is ew.normaliser:
             outside.append(Factor(rows.reshape(own, factor.node.shape), "times"))
-        elif own and factor.role != "mask" and _degree_sign(own, index) == 1:
+        elif own and factor.role != "mask" and is_positive(own, index):
             # On a vertex with no edges, the factor may be zero or infinite.
             safe = ew.where(ew.and_(ew.less(0, own), ew.less(own, rows.highest(own.dtype))), own, 1)
             outside.append(Factor(rows.reshape(safe, factor.node.shape), factor.role))

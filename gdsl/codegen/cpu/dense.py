@@ -68,9 +68,8 @@ def print_product(nest: LoopNest, name: str) -> Printed:
     out.quote(node.line)
     out.line(f"# {'out = x @ other' if is_linear else 'out = x.T @ other'}, with k = {k}, n = {n}")
     out.line("first, last = task * chunk * lead, smaller((task + 1) * chunk, count) * lead")
-    out.line(
-        f"plain, k_at, n_at = reference(int32({ord('N')})), reference(int32(k)), reference(int32(n))"
-    )
+    out.line(f"plain = reference(int32({ord('N')}))  # 'N': not transposed")
+    out.line("k_at, n_at = reference(int32(k)), reference(int32(n))")
     out.line(f"zero, one = reference({dtype}(0)), reference({dtype}(1))")
     for line in (_LINEAR if is_linear else _OUTER).format(tile=_TILE, dtype=dtype).splitlines():
         out.line(line)

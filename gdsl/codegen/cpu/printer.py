@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdsl.codegen.cpu.strided import literal
-from gdsl.codegen.cpu.values import Scratch, Value, Values, fits_registers, pointer_type
+from gdsl.codegen.cpu.strided import View, literal
+from gdsl.codegen.cpu.values import Scratch, Value, Values, fits_registers, pointer_type, value_name
 from gdsl.codegen.loops import LoopNest, State
 from gdsl.codegen.source import Parameter, Source, Writer
 from gdsl.graph.grouping import TASK_FIELDS
@@ -17,10 +17,13 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, SIZE, constant_array
 from gdsl.ir.printer import label
 from gdsl.ir.relations import GATHER, SCAN, VIEW, is_graph_end
+from gdsl.ir.rows import RESHAPE, uniform_value
 from gdsl.passes.kernels import buffer_of
 from gdsl.passes.memory import row_bytes
 
-_RESERVED = """task worker v u e slot ahead job p range inf nan Int Bools Int32s Int64s
+# A kernel's own variables, and those of `native.simd.NAMES` that it may use. Importing that module
+# would import Numba, which a process with a warm cache does without.
+RESERVED = """task worker v u e slot ahead job p range inf nan Int Bools Int32s Int64s
     Float32s Float64s boolean int32 int64 float32 float64 load store shifted splat index smaller
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
@@ -59,7 +62,7 @@ def print_totals(nest: LoopNest, name: str) -> Printed:
 class _Printer:
     def __init__(self, nest: LoopNest) -> None:
         self._nest, self._kernel = nest, nest.kernel
-        self._out = Writer([*_RESERVED.split(), *TASK_FIELDS])
+        self._out = Writer([*RESERVED.split(), *TASK_FIELDS])
         self._scratch = Scratch(self._out)
         self._top = _Level("0", Values(self._out, self._scratch))
 
@@ -153,8 +156,10 @@ class _Printer:
         far = [x for x in nest.edges if x.op is GATHER and self._is_neighbour(x.args[1])]
         far = [x for x in far if x not in loads]
         ahead = f"slot + {_distance([*loads, *far])}"
-        order = self._structure("order", "Int32s")
-        out.line(f"e = {order}[slot]")
+        needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nest.edges)
+        if needs_id or self._kernel.kind == "scan":
+            order = self._structure("order", "Int32s")
+            out.line(f"e = {order}[slot]")
         if any(map(self._is_neighbour, nest.edges)):
             neighbours = self._structure("neighbours", "Int32s")
             out.line(f"u = {neighbours}[slot]")
@@ -198,7 +203,8 @@ class _Printer:
             size = out.parameter(Parameter("size", node.attrs["space"].root), "count", "Int")
             values.known[node] = Value(f"int64({size})")
         elif node.op in (CONSTANT, INPUT, VIEW) or node in self._kernel.reads:
-            values.load(node, *self._row(node, level.row), f"{label(node)}_{level.row.strip('0')}")
+            name = f"{label(node)}_{level.row}" if node.space else value_name(node)
+            values.load(node, *self._row(node, level.row), name)
         elif node.op is GATHER:
             out.quote(node.line)
             table, ids = node.args
@@ -206,14 +212,16 @@ class _Printer:
             row = {"int32(v)": "v", "int32(u)": "u"}.get(register, f"index({register})")
             values.load(node, *self._row(table, row), f"{label(table)}_{label(ids)}")
         else:
-            out.quote(node.line)
+            if node.op is not RESHAPE and uniform_value(node) is None:
+                out.quote(node.line)
             values.compute(node)
 
     def _buffer(self, node: Node) -> str:
         buffer = buffer_of(node)
-        return self._out.parameter(
-            Parameter("buffer", buffer), label(buffer), pointer_type(node.dtype)
-        )
+        # The plain name goes to the value, if the kernel holds the whole of it.
+        suffix = "_out" if buffer in self._kernel.writes else "" if node.space else "_in"
+        name = value_name(buffer) + suffix
+        return self._out.parameter(Parameter("buffer", buffer), name, pointer_type(node.dtype))
 
     def _row(self, node: Node, row: str) -> tuple[str, str]:
         return self._buffer(node), _offset(row, node) if node.space else "0"
@@ -255,9 +263,10 @@ class _Printer:
             # A wide value is only described so far, and may read a state that is about to change.
             if not fits_registers(value) and not _updates_in_place(state, value):
                 values.keep(value)
-        for state, value, home in zip(states, new, homes):
+        for value, home in zip(new, homes):
             if home.register is None:
-                values.store(value, home.tree.pointer)  # type: ignore[union-attr]
+                assert isinstance(home.tree, View)
+                values.store(value, home.tree.pointer)
         pairs = [(h.register, values.register(x)) for h, x in zip(homes, new) if h.register]
         if pairs:
             self._out.line(" = ".join(", ".join(side) for side in zip(*pairs)))

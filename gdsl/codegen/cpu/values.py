@@ -32,6 +32,14 @@ def pointer_type(dtype: np.dtype) -> str:
     return f"{dtype.name.capitalize()}s"
 
 
+def value_name(node: Node) -> str:
+    """The user's name for a value. A number or a row of one number is named after it."""
+    number = rows.uniform_value(node)
+    if node.name or number is None:
+        return label(node)
+    return "zeros" if number == 0 else f"const_{number:g}".replace("-", "minus_")
+
+
 class Value(NamedTuple):
     """A row in a register, or as a tree over memory, or both."""
 
@@ -67,7 +75,7 @@ class Values:
 
     def expect(self, nodes: Iterable[Node]) -> None:
         """Count uses, since a wide value that is used twice is worth keeping."""
-        self._uses.update(arg for node in nodes for arg in set(node.args))
+        self._uses.update(arg for node in nodes for arg in node.args)
 
     def load(self, node: Node, pointer: str, base: str, name: str = "") -> None:
         view = View(pointer, base, 0, dense_strides(node.shape))
@@ -137,7 +145,7 @@ class Values:
         else:
             view = _rearranged(_lanes(x), node)
             code = self._through(view, node.shape, self.register(x))
-        return Value(out.assign(label(node), code))
+        return Value(out.assign(value_name(node), code))
 
     def _through(self, view: View, shape: Shape, register: str) -> str:
         offset = f", offset={view.offset}" if view.offset else ""
@@ -158,9 +166,9 @@ class Values:
 
     def _operand(self, node: Node, size: int) -> Tree:
         tree = self._tree(node)
-        if isinstance(tree, Formula):
-            if self._uses[node] > 1 or size > node.size or tree.depth >= _DEEPEST_FORMULA:
-                return self.keep(node)
+        reused = self._uses[node] > 1 or size > node.size
+        if isinstance(tree, Formula) and (reused or tree.depth >= _DEEPEST_FORMULA):
+            return self.keep(node)
         return tree
 
     def _in_memory(self, node: Node) -> Tree:
