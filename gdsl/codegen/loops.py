@@ -12,16 +12,24 @@ A kernel without an index has only a setup and an epilogue.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Space, Type, at_line, rewrite
-from gdsl.ir.leaves import ROW_ID, placeholder
+from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, constant_array, placeholder
 from gdsl.ir.products import OUTER
-from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, always, gather
+from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, always, gather, is_graph_end
 from gdsl.passes import simplify
 from gdsl.passes.kernels import Kernel, cone, operands_of
+
+
+def is_spelled_out(node: Node) -> bool:
+    """Other floats are arguments, so that layers which differ only in them share a kernel."""
+    if node.op is not CONSTANT or node.size != 1:
+        return False
+    return not node.is_float or constant_array(node).item() in (0, 1, -1, math.inf, -math.inf)
 
 
 class State(NamedTuple):
@@ -68,6 +76,13 @@ class LoopNest:
         """Each task leaves its states for these, and a second kernel merges them in order."""
         inner, outer = self.edge_totals, self.row_totals
         return Accumulator([*inner.states, *outer.states], inner.results | outer.results)
+
+    def is_neighbour(self, node: Node) -> bool:
+        """Whether it is the end of an edge that the pass is not grouped by."""
+        index = self.kernel.index
+        if index is None or not is_graph_end(index):
+            return False
+        return node.op is INPUT and node.attrs["port"] is index.attrs["port"].opposite
 
     def work(self, roots: Sequence[Node]) -> list[Node]:
         """The loads and the ops that give `roots`, in order."""

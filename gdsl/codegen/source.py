@@ -34,7 +34,7 @@ class Source:
             return numbers.setdefault(word, f"_{len(numbers)}") if word in self._own else word
 
         code = re.sub(r",\n +", ", ", re.sub(r"\s*#.*", "", self.text))
-        return re.sub(r"(?<![\w\"])[A-Za-z_]\w*\b(?![=\"])", renumber, code)
+        return re.sub(r"(?<![\w\".])[A-Za-z_]\w*\b(?![=\"])", renumber, code)
 
 
 class Writer:
@@ -87,7 +87,7 @@ class Writer:
             self._helpers[definition] = self.names.new(wanted)
         return self._helpers[definition]
 
-    def finish(self, wanted: str, leading: str) -> Source:
+    def finish(self, wanted: str, leading: str, imports: str = "") -> Source:
         """`leading` are the parameters that the launcher passes itself."""
         name = self.names.new(wanted)
         declared = [leading, *(f"{n}: {annotation}" for n, annotation in self._parameters.values())]
@@ -98,7 +98,8 @@ class Writer:
             else:
                 header[-1:] = [f"{header[-1]},", indent + declaration]
         helpers = [f"{helper} = {definition}" for definition, helper in self._helpers.items()]
-        lines = [*helpers, *[""] * bool(helpers), "\n".join(header) + "):", *self._preamble]
+        above = [*filter(None, [imports]), *helpers]
+        lines = [*above, *[""] * bool(above), "\n".join(header) + "):", *self._preamble]
         text = "\n".join([*lines, *(self._lines or ["    pass"])]) + "\n"
         parameters: list[Any] = list(self._parameters)
         return Source(name, text, parameters, self.names.issued)

@@ -12,6 +12,7 @@ from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.graph import Graph
 from gdsl.ir.core import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from gdsl.runtime.binding import same_contents
+from gdsl.runtime.foreign import ForeignArray, is_cuda_array
 
 T = TypeVar("T")
 
@@ -65,8 +66,10 @@ def stored_dtype(name: str, array: np.ndarray) -> np.dtype:
     )
 
 
-def prepared(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def prepared(array: np.ndarray | ForeignArray, dtype: np.dtype) -> np.ndarray | ForeignArray:
     """Contiguous, aligned and of `dtype`. A constant is converted only once."""
+    if isinstance(array, ForeignArray):
+        return array.prepared(dtype)
     flags = array.flags
     if array.dtype == dtype and flags.c_contiguous and flags.aligned:
         return array
@@ -86,9 +89,12 @@ def is_list_of_numbers(value: Any) -> bool:
     )
 
 
-def array_from(value: Any, name: str) -> np.ndarray:
-    if type(value).__module__.partition(".")[0] in ("torch", "cupy"):
-        raise DataTypeError(f"`{name}` is a {type(value).__name__}. Pass a NumPy array.")
+def array_from(value: Any, name: str) -> Any:
+    """A NumPy array, or a `ForeignArray` for one that is on a GPU."""
+    if is_cuda_array(value):
+        return ForeignArray(value, name)
+    if type(value).__module__.partition(".")[0] == "torch":
+        raise DataTypeError(f"`{name}` is a PyTorch tensor on the CPU. Pass `{name}.numpy()`.")
     try:
         return np.asarray(value)
     except ValueError:

@@ -14,6 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from gdsl.errors import DataError, DataTypeError
 from gdsl.frontend.context import active_trace
 from gdsl.frontend.inputs import stored_dtype
+from gdsl.runtime.residency import on_host
 
 
 class State(NDArrayOperatorsMixin):
@@ -30,8 +31,20 @@ class State(NDArrayOperatorsMixin):
         self._array = np.array(array, dtype=np.float32 if from_python else dtype, order="C")
 
     @property
+    def _array(self) -> np.ndarray:
+        """`_stored` is what programs are given. While a GPU holds the value, it is out of date."""
+        return on_host(self._stored)
+
+    @_array.setter
+    def _array(self, array: np.ndarray) -> None:
+        self._stored = array
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stored": self._array}
+
+    @property
     def value(self) -> Any:
-        """The array itself, which training changes in place."""
+        """The array itself, which training changes in place. After a step on a GPU, ask again."""
         trace = active_trace.get()
         return self._array if trace is None else trace.read(self)
 
@@ -61,6 +74,8 @@ class State(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in ("shape", "dtype", "ndim", "size") and active_trace.get() is None:
+            return getattr(self._stored, name)
         return getattr(self.value, name)
 
     def __getitem__(self, index: Any) -> Any:
@@ -85,7 +100,7 @@ class State(NDArrayOperatorsMixin):
         return float(self.value)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(shape={self._array.shape}, dtype={self._array.dtype})"
+        return f"{type(self).__name__}(shape={self._stored.shape}, dtype={self._stored.dtype})"
 
 
 def values_of(value: Any) -> Any:

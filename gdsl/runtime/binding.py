@@ -12,6 +12,7 @@ from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.evaluate import evaluate
 from gdsl.ir.leaves import INPUT, SIZE, Port
+from gdsl.runtime.residency import on_host
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ class Formulas:
         self.integers_only = not any(node.is_float for node in self._inputs)
 
     def __call__(self, binding: Binding, watch: Any = None) -> list[np.ndarray]:
-        given = {node: binding.arrays[port] for node, port in zip(self._inputs, self.ports)}
+        given = {x: on_host(binding.arrays[port]) for x, port in zip(self._inputs, self.ports)}
         return evaluate(self._roots, given, binding.sizes, watch)
 
 
@@ -55,7 +56,7 @@ class Memo(Generic[T]):
 
     def get(self, binding: Binding, compute: Callable[[Binding], T]) -> T:
         fixed = [binding.arrays[port] for port in self._fixed]
-        compared = [binding.arrays[port] for port in self._compared]
+        compared = [on_host(binding.arrays[port]) for port in self._compared]
         key, sizes = tuple(map(id, fixed)), [binding.sizes[space] for space in self._spaces]
         if entry := self._entries.get(key):
             if entry[1] == sizes and all(map(same_contents, entry[2], compared)):

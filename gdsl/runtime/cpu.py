@@ -25,6 +25,7 @@ from gdsl.passes.memory import Arena, aligned, row_bytes
 from gdsl.runtime import blas
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.buffers import allocate, workspace
+from gdsl.runtime.residency import on_host
 
 _COMMIT = """
 def commit(task: Int, worker: Int, target: Bools, source: Bools, size: Int):
@@ -52,6 +53,9 @@ class Step:
 
     def assembly(self) -> str:
         return "\n".join(library.assembly(source.text, source.name) for source in self.sources)
+
+    def details(self, binding: Binding) -> dict[str, Any]:
+        return {}
 
     def chunk(self, rows: int) -> int:
         """Rows for each task. It depends on no thread count, so neither does any total."""
@@ -172,6 +176,7 @@ class CpuExecutable:
         table = layout.in_workspace * workspace.reserve(layout.bytes)
         table += layout.table
         for port, slot in self._inputs:
+            arrays[port] = on_host(arrays[port])
             table[slot] = pool.address(arrays[port] if arrays[port].size else self._spare_row)
         for slot, result in zip(self._result_slots, results):
             table[slot] = pool.address(result if result.size else self._spare_row)

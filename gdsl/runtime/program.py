@@ -17,6 +17,8 @@ from gdsl.passes.kernels import Plan
 from gdsl.passes.pipeline import optimise
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
+from gdsl.runtime.foreign import ForeignArray, is_cuda_array
+from gdsl.runtime.residency import on_host
 
 
 class Executable(Protocol):
@@ -31,7 +33,13 @@ class Executable(Protocol):
     def peak_bytes(self, binding: Binding) -> int: ...
 
 
-_BACK_ENDS: dict[str, Callable[[Plan, Sequence[Port]], Executable]] = {"cpu": CpuExecutable}
+def _executable(plan: Plan, states: Sequence[Port], device: str) -> Executable:
+    if device == "cpu":
+        return CpuExecutable(plan, states)
+    from gdsl.runtime.cuda.drivers import driver_for
+    from gdsl.runtime.cuda.executable import CudaExecutable
+
+    return CudaExecutable(plan, states, functools.partial(driver_for, device))
 
 
 def build(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Program | Evaluated:
@@ -50,7 +58,7 @@ class Evaluated:
     def run(self, binding: Binding) -> list[np.ndarray]:
         values = self._formulas(binding)
         for port in reversed(self._states):
-            binding.arrays[port][...] = values.pop()
+            on_host(binding.arrays[port])[...] = values.pop()
         return values
 
 
@@ -65,7 +73,7 @@ class Program:
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [_Stage(values, device) for values in groups if values]
-        self.executable = _BACK_ENDS[device](fuse(outputs), states)
+        self.executable = _executable(fuse(outputs), states, device)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         self.prepare(binding)
@@ -105,5 +113,6 @@ class _Stage:
             binding.arrays[port], binding.groupings[port] = array, grouping
 
     def _compute(self, binding: Binding) -> list[tuple[np.ndarray, Callable[[int], Grouping]]]:
-        arrays = self.program.run(binding)
+        results = self.program.run(binding)
+        arrays = [on_host(ForeignArray(x, "ids")) if is_cuda_array(x) else x for x in results]
         return [(array, functools.cache(functools.partial(Grouping, array))) for array in arrays]

@@ -61,7 +61,7 @@ def compile_kernel(
     return str(ptx)
 
 
-def _define(name: str, typing: Callable[..., Typing], emit: Callable[..., Any]) -> Any:
+def define(name: str, typing: Callable[..., Typing], emit: Callable[..., Any]) -> Any:
     """An intrinsic. `emit(builder, kinds, *values)` gets values converted as `typing` asked."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -80,7 +80,7 @@ def _define(name: str, typing: Callable[..., Typing], emit: Callable[..., Any]) 
     return intrinsic(resolve)
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
@@ -102,11 +102,11 @@ def _is_integer(kind: Any) -> bool:
 
 
 def _read_special(builder: Any, register: str) -> Any:
-    return _call(builder, f"llvm.nvvm.read.ptx.sreg.{register}", _I32)
+    return call(builder, f"llvm.nvvm.read.ptx.sreg.{register}", _I32)
 
 
 def _special(name: str, register: str) -> Any:
-    return _define(name, lambda: (int32,), lambda builder, _: _read_special(builder, register))
+    return define(name, lambda: (int32,), lambda builder, _: _read_special(builder, register))
 
 
 def _emit_global_id(builder: Any, kinds: Any) -> Any:
@@ -122,7 +122,7 @@ block_id = _special("block_id", "ctaid.x")
 block_size = _special("block_size", "ntid.x")
 grid_size = _special("grid_size", "nctaid.x")
 lane_id = _special("lane_id", "laneid")
-global_id = _define("global_id", lambda: (int64,), _emit_global_id)
+global_id = define("global_id", lambda: (int64,), _emit_global_id)
 
 
 # Global memory. Indices count elements, for vectors too, and a vector's address must be a
@@ -160,14 +160,14 @@ def _load(name: str, count: int) -> Any:
         pieces = []
         for first in range(0, count, step):
             kind, address = _element(builder, array, builder.add(index, _I64(first)), step)
-            pieces.append(_call(builder, function, kind, address, _I32(alignment)))
+            pieces.append(call(builder, function, kind, address, _I32(alignment)))
         if count > 1:
             pieces = [builder.extract_element(p, _I32(k)) for p in pieces for k in range(step)]
         if element == boolean:
             pieces = [cgutils.is_true(builder, piece) for piece in pieces]
         return pieces[0] if count == 1 else cgutils.pack_array(builder, pieces)
 
-    return _define(name, typing, emit)
+    return define(name, typing, emit)
 
 
 def _store_typing(array: Any, index: Any, count: int) -> Typing:
@@ -189,9 +189,9 @@ def _emit_store(builder: Any, kinds: Any, array: Any, index: Any, *values: Any) 
 
 
 load, load2, load4 = _load("load", 1), _load("load2", 2), _load("load4", 4)
-store = _define("store", lambda array, at, a: _store_typing(array, at, 1), _emit_store)
-store2 = _define("store2", lambda array, at, a, b: _store_typing(array, at, 2), _emit_store)
-store4 = _define("store4", lambda array, at, a, b, c, d: _store_typing(array, at, 4), _emit_store)
+store = define("store", lambda array, at, a: _store_typing(array, at, 1), _emit_store)
+store2 = define("store2", lambda array, at, a, b: _store_typing(array, at, 2), _emit_store)
+store4 = define("store4", lambda array, at, a, b, c, d: _store_typing(array, at, 4), _emit_store)
 
 
 # Shared and local arrays: (constant length, type), indexed with []. Unlike Numba's own, they
@@ -263,8 +263,8 @@ def _atomic(operation: str, floats: bool) -> Any:
         return _assembly(builder, text, constraints, kind, builder.ptrtoint(address, _I64), *values)
 
     if operation == "cas":
-        return _define("atomic_cas", lambda array, at, expected, value: choose(array, 2), emit)
-    return _define(f"atomic_{operation}", lambda array, at, value: choose(array, 1), emit)
+        return define("atomic_cas", lambda array, at, expected, value: choose(array, 2), emit)
+    return define(f"atomic_{operation}", lambda array, at, value: choose(array, 1), emit)
 
 
 atomic_add, atomic_cas = _atomic("add", floats=True), _atomic("cas", floats=True)
@@ -287,7 +287,7 @@ def _shuffle(name: str, mode: int) -> Any:
         def move(word: Any) -> Any:
             result = ir.LiteralStructType([_I32, _I1])
             operands = (mask, _I32(mode), word, lane, bounds)
-            pair = _call(builder, "llvm.nvvm.shfl.sync.i32", result, *operands)
+            pair = call(builder, "llvm.nvvm.shfl.sync.i32", result, *operands)
             return builder.extract_value(pair, 0)
 
         if kinds[1].bitwidth == 32:
@@ -299,16 +299,16 @@ def _shuffle(name: str, mode: int) -> Any:
         )
         return builder.bitcast(builder.or_(low, builder.shl(high, _I64(32))), value.type)
 
-    return _define(name, typing, emit)
+    return define(name, typing, emit)
 
 
 def _vote(name: str, mode: int, result: Any) -> Any:
     def emit(builder: Any, kinds: Any, mask: Any, condition: Any) -> Any:
         both = ir.LiteralStructType([_I32, _I1])
-        pair = _call(builder, "llvm.nvvm.vote.sync", both, mask, _I32(mode), condition)
+        pair = call(builder, "llvm.nvvm.vote.sync", both, mask, _I32(mode), condition)
         return builder.extract_value(pair, int(result == boolean))
 
-    return _define(name, lambda mask, condition: (result, uint32, boolean), emit)
+    return define(name, lambda mask, condition: (result, uint32, boolean), emit)
 
 
 def _emit_group_mask(builder: Any, kinds: Any, width: Any) -> Any:
@@ -321,12 +321,12 @@ shuffle_down, shuffle_xor = _shuffle("shuffle_down", 2), _shuffle("shuffle_xor",
 vote_all, vote_any = _vote("vote_all", 0, boolean), _vote("vote_any", 1, boolean)
 ballot = _vote("ballot", 3, uint32)
 # The mask of the calling lane's group of `width` lanes.
-group_mask = _define("group_mask", lambda width: (uint32, int32), _emit_group_mask)
+group_mask = define("group_mask", lambda width: (uint32, int32), _emit_group_mask)
 sync_block = cuda.syncthreads
-sync_warp = _define(
+sync_warp = define(
     "sync_warp",
     lambda mask: (types.void, uint32),
-    lambda builder, _, mask: _call(builder, "llvm.nvvm.bar.warp.sync", ir.VoidType(), mask),
+    lambda builder, _, mask: call(builder, "llvm.nvvm.bar.warp.sync", ir.VoidType(), mask),
 )
 
 
@@ -340,7 +340,7 @@ def _select_typing(condition: Any, chosen: Any, other: Any) -> Typing:
     return (chosen, boolean, chosen, chosen)
 
 
-select = _define("select", _select_typing, lambda builder, _, *values: builder.select(*values))
+select = define("select", _select_typing, lambda builder, _, *values: builder.select(*values))
 
 
 _TWO_OVER_PI = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F  # times 2**198
@@ -394,11 +394,11 @@ def _libdevice(name: str, arity: int = 1) -> Any:
         if kinds[0] == float32 and name in ("sin", "cos", "tan"):
             return _emit_trigonometry(builder, name, *values)
         suffix = "f" if kinds[0] == float32 else ""
-        return _call(builder, f"__nv_{name}{suffix}", values[0].type, *values)
+        return call(builder, f"__nv_{name}{suffix}", values[0].type, *values)
 
     if arity == 1:
-        return _define(name, lambda x: (x, x) if _is_float(x) else None, emit)
-    return _define(name, lambda x, y: (x, x, x) if _is_float(x) else None, emit)
+        return define(name, lambda x: (x, x) if _is_float(x) else None, emit)
+    return define(name, lambda x, y: (x, x, x) if _is_float(x) else None, emit)
 
 
 exp, expm1, log, log1p = map(_libdevice, ("exp", "expm1", "log", "log1p"))
@@ -412,7 +412,7 @@ atan2, pow, fmod, copysign = (_libdevice(name, 2) for name in ("atan2", "pow", "
 
 def _emit_abs(builder: Any, kinds: Any, x: Any) -> Any:
     if _is_float(kinds[0]):
-        return _call(builder, "__nv_fabsf" if kinds[0] == float32 else "__nv_fabs", x.type, x)
+        return call(builder, "__nv_fabsf" if kinds[0] == float32 else "__nv_fabs", x.type, x)
     return builder.select(builder.icmp_signed("<", x, x.type(0)), builder.neg(x), x)
 
 
@@ -431,10 +431,10 @@ def _extreme(name: str, comparison: str) -> Any:
             wins = compare(comparison, x, y)
         return builder.select(wins, x, y)
 
-    return _define(name, typing, emit)
+    return define(name, typing, emit)
 
 
-abs = _define("abs", lambda x: (x, x) if x in (float32, float64, int32, int64) else None, _emit_abs)
+abs = define("abs", lambda x: (x, x) if x in (float32, float64, int32, int64) else None, _emit_abs)
 maximum, minimum = _extreme("maximum", ">"), _extreme("minimum", "<")
 
 
@@ -445,11 +445,11 @@ def _wrapping(name: str, signed: str, unsigned: str | None = None) -> Any:
     def emit(builder: Any, kinds: Any, x: Any, y: Any) -> Any:
         return getattr(builder, signed if kinds[0].signed else unsigned or signed)(x, y)
 
-    return _define(name, typing, emit)
+    return define(name, typing, emit)
 
 
 def _emit_mul_high(builder: Any, kinds: Any, x: Any, y: Any) -> Any:
-    return _call(builder, "__nv_umulhi" if kinds[0] == uint32 else "__nv_umul64hi", x.type, x, y)
+    return call(builder, "__nv_umulhi" if kinds[0] == uint32 else "__nv_umul64hi", x.type, x, y)
 
 
 # Integers that wrap at their own width. `div` and `rem` round towards zero, as in C, and a
@@ -459,11 +459,11 @@ div, rem = _wrapping("div", "sdiv", "udiv"), _wrapping("rem", "srem", "urem")
 bit_and, bit_or = _wrapping("bit_and", "and_"), _wrapping("bit_or", "or_")
 bit_xor = _wrapping("bit_xor", "xor")
 shift_left, shift_right = _wrapping("shift_left", "shl"), _wrapping("shift_right", "ashr", "lshr")
-mul_high = _define(
+mul_high = define(
     "mul_high", lambda x, y: (x, x, x) if x in (uint32, uint64) else None, _emit_mul_high
 )
-count_bits = _define(
+count_bits = define(
     "count_bits",
     lambda mask: (int32, uint32),
-    lambda builder, _, mask: _call(builder, "__nv_popc", _I32, mask),
+    lambda builder, _, mask: call(builder, "__nv_popc", _I32, mask),
 )

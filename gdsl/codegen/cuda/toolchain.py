@@ -30,7 +30,7 @@ class Assembled(NamedTuple):
 def is_installed() -> bool:
     """Whether the packages that compile kernels are present. Imports none of them."""
     try:
-        _compiler_identity()
+        compiler_identity()
     except DeviceError:
         return False
     return True
@@ -44,7 +44,7 @@ def compile_ptx(
     `source` is a module written in `intrinsics`. `max_threads` is the largest block that will be
     launched; stating it lets the assembler budget registers.
     """
-    key = cache.key(_compiler_identity(), source, name, str(capability), str(max_threads))
+    key = cache.key(compiler_identity(), source, name, str(capability), str(max_threads))
 
     def build() -> bytes:
         from gdsl.codegen.cuda import intrinsics
@@ -97,13 +97,13 @@ def assemble(ptx: str, capability: Capability) -> Assembled:
 
 
 @functools.cache
-def _compiler_identity() -> str:
+def compiler_identity() -> str:
     """Everything besides a kernel's source that decides its PTX."""
     try:
         versions = [importlib.metadata.version(p) for p in ("numba-cuda", "numba", "nvidia-nvvm")]
     except importlib.metadata.PackageNotFoundError as error:
         raise DeviceError(f"Compiling CUDA kernels {_INSTALL}") from error
-    files = (Path(__file__), Path(__file__).with_name("intrinsics.py"))
+    files = (Path(__file__).with_stem(name) for name in ("toolchain", "intrinsics", "language"))
     return cache.key(*versions, *(file.read_text(encoding="utf-8") for file in files))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,19 +49,26 @@ class CupyDriver(Driver):
     """
 
     def __init__(self, index: int | None = None, stream: Any = None) -> None:
+        super().__init__()
         self._cupy = _import_cupy()
         cuda = self._cupy.cuda
         count = cuda.runtime.getDeviceCount()
         if index is not None and not 0 <= index < count:
             raise DeviceError(f"There is no GPU {index}: {count} can be seen.")
-        self._index = cuda.runtime.getDevice() if index is None else index
+        self.gpu = cuda.runtime.getDevice() if index is None else index
         self._stream = cuda.Stream.null if stream is None else stream
         self._pool = self._cupy.get_default_memory_pool()
         self._allocations: dict[int, Any] = {}
 
     @property
+    def identity(self) -> str:
+        runtime = self._cupy.cuda.runtime
+        name = runtime.getDeviceProperties(self.gpu)["name"].decode()
+        return f"{name}, driver {runtime.driverGetVersion()}, CuPy {self._cupy.__version__}"
+
+    @functools.cached_property
     def capability(self) -> tuple[int, int]:
-        return divmod(int(self._cupy.cuda.Device(self._index).compute_capability), 10)
+        return divmod(int(self._cupy.cuda.Device(self.gpu).compute_capability), 10)
 
     def allocate(self, size: int) -> int:
         with self._current():
@@ -149,7 +157,7 @@ class CupyDriver(Driver):
     def _array(self, matrix: Matrix, dtype: np.dtype) -> Any:
         cuda = self._cupy.cuda
         size = matrix.rows * matrix.columns * dtype.itemsize
-        memory = cuda.UnownedMemory(matrix.address, size, self, self._index)
+        memory = cuda.UnownedMemory(matrix.address, size, self, self.gpu)
         shape = (matrix.rows, matrix.columns)
         return self._cupy.ndarray(shape, dtype, cuda.MemoryPointer(memory, 0))
 
@@ -158,7 +166,7 @@ class CupyDriver(Driver):
         """Select this GPU and stream for the calling thread, and report its failures as ours."""
         cuda = self._cupy.cuda
         try:
-            with cuda.Device(self._index), self._stream:
+            with cuda.Device(self.gpu), self._stream:
                 yield
         except DeviceError:
             raise

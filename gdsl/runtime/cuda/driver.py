@@ -41,6 +41,16 @@ class Matrix(NamedTuple):
 class Driver(ABC):
     """A device whose memory is named by integer addresses. Work runs in the order it is given."""
 
+    gpu: int | None = None  # the number by which other libraries know it, if they do
+
+    def __init__(self) -> None:
+        self.loaded: dict[str, Kernel] = {}  # by source
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """The hardware and its software, in words."""
+
     @property
     @abstractmethod
     def capability(self) -> tuple[int, int]:
@@ -140,8 +150,12 @@ class Driver(ABC):
     ) -> None: ...
 
 
+class OutOfMemory(DeviceError):
+    """One allocation failed."""
+
+
 def out_of_memory(needed: int, free: int) -> DeviceError:
-    return DeviceError(
+    return OutOfMemory(
         f"Out of device memory: {needed:,} bytes were needed, and {free:,} are free."
     )
 

@@ -22,6 +22,7 @@ class EmulatedDriver(Driver):
     """
 
     def __init__(self, limit: int = 16 << 30, capability: tuple[int, int] = (8, 0)) -> None:
+        super().__init__()
         self.limit = limit
         self.used_bytes = self.peak_bytes = self.instructions = 0
         self._capability = capability
@@ -29,6 +30,10 @@ class EmulatedDriver(Driver):
         self._windows = itertools.count(1)
         # Re-entrant, because the garbage collector may free a buffer in the middle of `allocate`.
         self._lock = threading.RLock()
+
+    @property
+    def identity(self) -> str:
+        return "an emulator of sm_{}{}".format(*self._capability)
 
     @property
     def capability(self) -> tuple[int, int]:

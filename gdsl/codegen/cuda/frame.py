@@ -1,0 +1,90 @@
+"""What all the blocks of one kernel share: its parameters, its workers and their scratch memory."""
+
+from __future__ import annotations
+
+import collections
+from typing import NamedTuple
+
+import numpy as np
+
+from gdsl.codegen.cpu.strided import type_name
+from gdsl.codegen.cuda.homes import Memory
+from gdsl.codegen.cuda.lanes import BLOCK, WARP, Lanes
+from gdsl.codegen.cuda.scopes import Scope, Value
+from gdsl.codegen.loops import LoopNest
+from gdsl.codegen.source import Parameter, Source, Writer
+from gdsl.ir.core import Node
+from gdsl.ir.printer import label
+from gdsl.passes.kernels import buffer_of
+
+IMPORT = "import gdsl.codegen.cuda.language as gpu"
+
+
+class Printed(NamedTuple):
+    """A kernel. Its first argument is the number of workers, each a group of `lanes` threads."""
+
+    source: Source
+    lanes: int
+    scratch: dict[np.dtype, int]  # elements for each worker
+    folds: bool = False
+
+
+def pointer_type(dtype: np.dtype) -> str:
+    return f"gpu.pointer(gpu.{type_name(dtype)})"
+
+
+def finished(out: Writer, name: str) -> Source:
+    return out.finish(name, "workers: gpu.int64", IMPORT)
+
+
+class Frame:
+    def __init__(self, nest: LoopNest, most_lanes: int = WARP) -> None:
+        self.nest, self.kernel = nest, nest.kernel
+        self.out = Writer(["gpu", "range", "workers", "kernel"])
+        self._root = Scope(self.out)
+        self.top = Scope(self.out, 1)
+        self.lanes = Lanes(self.top, nest, most_lanes)
+        self.groups = BLOCK // self.lanes.count  # in a block
+        shift = self.lanes.count.bit_length() - 1
+        self.worker = Value(self._root.let("worker", f"gpu.global_id() >> {shift}").name, self.top)
+        self.workers = Value("workers", self.top)
+        self.folds = False
+        self._scratch: dict[np.dtype, int] = collections.defaultdict(int)
+
+    def finish(self, name: str) -> Printed:
+        with self._root.block(f"if {self.worker} >= workers") as idle:
+            idle.line("return")
+        self._root.write()
+        self.top.write()
+        return Printed(finished(self.out, name), self.lanes.count, self._scratch, self.folds)
+
+    def number(self, what: Parameter, wanted: str) -> Value:
+        return Value(self.out.parameter(what, wanted, "gpu.int64"), self.top)
+
+    def pointer(self, what: Parameter, wanted: str, dtype: np.dtype) -> str:
+        return self.out.parameter(what, wanted, pointer_type(dtype))
+
+    def row(self, node: Node, row: Value | None) -> Memory:
+        """A row of the buffer that holds `node`."""
+        buffer = buffer_of(node)
+        pointer = self.pointer(Parameter("buffer", buffer), label(buffer), node.dtype)
+        return self.row_at(node, pointer, row if node.space else None)
+
+    def state_row(self, like: Node, role: str, row: Value) -> Memory:
+        """A row of a buffer that holds one field of many states."""
+        pointer = self.pointer(Parameter(role, like), f"{label(like)}_{role}", like.dtype)
+        return self.row_at(like, pointer, row)
+
+    def row_at(self, like: Node, pointer: str, row: Value | None) -> Memory:
+        if row is None:
+            return Memory(like, pointer, "", self.top)
+        base = row.name if like.size == 1 else f"{row} * {like.size}"
+        return Memory(like, pointer, base, row.scope)
+
+    def scratch(self, like: Node) -> Memory:
+        """A row that only this worker uses."""
+        pointer = self.pointer(Parameter("scratch", like.dtype), "scratch", like.dtype)
+        start = f"workers * {self._scratch[like.dtype]} + {self.worker} * {like.size}"
+        self._scratch[like.dtype] += like.size
+        base = self.top.let(f"{label(like)}_row", start)
+        return Memory(like, pointer, base.name, self.top, exclusive=False)

@@ -1,0 +1,106 @@
+"""Equal shares of the path that visits each vertex's edges and then the vertex.
+
+A vertex that a boundary cuts leaves its states as pieces. Later launches of the same kernel merge
+them in order, as a tree, so that no join is longer than a share.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gdsl.codegen.cuda.frame import Printed
+from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
+from gdsl.codegen.cuda.printer import Printer
+from gdsl.codegen.loops import LoopNest
+from gdsl.codegen.source import Parameter
+from gdsl.ir.core import INT64
+
+# A task runs the vertices `first` to `last` over those of their edges in the slots `begin` to `end`,
+# and then merges the pieces `merge_first` to `merge_last`. Its first vertex goes to the piece `head`
+# and its last to `tail`, instead of being finished, unless these are -1.
+_FIELDS = ("first", "last", "begin", "end", "head", "tail", "merge_first", "merge_last")
+_THREADS = 1 << 18  # about as many as a large GPU holds at once
+_SHORTEST, LONGEST = 16, 256
+
+
+def print_kernel(nest: LoopNest, name: str) -> Printed:
+    printer = Printer(nest)
+    frame, states = printer.frame, nest.reductions.states
+    tasks = frame.number(Parameter("tasks"), "tasks")
+    table = frame.pointer(Parameter("table"), "table", INT64)
+    with frame.top.loop("task", frame.worker, tasks, "workers") as task:
+        first, last, begin, end, head, tail, merge_first, merge_last = (
+            task.scope.let(field, f"gpu.load({table}, {len(_FIELDS)} * {task} + {n})")
+            for n, field in enumerate(_FIELDS)
+        )
+        with task.scope.loop("v", first, last) as v:
+            body, (low, high), vertex = v.scope, printer.slots(v), printer.prologue(v)
+            printer.edges(vertex, f"gpu.maximum({low}, {begin})", f"gpu.minimum({high}, {end})")
+            with body.loop("p", merge_first, merge_last) as p:
+                level = vertex.inside(p.scope)
+                printer.merge(level, states, lambda like: frame.state_row(like, "earlier", p))
+            ends = (
+                f"gpu.where({v} == {first}, {head}, -1), gpu.where({v} == {last} - 1, {tail}, -1)"
+            )
+            piece = body.let("piece", f"gpu.maximum({ends})")
+            with body.block(f"if {piece} >= 0") as cut:
+                level = vertex.inside(cut)
+                printer.save(level, states, lambda like: frame.state_row(like, "pieces", piece))
+            with body.block(f"if {piece} < 0") as whole:
+                printer.epilogue(vertex, whole)
+    return printer.finish(name)
+
+
+def share_length(start: np.ndarray, lanes: int) -> int:
+    """Long enough to make the cuts cheap, if that leaves enough workers to fill a GPU."""
+    return min(max((int(start[-1]) + len(start)) * lanes // _THREADS, _SHORTEST), LONGEST)
+
+
+def shares(start: np.ndarray, length: int, spare_short: bool = False) -> Schedule:
+    """With `spare_short`, a boundary moves back rather than cut a vertex of half a share or less."""
+    path = start + np.arange(len(start))  # where each vertex begins
+    total = int(path[-1])
+    count = -(-total // length)
+    steps = np.arange(count + 1)
+    bounds = steps * (total // max(count, 1)) + np.minimum(steps, total % max(count, 1))
+    vertex = np.searchsorted(path, bounds, side="right") - 1
+    taken = bounds - path[vertex]  # edges of that vertex before the boundary
+    if spare_short:
+        taken[2 * count * np.diff(path, append=total)[vertex] <= total] = 0
+    is_cut, slot = taken > 0, start[vertex] + taken
+    first, last = vertex[:-1], vertex[1:] + is_cut[1:]
+    has_piece = np.stack([is_cut[:-1], is_cut[1:] & ~(is_cut[:-1] & (last - first == 1))], axis=1)
+    piece = np.where(has_piece, has_piece.cumsum().reshape(-1, 2) - 1, -1)
+    launches = [_launch(first, last, slot[:-1], slot[1:], piece[:, 0], piece[:, 1], 0, 0)]
+    owners = np.stack([first, last - 1], axis=1)[has_piece]
+    pieces = len(owners)
+    while len(owners):
+        launch, owners = _joins(owners, max(2, total // count))
+        launches.append(launch)
+    return Schedule(launches, pieces)
+
+
+def _joins(owners: np.ndarray, fan_in: int) -> tuple[Launch, np.ndarray]:
+    """Merge runs of the pieces, given the vertex of each. Also gives those of the new pieces."""
+    _, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+    begins = np.flatnonzero((np.arange(len(owners)) - firsts.repeat(counts)) % fan_in == 0)
+    vertex, is_cut = owners[begins], counts.repeat(counts)[begins] > fan_in
+    piece = np.where(is_cut, is_cut.cumsum() - 1, -1)
+    ends = np.append(begins[1:], len(owners))
+    return _launch(vertex, vertex + 1, 0, 0, piece, -1, begins, ends), vertex[is_cut]
+
+
+def _launch(*columns: Any) -> Launch:
+    table = np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.int64)
+    first, last, begin, end, _, _, merge_first, merge_last = table.T
+    work = (end - begin) + (last - first) + (merge_last - merge_first)
+    return Launch(end - begin, work, {"table": table})
+
+
+def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
+    return shares(start, cut or share_length(start, lanes))
+
+
+MAPPING = Mapping(print_kernel, plan)

@@ -1,0 +1,76 @@
+"""Device memory that is freed with its last reference, and copies that stay for as long as needed."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gdsl.runtime.cuda.driver import Driver
+
+T = TypeVar("T")
+
+
+class DeviceArray:
+    """Bytes on a device. `owner` keeps them alive when they belong to another library."""
+
+    def __init__(self, driver: Driver, address: int, owner: Any = None) -> None:
+        self.driver, self.address, self._owner = driver, address, owner
+        if owner is None:
+            weakref.finalize(self, driver.free, address).atexit = False
+
+    def read(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return self.driver.copy_out(self.address, shape, dtype)
+
+
+class Exported:
+    """A result, in the form from which CuPy and PyTorch make an array without copying."""
+
+    def __init__(self, array: DeviceArray, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._array = array
+        self.__cuda_array_interface__ = {
+            "shape": shape,
+            "typestr": dtype.str,
+            "data": (array.address if all(shape) else 0, False),
+            "strides": None,
+            "stream": 1,  # the default one
+            "version": 3,
+        }
+
+
+def empty(driver: Driver, size: int) -> DeviceArray:
+    return DeviceArray(driver, driver.allocate(size))
+
+
+def zeros(driver: Driver, size: int) -> DeviceArray:
+    array = empty(driver, size)
+    driver.fill(array.address, size, np.uint8(0))
+    return array
+
+
+def uploaded(driver: Driver, array: np.ndarray) -> DeviceArray:
+    copy = empty(driver, array.nbytes)
+    driver.copy_in(copy.address, array)
+    return copy
+
+
+_kept: dict[int, tuple[Any, dict[Hashable, Any]]] = {}
+
+
+def kept_with(owner: Any, key: Hashable, make: Callable[[], T]) -> T:
+    """What `make` gives, made once and dropped when `owner`, which never changes, dies."""
+    identity = id(owner)
+    if identity not in _kept:
+        _kept[identity] = weakref.ref(owner, functools.partial(_kept.pop, identity)), {}
+    known = _kept[identity][1]
+    if key not in known:
+        known[key] = make()
+    return known[key]
+
+
+def resident(driver: Driver, array: np.ndarray) -> DeviceArray:
+    """The copy of an array that never changes."""
+    return kept_with(array, driver, lambda: uploaded(driver, array))

@@ -1,0 +1,123 @@
+"""Running a kernel plan on a CUDA driver. Only the results come back to the host."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import DataError, DeviceError
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import CONSTANT, INPUT, Port, constant_array
+from gdsl.passes.kernels import Plan, buffer_of, dense_operands, is_given
+from gdsl.passes.memory import row_bytes
+from gdsl.runtime import residency
+from gdsl.runtime.binding import Binding
+from gdsl.runtime.cuda import arrays
+from gdsl.runtime.cuda.arrays import DeviceArray
+from gdsl.runtime.cuda.driver import Driver, OutOfMemory
+from gdsl.runtime.cuda.launches import Run, buffer_bytes
+from gdsl.runtime.cuda.steps import Step
+from gdsl.runtime.foreign import ForeignArray
+
+
+class CudaExecutable:
+    """A plan's last outputs are new values of `states`, which stay on the device.
+
+    `driver` is called only to run, so that a plan can be built and explained with no GPU.
+    """
+
+    def __init__(self, plan: Plan, states: Sequence[Port], driver: Callable[[], Driver]) -> None:
+        self.steps, self._driver = [Step(kernel) for kernel in plan.kernels], driver
+        self._results = plan.outputs[: len(plan.outputs) - len(states)]
+        self._commits = list(zip(states, plan.outputs[len(self._results) :]))
+        last_reader = {x: step for step in self.steps for x in step.kernel.reads}
+        for output in plan.outputs:
+            last_reader.pop(buffer_of(output), None)
+        self._dying = {
+            s: [x for x in s.kernel.reads if last_reader.get(x) is s] for s in self.steps
+        }
+
+    def run(self, binding: Binding) -> list[Any]:
+        run = self._start(binding)
+        for _ in self._run_steps(run):
+            pass
+        results = [self._result(run, node) for node in self._results]
+        for port, node in self._commits:
+            residency.lend(binding.arrays[port], run.buffers[buffer_of(node)], is_newer=True)
+        return results
+
+    def time_steps(self, binding: Binding) -> list[float]:
+        """Seconds for each step. No state is written."""
+        run = self._start(binding)
+        run.driver.synchronize()
+        clock = [time.perf_counter()]
+        for _ in self._run_steps(run):
+            run.driver.synchronize()
+            clock.append(time.perf_counter())
+        return np.diff(clock).tolist()
+
+    def peak_bytes(self, binding: Binding) -> int:
+        live = peak = 0
+        for step in self.steps:
+            live += sum(buffer_bytes(x, binding) for x in step.kernel.writes)
+            peak = max(peak, live + step.temporary_bytes(binding))
+            live -= sum(buffer_bytes(x, binding) for x in self._dying[step] if not is_given(x))
+        return peak
+
+    def _start(self, binding: Binding) -> Run:
+        driver = self._driver()
+        return Run(driver, binding, lambda node: _given(driver, binding, node))
+
+    def _run_steps(self, run: Run) -> Iterator[None]:
+        try:
+            for step in self.steps:
+                if step.kernel.product:
+                    run.multiply(step, *dense_operands(step.kernel.product))
+                else:
+                    run.launch(step)
+                for node in self._dying[step]:
+                    run.buffers.pop(node, None)
+                yield
+        except OutOfMemory as error:
+            run.buffers.clear()
+            given = sum(x.size * x.dtype.itemsize for x in run.binding.arrays.values())
+            raise DeviceError(
+                f"{error} The whole call needs {self.peak_bytes(run.binding):,} bytes, besides "
+                f"{given:,} for its arguments."
+            ) from None
+
+    def _result(self, run: Run, node: Node) -> Any:
+        """In the library of the arguments, if they are on this GPU."""
+        array = run.buffers[buffer_of(node)]
+        shape = (run.binding.sizes[node.space], *node.shape) if node.space else node.shape
+        for given in run.binding.arrays.values():
+            if isinstance(given, ForeignArray) and run.driver.gpu is not None:
+                return given.library.adopted(arrays.Exported(array, shape, node.dtype))
+        return array.read(shape, node.dtype)
+
+
+def _given(driver: Driver, binding: Binding, node: Node) -> DeviceArray:
+    """An input or a constant, on the device."""
+    if node.op is CONSTANT:
+        return arrays.kept_with(node, driver, lambda: arrays.uploaded(driver, constant_array(node)))
+    assert node.op is INPUT, node
+    port = node.attrs["port"]
+    array: Any = binding.arrays[port]
+    if not array.size:  # a clamped index into an empty array still reads one row
+        return arrays.zeros(driver, row_bytes(node))
+    if isinstance(array, ForeignArray) and driver.gpu is not None:
+        if (gpu := array.library.gpu(array.array)) != driver.gpu:
+            raise DataError(f"`{array.name}` is on GPU {gpu}, but gdsl is using GPU {driver.gpu}.")
+        array.library.finish_writing()
+        return DeviceArray(driver, array.address, owner=array)
+    if port.kind == "fixed":
+        return arrays.resident(driver, array)
+    if (loan := residency.loans.get(id(array))) and loan.copy.driver is driver:
+        return loan.copy
+    copy = arrays.uploaded(driver, residency.on_host(array))
+    if port.kind == "state":
+        residency.lend(array, copy, is_newer=False)
+    return copy

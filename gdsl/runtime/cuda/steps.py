@@ -1,0 +1,151 @@
+"""One kernel of a plan, printed for CUDA: its sources, its launches and what it asks of a GPU."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from gdsl.codegen.cuda import toolchain
+from gdsl.codegen.cuda.dense import print_mending
+from gdsl.codegen.cuda.frame import Printed
+from gdsl.codegen.cuda.lanes import BLOCK
+from gdsl.codegen.cuda.mappings import MAPPINGS
+from gdsl.codegen.cuda.mappings.schedule import Schedule
+from gdsl.codegen.cuda.printer import print_rows, print_totals
+from gdsl.codegen.loops import LoopNest
+from gdsl.codegen.source import Source
+from gdsl.graph.grouping import Grouping
+from gdsl.ir.products import LINEAR
+from gdsl.passes.kernels import Kernel, kernel_name
+from gdsl.passes.memory import row_bytes
+from gdsl.runtime.binding import Binding
+from gdsl.runtime.cuda.arrays import kept_with
+from gdsl.runtime.devices import current_balance
+
+_REPORTED = (8, 0)  # the capability that is explained, whatever GPU there is
+# Workers that need memory of their own are bounded, and each takes many tasks. The bounds are the
+# same on every GPU, and so is the order of every sum.
+_MOST_THREADS, _MOST_WORKER_BYTES = 1 << 17, 1 << 27
+
+
+def ptx_of(source: Source, capability: toolchain.Capability) -> str:
+    """Kernels that differ only in their names are compiled once, under the name `kernel`."""
+    text = re.sub(r"def \w+\(", "def kernel(", source.structure, count=1)
+    return toolchain.compile_ptx(text, "kernel", capability, BLOCK)
+
+
+class Step:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.nest, self._name = kernel, LoopNest(kernel), kernel_name(kernel)
+        self._printed: dict[Any, Printed] = {}
+
+    def main(self, balance: str | None = None) -> Printed:
+        """The kernel, under the current mapping unless one is named."""
+        printer: Any = print_rows
+        if self.kernel.index:
+            printer = MAPPINGS[self._mapping(balance)].print
+        if printer not in self._printed:
+            self._printed[printer] = printer(self.nest, self._name)
+        return self._printed[printer]
+
+    @functools.cached_property
+    def after(self) -> Printed | None:
+        """What runs next: the merging of totals, or the mending of a weight's gradient."""
+        if product := self.kernel.product:
+            return None if product.op is LINEAR else print_mending(product, self._name)
+        return print_totals(self.nest, self._name) if self.nest.totals.states else None
+
+    @property
+    def sources(self) -> list[Source]:
+        if product := self.kernel.product:
+            formula = "x @ other" if product.op is LINEAR else "x.T @ other"
+            call = Source(self._name, f"# cuBLAS: out = {formula}\n", [], set())
+            return [call, *self._compiled]
+        return self._compiled
+
+    def assembly(self, capability: toolchain.Capability = _REPORTED) -> str:
+        texts = ((ptx_of(source, capability), source.name) for source in self._compiled)
+        return "\n".join(re.sub(r"\bkernel(?=_param_|\b)", name, ptx) for ptx, name in texts)
+
+    def assembled(self, capability: toolchain.Capability = _REPORTED) -> list[toolchain.Assembled]:
+        return [toolchain.assemble(ptx_of(s, capability), capability) for s in self._compiled]
+
+    def details(self, binding: Binding) -> dict[str, Any]:
+        found: dict[str, Any] = {"library": "cuBLAS"} if self.kernel.product else {}
+        if reports := self.assembled():
+            found["registers"] = max(report.registers for report in reports)
+            found["spills"] = sum(report.spill_bytes for report in reports)
+        if not self.kernel.product:
+            found["lanes"] = self.main().lanes
+        if self.kernel.index:
+            found["balance"] = self._mapping(None)
+            found["busiest_share"] = {name: self._busiest(binding, name) for name in MAPPINGS}
+        return found
+
+    def grouping(self, binding: Binding) -> Grouping:
+        index, space = self.kernel.index, self.kernel.space
+        assert index is not None and space is not None
+        return binding.groupings[index.attrs["port"]](binding.sizes[space])
+
+    def schedule(self, binding: Binding, balance: str | None = None) -> Schedule:
+        grouping, plan = self.grouping(binding), MAPPINGS[self._mapping(balance)].plan
+        settings = self.main(balance).lanes, current_balance().cut
+        return kept_with(grouping, (plan, settings), lambda: plan(grouping.start, *settings))
+
+    def workers(self, printed: Printed, tasks: int) -> int:
+        own = self.worker_bytes(printed)
+        if not own:
+            return tasks
+        groups = BLOCK // printed.lanes
+        most = min(_MOST_THREADS // printed.lanes, _MOST_WORKER_BYTES // own)
+        return min(tasks, max(most // groups, 1) * groups)
+
+    def worker_bytes(self, printed: Printed) -> int:
+        partials = sum(row_bytes(state.current) for state in self.nest.totals.states)
+        return partials + sum(count * dtype.itemsize for dtype, count in printed.scratch.items())
+
+    def row_workers(self, binding: Binding) -> int:
+        """For a kernel with no pass over edges."""
+        printed, space = self.main(), self.kernel.space
+        if space:
+            return self.workers(printed, binding.sizes[space])
+        # The workers share a global's elements, but each would have to repeat a fold.
+        stripes = -(-max((x.size for x in self.kernel.writes), default=1) // printed.lanes)
+        return 1 if printed.folds else self.workers(printed, stripes)
+
+    def worker_loads(self, binding: Binding, balance: str, of: str = "work") -> list[np.ndarray]:
+        """For each launch, the "work" or the "edges" of each worker."""
+        loads = []
+        for launch in self.schedule(binding, balance).launches:
+            tasks = getattr(launch, of)
+            workers = max(1, self.workers(self.main(balance), len(tasks)))
+            loads.append(np.bincount(np.arange(len(tasks)) % workers, tasks, minlength=1))
+        return loads
+
+    def temporary_bytes(self, binding: Binding) -> int:
+        if self.kernel.product:
+            return 0
+        printed = self.main()
+        if not self.kernel.index:
+            return self.row_workers(binding) * self.worker_bytes(printed)
+        schedule = self.schedule(binding)
+        workers = sum(self.workers(printed, len(launch.work)) for launch in schedule.launches)
+        piece = sum(row_bytes(state.current) for state in self.nest.reductions.states)
+        return workers * self.worker_bytes(printed) + 2 * schedule.pieces * piece
+
+    @property
+    def _compiled(self) -> list[Source]:
+        kernels = [None if self.kernel.product else self.main(), self.after]
+        return [printed.source for printed in kernels if printed]
+
+    def _mapping(self, balance: str | None) -> str:
+        name = balance or current_balance().name
+        # A running value cannot be cut.
+        return "warp" if self.kernel.kind == "scan" and name != "thread" else name
+
+    def _busiest(self, binding: Binding, balance: str) -> float:
+        edges = self.worker_loads(binding, balance, "edges")[0]
+        return float(f"{edges.max() / max(edges.sum(), 1):.3g}")

@@ -1,0 +1,42 @@
+"""State that lives on a device between steps, and comes back when the host asks for it."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gdsl.runtime.foreign import ForeignArray
+
+if TYPE_CHECKING:
+    from gdsl.runtime.cuda.arrays import DeviceArray
+
+
+class Loan(NamedTuple):
+    watcher: Any  # ends the loan when the host array dies
+    copy: DeviceArray
+    is_newer: bool
+
+
+loans: dict[int, Loan] = {}  # by the id of the host array
+
+
+def lend(array: np.ndarray, copy: DeviceArray, is_newer: bool) -> None:
+    """From now on `copy` is the value. Writing to `array` would be lost, so it is read-only."""
+    key = id(array)
+    loans[key] = Loan(weakref.ref(array, functools.partial(loans.pop, key)), copy, is_newer)
+    array.flags.writeable = False
+
+
+def on_host(array: Any) -> np.ndarray:
+    """The present value in host memory. A state is taken back, since the caller may change it."""
+    if isinstance(array, ForeignArray):
+        return np.asarray(array)
+    if loan := loans.get(id(array)):
+        array.flags.writeable = True
+        if loan.is_newer:
+            array[...] = loan.copy.read(array.shape, array.dtype)
+        loans.pop(id(array), None)
+    return array
