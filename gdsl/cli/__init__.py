@@ -1,0 +1,30 @@
+"""The `gdsl` command. NumPy and the compiler are imported only once a command runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from gdsl.cli.explain import explain
+from gdsl.cli.train import train
+from gdsl.errors import Error
+
+app = typer.Typer(
+    help="A compiler for graph neural networks: plain Python layers, fused kernels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(train)
+app.command()(explain)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="gdsl")
+    except Error as error:
+        print(f"gdsl: error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""The training loop, and the node classifiers with their published settings."""

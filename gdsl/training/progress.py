@@ -1,0 +1,24 @@
+"""The progress bar of a training run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def progress_bar(epochs: int, shown: bool) -> Iterator[Callable[[str], None]]:
+    """Gives a function to call after each epoch, with a status. It draws on stderr."""
+    if not shown:
+        yield lambda status: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    console = Console(stderr=True, force_jupyter=False)
+    columns = "epoch", MofNCompleteColumn(), BarColumn(20), TimeElapsedColumn()
+    with Progress(
+        *columns, "{task.description}", console=console, refresh_per_second=5, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("compiling", total=epochs)
+        yield lambda status: bar.update(task, advance=1, description=status)
