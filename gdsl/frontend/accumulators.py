@@ -28,9 +28,9 @@ from gdsl.ir.leaves import placeholder
 def order_dependent(name: str) -> CompileError:
     return CompileError(
         f"`{name}` carries a value from one edge to the next in a way that depends on their order.",
-        "An accumulator starts as a number, is updated only by `+`, `-`, `*`, `max`, `min`, `and` or "
-        "`or`, and is not otherwise read in the loop. For the best edge write `max(..., key=...)`, "
-        "and for another associative update `gdsl.reduce`.",
+        "An accumulator starts as a number, is updated only by one of `+`, `*`, `max`, `min`, "
+        "`and` and `or`, and is not otherwise read in the loop. For the best edge write "
+        "`max(..., key=...)`, and for another associative update `gdsl.reduce`.",
         current().user_line,
     )
 
@@ -38,8 +38,8 @@ def order_dependent(name: str) -> CompileError:
 def escaped(name: str) -> Unusable:
     return Unusable(
         CompileError(
-            f"`{name}` is set inside an edge loop and used after it, where it would be the value of "
-            "whichever edge came last.",
+            f"`{name}` is set inside an edge loop and used after it, where it would be the value "
+            "of whichever edge came last.",
             "Reduce over the edges instead, with `sum`, `gdsl.mean` or `gdsl.max`.",
         )
     )
@@ -108,7 +108,7 @@ class Carried:
             elif node.op is ew.where:
                 return [*self._branch_terms(*node.args), *reversed(terms)]
             elif len(mine) == 1 and node.op in _COMBINING:
-                terms.append(_Term(node.op, others[0]))  # type: ignore[arg-type]
+                terms.append(_Term(node.op, others[0]))
                 node = mine[0]
             elif mine == [node.args[0]] and node.op in (ew.subtract, ew.divide):
                 inverse = (

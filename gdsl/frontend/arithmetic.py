@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from gdsl.errors import CompileError, ShapeError
 from gdsl.frontend.context import current
+from gdsl.frontend.numbers import Number
 from gdsl.frontend.scopes import Scope, innermost
 from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
 from gdsl.ir import elementwise as ew
@@ -76,12 +78,10 @@ def where(condition: Any, a: Any, b: Any) -> Tracer:
 
 
 def power(base: Any, exponent: Any) -> Tracer:
-    from gdsl.frontend.numbers import Number
-
     if isinstance(exponent, Number) and kind_of(exponent) != "f":
         exponent = exponent.pinned()
     if kind_of(base) != "f" and isinstance(exponent, int | np.integer) and 1 <= exponent <= 8:
-        return functools.reduce(np.multiply, [as_tracer(base)] * int(exponent))
+        return functools.reduce(operator.mul, [as_tracer(base)] * int(exponent))
     return elementwise(ew.power, base, exponent, least="f")
 
 

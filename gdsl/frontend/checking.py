@@ -82,11 +82,17 @@ class _Hole:
 def _check(f: Any, graph: Any, args: Any, keywords: Any, dtype: np.dtype) -> None:
     f, args, keywords = _converted((f, args, keywords), dtype)
     names = Jit(f).argument_names((graph, *args))[1:]
-    given = [(getattr(f, "__self__", f), ""), *zip(args, names), *((x, k) for k, x in keywords.items())]
+    given = [
+        (getattr(f, "__self__", f), ""),
+        *zip(args, names),
+        *((x, k) for k, x in keywords.items()),
+    ]
     varied = dict(pair for value, name in given for pair in _float_arrays(value, name))
     if not varied:
         raise DataError("`check_grad` found no float array or parameter among the arguments.")
-    holes = {id(array): _Hole(name) for name, array in varied.items() if isinstance(array, np.ndarray)}
+    holes = {
+        id(array): _Hole(name) for name, array in varied.items() if isinstance(array, np.ndarray)
+    }
     template = trees.mapped(lambda x: holes.get(id(x), x), (args, keywords))
 
     def results(arrays: Any) -> Any:
@@ -116,24 +122,31 @@ def _check(f: Any, graph: Any, args: Any, keywords: Any, dtype: np.dtype) -> Non
         return sum(np.sum(x, where=np.isfinite(x), dtype=np.float64) for x in changes) / step
 
     steps, tolerance = _PRECISE if dtype == np.float64 else _ROUGH
-    noise = np.finfo(dtype).eps * np.sqrt(sum(np.sum(np.square(x), where=np.isfinite(x)) for x in centre))
+    noise = np.finfo(dtype).eps * np.sqrt(
+        sum(np.sum(np.square(x), where=np.isfinite(x)) for x in centre)
+    )
     wrong = []
     for name, value in varied.items():
         array, misses = value.value if isinstance(value, State) else value, []
         for _ in range(_DIRECTIONS):
             direction = np.asarray(random.normal(size=array.shape), dtype)
             derived = np.sum(grads[name] * direction, dtype=np.float64)
+            seen = []
             for step in steps:
                 ahead, behind = slope(array, direction, step), slope(array, direction, -step)
                 # At a kink the two sides differ, and any slope between them is right.
-                allowed = tolerance * np.linalg.norm(grads[name]) + 8 * noise / step + abs(ahead - behind)
+                allowed = (
+                    tolerance * np.linalg.norm(grads[name]) + 8 * noise / step + abs(ahead - behind)
+                )
                 if abs(derived - (ahead + behind) / 2) <= allowed:
                     break
-                if step == steps[0]:
-                    report = f"{derived:.6g} along a random direction, but finite differences give {(ahead + behind) / 2:.6g}"
+                seen.append((derived, (ahead + behind) / 2))
             else:
-                misses.append(report)
+                misses.append(seen[0])
         if 2 * len(misses) > _DIRECTIONS:
-            wrong.append(f"The gradient for `{name}` is wrong: it is {misses[0]}.")
+            wrong.append(
+                f"The gradient for `{name}` is wrong: along a random direction it is "
+                f"{misses[0][0]:.6g}, but finite differences give {misses[0][1]:.6g}."
+            )
     if wrong:
         raise GradientError("\n".join(wrong))

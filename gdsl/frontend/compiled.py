@@ -12,14 +12,14 @@ import numpy as np
 
 from gdsl.errors import CompileError
 from gdsl.frontend import trees
-from gdsl.frontend.context import active_trace, setting
+from gdsl.frontend.context import active_trace, assumed_float, setting
 from gdsl.frontend.handles import TracedGraph
 from gdsl.frontend.interpreter import Interpreter
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.recorder import Recorder
 from gdsl.frontend.state import State, randomness
 from gdsl.frontend.trace import NO_FAULT, Check, FloatType, OtherFloatType, Trace
-from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.tracer import Tracer, as_tracer, described
 from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node, at_line
 from gdsl.native.library import log_compile
@@ -55,7 +55,7 @@ class Compiled:
         self.template = trees.mapped(lambda value: self._slot(trace, value), result)
         self.differentiates, self.empty_shapes = trace.differentiates, trace.empty_shapes
         self.notes: dict[notes.Note, None] = {}
-        self._keys = trace.keys
+        self._keys, self.float = trace.keys, trace.float
 
         # Checks on integer arguments run before any kernel. The others are further outputs, and
         # hold back the new state when they fail.
@@ -113,7 +113,7 @@ class Compiled:
         if value is None or isinstance(value, int | float | str | np.generic | np.ndarray):
             return value
         raise CompileError(
-            f"A compiled function cannot return {getattr(value, 'described', 'a ' + type(value).__name__)}.",
+            f"A compiled function cannot return {described(value)}.",
             "Return arrays and numbers, or tuples, lists and dicts of them.",
         )
 
@@ -181,10 +181,15 @@ _lock = threading.Lock()
 
 
 def find(
-    function: Any, key: Hashable, args: Sequence[Any], keywords: dict[str, Any], quiet: bool = False,
+    function: Any,
+    key: Hashable,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    quiet: bool = False,
     inspect: Callable[[Trace, Call], None] | None = None,
-) -> Call:  # fmt: skip
+) -> Call:
     """The trace of `function` that fits the arguments. A new one is first shown to `inspect`."""
+    key = key, assumed_float.get()
     known, reason = _traces.get(key, []), "it is the first call"
     for compiled in known:
         call = compiled.fit(function, args, keywords)
@@ -212,7 +217,7 @@ def _traced(
     function: Any, args: Sequence[Any], keywords: dict[str, Any], quiet: bool
 ) -> tuple[Trace, Compiled]:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    float_type = FloatType()
+    float_type = FloatType(assumed_float.get())
     while True:
         trace = Trace(Recorder(function=function, args=args, keywords=keywords), float_type, quiet)
         run, found = Interpreter(trace), dict[notes.Note, None]()

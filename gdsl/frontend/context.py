@@ -7,7 +7,10 @@ import contextvars
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
+
 from gdsl.errors import CompileError
+from gdsl.ir.core import FLOAT32
 
 if TYPE_CHECKING:
     from gdsl.frontend.trace import Trace
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 active_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
+# The float type of a call that has no float array. On "python", that of the call around it.
+assumed_float = contextvars.ContextVar[np.dtype]("float", default=FLOAT32)
 
 
 def current() -> Trace:

@@ -103,8 +103,11 @@ def shares_memory(value: Any, array: Any) -> bool:
     if type(value) in (list, tuple, dict):
         items = value.values() if isinstance(value, dict) else value
         return any(shares_memory(item, array) for item in items)
-    if isinstance(value, Tracer) and isinstance(array, Tracer):
-        return value.memory is array.memory
-    if isinstance(value, np.ndarray) and isinstance(array, np.ndarray):
-        return np.may_share_memory(value, array)
+    mine, theirs = (x.memory if isinstance(x, Tracer) else x for x in (value, array))
+    if isinstance(mine, np.ndarray) and isinstance(theirs, np.ndarray):
+        return np.may_share_memory(mine, theirs)
+    if mine is theirs:
+        return True
+    if hasattr(value, "after"):  # a variable that an edge loop carries
+        return shares_memory(value.initial, array)
     return hasattr(value, "conditions") and shares_memory(value.value, array)

@@ -21,6 +21,8 @@ from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Space, Type, substitute, walk
 from gdsl.ir.evaluate import evaluate
 from gdsl.ir.leaves import CONSTANT, placeholder
+from gdsl.passes.expand import expand_products
+from gdsl.passes.pipeline import run_pass
 
 _SAMPLES = 24
 
@@ -81,9 +83,6 @@ def reduce_loop(
 
 def _closed(body: Node, pair: list[Node]) -> tuple[reducers.Custom, list[Node]]:
     """`body` as a function of the pair and of the values that it closes over, and those values."""
-    from gdsl.passes.expand import expand_products
-    from gdsl.passes.pipeline import run_pass
-
     inside = set(pair)
     for node in walk([body]):
         if not inside.isdisjoint(node.args):

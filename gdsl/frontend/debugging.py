@@ -77,7 +77,7 @@ def _compare_layer(layer: Any, traced: Any, binding: Binding) -> None:
     if edges > 100 * _TINY_EDGES or max(ends) > 1000 * _TINY_VERTICES or 0 in ends:
         return  # the layer depends on the graph's size, which is too great for plain Python
     ids = [random.integers(0, count, edges) for count in ends]
-    tiny = Graph(*ids, tuple(ends) if graph.bipartite else ends[0])
+    tiny = Graph(ids[0], ids[1], (ends[0], ends[1]) if graph.bipartite else ends[0])
 
     def concrete(value: Any) -> Any:
         if not isinstance(value, Tracer):
@@ -94,8 +94,8 @@ def _compare_layer(layer: Any, traced: Any, binding: Binding) -> None:
         if not (close := np.isclose(a, b, rtol=1e-3, atol=1e-4 * scale, equal_nan=True)).all():
             row = int(np.argwhere(~close)[0][0])
             raise DebugError(
-                f"`{layer.__name__}` differs from the literal run on a tiny graph. For {layer.kind} "
-                f"{row}, the compiled function gives {a[row]} and plain Python gives {b[row]}.\n"
+                f"`{layer.__name__}` differs from the literal run on a tiny graph. For "
+                f"{layer.kind} {row} it gives {a[row]}, and plain Python gives {b[row]}.\n"
                 f"The edges run from {ids[0].tolist()} to {ids[1].tolist()}."
             )
 
@@ -130,7 +130,9 @@ def _first_cause(node: Node, values: dict[Node, np.ndarray]) -> DebugError:
     source = "a constant" if node.op is CONSTANT else f"`{node.op.name}`"
     named = f" for `{label(node)}`" if node.name else ""
     where = line if node.op is CONSTANT else node.line or line
-    return DebugError(f"The first value that is not finite: {source} gives {kind}{named}{place}.\n{where}")
+    return DebugError(
+        f"The first value that is not finite: {source} gives {kind}{named}{place}.\n{where}"
+    )
 
 
 def _bad_argument(node: Node, row: int, values: dict[Node, np.ndarray]) -> tuple[Node, int] | None:

@@ -125,7 +125,7 @@ def _functions(name: str, text: str) -> dict[int, list[tuple[FunctionNode, types
         if isinstance(node, ast.Lambda):
             nodes.setdefault((node.lineno, "<lambda>"), []).append(node)
         elif isinstance(node, ast.FunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
             nodes[first, node.name] = [node]
     found: dict[int, list[tuple[FunctionNode, types.CodeType]]] = {}
     for code in nested_code(module):

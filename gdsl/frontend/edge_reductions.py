@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -12,12 +13,14 @@ import numpy as np
 from gdsl.errors import CompileError
 from gdsl.frontend.arithmetic import as_float, elementwise, promoted, shapes_differ, where
 from gdsl.frontend.context import current
+from gdsl.frontend.control import select
+from gdsl.frontend.handles import Handle
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.sequences import Each
 from gdsl.frontend.tracer import Tracer, as_tracer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers
-from gdsl.ir.core import Node
+from gdsl.ir.core import INT32, Node
 from gdsl.ir.leaves import ROW_ID, STOP_GRADIENT
 from gdsl.ir.relations import reduce
 
@@ -106,9 +109,6 @@ def extreme(reducer: reducers.Plain, items: Sequence[Any], default: Any = 0) -> 
 
 def at_extreme(reducer: reducers.Plain, items: Sequence[Any], key: Any, default: Any) -> Any:
     """`max(items, key=key)`: the first item with the best key."""
-    from gdsl.frontend.control import select
-    from gdsl.frontend.handles import Handle
-
     if len(items) != 1 or not items[0].loop or isinstance(items[0].value, Each):
         raise CompileError("`key=` works on one loop over edges.", "Reduce each part by itself.")
     trace = current()
@@ -130,7 +130,10 @@ def at_extreme(reducer: reducers.Plain, items: Sequence[Any], key: Any, default:
                 return tuple(map(picked, part))
             if isinstance(part, Handle):
                 found = over_edges(reducers.SUM, part.id, loop, won)
-                return type(part)(**vars(part) | {"scope": found.scope, "index": found.node})
+                assert found.scope is not None
+                return dataclasses.replace(
+                    part, scope=found.scope, index=ew.cast(found.node, INT32)
+                )
             return over_edges(reducers.SUM, promoted([part], "i")[0], loop, won)
 
         result = picked(value)

@@ -14,6 +14,7 @@ from gdsl.errors import CompileError
 from gdsl.frontend import sequences
 from gdsl.frontend.accumulators import escaped, order_dependent
 from gdsl.frontend.control import select, usable
+from gdsl.frontend.edge_reductions import mapped, total
 from gdsl.frontend.frames import Closure, Frame, Generator
 from gdsl.frontend.handles import Handle
 from gdsl.frontend.numbers import Number
@@ -57,7 +58,7 @@ class Expressions:
         for i, target in enumerate(targets):
             if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
                 end = len(items) - (len(targets) - i - 1)
-                items = [*items[:i], items[i:end], *items[end:]]
+                items = [*items[:i], self.run.made(items[i:end]), *items[end:]]
         if len(items) != len(targets):
             raise ValueError(f"cannot unpack {len(items)} values into {len(targets)} names")
         for target, item in zip(targets, items):
@@ -73,9 +74,9 @@ class Expressions:
                 varies(value) and not joins and not repeats
             ):
                 as_tracer(value[0] if varies(value) and isinstance(value[0], Each) else value)
-        if isinstance(values[0], list | tuple) and isinstance(values[-1], Tracer):
-            if isinstance(op, ast.Mult) and not values[-1].ndim:
-                return values[0] * operator.index(values[-1])
+        count = values[-1] if isinstance(op, ast.Mult) and isinstance(values[-1], Tracer) else None
+        if isinstance(values[0], list | tuple) and count is not None and not count.ndim:
+            values[-1] = operator.index(count)
         return self.run.made(OPERATORS[type(op)](*values))
 
     def _Constant(self, node: ast.Constant) -> Any:
@@ -173,8 +174,6 @@ class Expressions:
             return np.any(container == item)
         if not isinstance(item, Tracer | Handle) and not varies(container):
             return item in container
-        from gdsl.frontend.edge_reductions import mapped, total
-
         return total(mapped(lambda other: item == other, self.run.items(container))) > 0
 
     def _Call(self, node: ast.Call) -> Any:

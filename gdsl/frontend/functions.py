@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import types
@@ -10,7 +11,7 @@ from typing import Any
 
 from gdsl.errors import CompileError, DataTypeError, ShapeError
 from gdsl.frontend import compiled, debugging, literal
-from gdsl.frontend.context import active_trace
+from gdsl.frontend.context import active_trace, assumed_float, setting
 from gdsl.frontend.definitions import remember_file
 from gdsl.frontend.interpreter import Interpreter, Traceable
 from gdsl.runtime.devices import current_device
@@ -54,7 +55,8 @@ class Function(Traceable):
         call = self.traced_if_possible(args, keywords)
         if call and call.compiled.differentiates:
             return call.compiled.run(call, "python")
-        return self.literally(args, keywords, call)
+        with setting(assumed_float, call.compiled.float if call else assumed_float.get()):
+            return self.literally(args, keywords, call)
 
     def literally(
         self, args: Sequence[Any], keywords: dict[str, Any], call: compiled.Call | None
@@ -90,14 +92,12 @@ class Function(Traceable):
         for part in getattr(self, "__qualname__", "").split("."):
             found = getattr(found, part, None)
         if found is self:
-            return self.__qualname__  # type: ignore[attr-defined]
+            return self.__qualname__
         return type(self), (self.function,), {k: v for k, v in vars(self).items() if k != "key"}
 
     def __deepcopy__(self, memo: Any) -> Function:
         if isinstance(self.function, types.FunctionType):
             return self
-        import copy
-
         twin = copy.copy(self)
         twin.function = twin.__wrapped__ = copy.deepcopy(self.function, memo)  # type: ignore[attr-defined]
         return twin
@@ -106,7 +106,7 @@ class Function(Traceable):
         return f"<gdsl function {self.__name__}>"
 
 
-def _code_of(function: Any) -> Hashable:
+def _code_of(function: Any) -> Any:
     function = getattr(function, "__func__", function)
     if isinstance(function, Function):
         return function.key

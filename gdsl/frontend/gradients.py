@@ -14,9 +14,9 @@ from gdsl.frontend.functions import Function
 from gdsl.frontend.interpreter import Interpreter
 from gdsl.frontend.python_api import takes_traced_values
 from gdsl.frontend.state import State
-from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric
+from gdsl.frontend.tracer import Tracer, as_tracer, described, is_numeric
 from gdsl.ir import rows
-from gdsl.ir.core import Node
+from gdsl.ir.core import Node, walk
 from gdsl.ir.leaves import variable
 from gdsl.ir.relations import DENSIFY
 from gdsl.passes import pipeline
@@ -44,10 +44,8 @@ def differentiate(output: Any, variables: Sequence[Node]) -> list[Tracer]:
 
 
 @takes_traced_values
-def gradients_of(loss: Any, parameters: Sequence[State]) -> list[Tracer]:
+def gradients_of(loss: Any, parameters: Sequence[State]) -> list[Tracer | None]:
     """For a loss that has already been traced. A parameter that it does not use gets None."""
-    from gdsl.ir.core import walk
-
     trace = current()
     used = set(walk([as_tracer(loss).node])) if is_numeric(loss) else set()
     states = trace.interpreter.items(parameters)
@@ -83,15 +81,11 @@ class _Marked:
             value = run.plain(value)
             parts = value.values() if isinstance(value, dict) else value
             pairs = [self.mark(part, name) for part in parts]
-            return tuple(trees.like(value, [pair[i] for pair in pairs]) for i in (0, 1))  # type: ignore[return-value]
+            return tuple(trees.like(value, [pair[i] for pair in pairs]) for i in (0, 1))
         if value is None:
             return None, None
         if not is_numeric(value) or as_tracer(value).node.op is DENSIFY:
-            kind = (
-                "a sparse matrix"
-                if is_numeric(value)
-                else getattr(value, "described", f"a {type(value).__name__}")
-            )
+            kind = "a sparse matrix" if is_numeric(value) else described(value)
             raise DataTypeError(
                 f"`{name}` is {kind}, which has no gradient. Choose another with `argnums=`."
             )

@@ -229,7 +229,7 @@ class Edge(Handle):
 
 def chosen(condition: Tracer, first: Handle, second: Handle) -> Handle:
     """One handle or the other."""
-    ids: Any = np.where(condition, first.id, second.id)  # type: ignore[call-overload]
+    ids: Any = np.where(condition, first.id, second.id)
     return dataclasses.replace(first, scope=ids.scope, index=ew.cast(ids.node, INT32))
 
 

@@ -70,18 +70,28 @@ def _as_key(key: Any) -> Any:
         return key
     if isinstance(key, Number | int | np.integer) and kind_of(key) == "i":
         return operator.index(key)
-    if isinstance(key, list | tuple | range) or isinstance(key, np.ndarray):
-        if isinstance(key, np.ndarray) or not any(isinstance(k, Tracer | Handle) for k in key):
-            fixed = np.asarray(key, dtype=None if len(key) else int)
-            if fixed.ndim == 1 and fixed.dtype.kind in "iu":
-                return fixed
+    if isinstance(key, list | tuple | range | np.ndarray) and not current().interpreter.is_traced(
+        key, numbers=False
+    ):
+        fixed = np.asarray(key, dtype=None if np.size(key) else int)
+        if fixed.ndim == 1 and fixed.dtype.kind in "iu":
+            return fixed
     ids = as_tracer(key)
-    if ids.node.is_float and 0 not in ids.example_shape:
+    if ids.node.is_float and 0 not in ids.example_shape and not _is_rounded(ids.node):
         raise DataTypeError(
             f"{ids.name} is used as an index, but it is {ids.dtype}. Make it an integer array."
             + (f"\n{current().user_line}" if current().user_line else "")
         )
     return ids.astype(int) if ids.node.is_float else ids
+
+
+def _is_rounded(node: Node) -> bool:
+    """`math.floor` and `round` give Python an integer. Here it stays a float, which keeps a NaN."""
+    rounding = (ew.floor, ew.ceil, ew.trunc, ew.rint)
+    keeping = (ew.add, ew.subtract, ew.multiply, ew.where, ew.maximum, ew.minimum, rows.RESHAPE)
+    ends = [x for x in walk([node], stop=lambda x: x.op not in keeping) if x.op not in keeping]
+    varying = [x for x in ends if x.is_float and x.op is not ew.CAST and (x.space or not x.fixed)]
+    return any(x.op in rounding for x in ends) and all(x.op in rounding for x in varying)
 
 
 def _basic(x: Tracer, keys: list[Any]) -> Tracer:
@@ -282,7 +292,7 @@ def with_item(x: Any, key: Any, value: Any) -> Tracer:
         return arithmetic.where(hits, value, target).astype(target.dtype)
     if not is_numeric(value) and not isinstance(value, list | tuple):
         as_tracer(value)  # raises, and says what it is
-    size = Tracer(target.whole()).size
+    size = target.whole().size
     places = np.arange(size).reshape(target.example_shape)[key]
     new = shaping.full(places.shape, value, target.dtype).reshape(-1)
     order = np.arange(size)

@@ -40,19 +40,27 @@ class Array:
 class KernelReport:
     """One kernel. `kind` is "advance", "scan", "edges", "rows", "dense" or "global"."""
 
-    def __init__(self, step: Any, once: bool, binding: Binding, describe: Callable[[Node], Array]) -> None:
+    def __init__(
+        self, step: Any, once: bool, binding: Binding, describe: Callable[[Node], Array]
+    ) -> None:
         self._step, self._binding, kernel, nest = step, binding, step.kernel, step.nest
         self.name: str = step.sources[0].name
         self.kind: str = kernel.kind
         self.once = once  # it runs only for a new graph or new constants
         self.source = "\n\n".join(source.text for source in step.sources)
         work = [*nest.prologue, *nest.edges, *nest.epilogue, *kernel.members]
-        lines = (node.line for node in work if node.line and node.args and (node not in kernel.reads))
+        lines = (
+            node.line for node in work if node.line and node.args and (node not in kernel.reads)
+        )
         self.lines: list[SourceLine] = sorted(set(lines))
         read = [x for x in kernel.reads if x.op is not CONSTANT and (x.space or x.size > 1)]
         self.reads, self.writes = list(map(describe, read)), list(map(describe, kernel.writes))
-        gathers = [x for x in (*nest.edges, *nest.epilogue) if x.op is GATHER and x not in kernel.reads]
-        self.is_graph_work = bool(kernel.index and is_graph_end(kernel.index)) or kernel.kind == "edges"
+        gathers = [
+            x for x in (*nest.edges, *nest.epilogue) if x.op is GATHER and x not in kernel.reads
+        ]
+        self.is_graph_work = (
+            bool(kernel.index and is_graph_end(kernel.index)) or kernel.kind == "edges"
+        )
         # A gathered row is counted for each edge that reads it, and any other buffer once.
         tables = {buffer_of(x.args[0]) for x in gathers}
         moved = [*gathers, *(x for x in read if x not in tables), *kernel.writes]
@@ -79,7 +87,9 @@ def _bytes_of(node: Node, binding: Binding) -> int:
 class _Inspected:
     """A call that is planned but not run. No state changes."""
 
-    def __init__(self, f: Any, args: Sequence[Any], keywords: dict[str, Any], device: str | None) -> None:
+    def __init__(
+        self, f: Any, args: Sequence[Any], keywords: dict[str, Any], device: str | None
+    ) -> None:
         self.device = current_device() if device is None else checked_device(device)
         if self.device == "python":
             raise DataError("The 'python' device has no kernels. Choose another, such as 'cpu'.")
@@ -99,7 +109,9 @@ class _Inspected:
 
     def kernels(self, part: Any) -> list[KernelReport]:
         once = part is not self.program and part.once
-        return [KernelReport(step, once, self.binding, self.describe) for step in part.executable.steps]
+        return [
+            KernelReport(step, once, self.binding, self.describe) for step in part.executable.steps
+        ]
 
 
 class Explanation:
@@ -111,7 +123,9 @@ class Explanation:
         self.ir = format_program(program.outputs)
         self.kernels = [kernel for part in program.parts() for kernel in call.kernels(part)]
         self.notes: list[Note] = list(call.compiled.notes)
-        self.peak_bytes: int = program.executable.peak_bytes(call.binding) + program.kept_bytes(call.binding)
+        self.peak_bytes: int = program.executable.peak_bytes(call.binding) + program.kept_bytes(
+            call.binding
+        )
 
     def html(self) -> str:
         """A whole page: the user's lines, the dataflow, and each kernel."""
@@ -145,7 +159,9 @@ class Profile:
         return reports.profile_text(self)
 
 
-def explain(f: Callable[..., Any], *args: Any, device: str | None = None, **keywords: Any) -> Explanation:
+def explain(
+    f: Callable[..., Any], *args: Any, device: str | None = None, **keywords: Any
+) -> Explanation:
     """What `f(*args)` compiles to, and why: its IR, kernels and planned memory. It is not run."""
     return Explanation(_Inspected(f, args, keywords, device))
 

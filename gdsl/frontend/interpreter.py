@@ -1,8 +1,8 @@
 """Runs the user's Python on traced values.
 
-Python cannot overload `if`, `for` or a global's name, so functions are interpreted from their syntax
-trees. That also gives every value the user's name and line, and shows exactly what a trace read
-from outside. This file holds calls, attributes and containers; `statements` holds the syntax.
+Python cannot overload `if`, `for` or a global's name, so functions are interpreted from their
+syntax trees. That also gives every value the user's name and line, and shows exactly what a trace
+read from outside. This file holds calls, attributes and containers; `statements` holds the syntax.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ import ast
 import contextlib
 import functools
 import inspect
+import os
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from gdsl.frontend.frames import Closure, Frame, Generator
 from gdsl.frontend.handles import Handle, TracedGraph
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.outside import CONTAINERS, Outside
+from gdsl.frontend.scopes import Scope
 from gdsl.frontend.sequences import Each, Edges, Position, varies
 from gdsl.frontend.state import State
 from gdsl.frontend.statements import Statements
@@ -35,8 +37,8 @@ from gdsl.ir.core import at_line
 from gdsl.ir.leaves import CONSTANT, constant_array
 
 _DEEPEST_CALL = 40
-_CHANGING_METHODS = """append extend insert pop remove clear sort reverse update add discard setdefault
-    popitem fill put resize partition"""
+_CHANGING_METHODS = """append extend insert pop remove clear sort reverse update add discard
+    setdefault popitem fill put resize partition"""
 # Their lines say less than the line that called them.
 _PLUMBING = ("gdsl.nn.functional", "gdsl.nn.module", "gdsl.nn.basic")
 
@@ -79,11 +81,17 @@ class Interpreter:
         if isinstance(error, CompileError):
             error.at = error.at or line
             return error
+        if any(error is known for known in self.raised_on_purpose) and line:
+            error.add_note(str(line))
+            return error
         if isinstance(error, Error) or any(error is known for known in self.raised_on_purpose):
             return error
-        advice = "Plain Python fails here too, or it is outside the language. Run it under `gdsl.device('python')` to see which."
+        advice = (
+            "Either plain Python fails here too, or this is outside the language. Run it under "
+            "`gdsl.device('python')` to see which."
+        )
         explained = CompileError(f"{type(error).__name__}: {error}", advice, line)
-        explained.__cause__ = error
+        explained.__cause__ = error if "compile" in os.environ.get("GDSL_LOG", "") else None
         return explained
 
     def call_with(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -114,12 +122,8 @@ class Interpreter:
             return self.call(inner, [*first, *args], self.plain(named) | keywords)
         if _is_ours_to_run(inspect.getattr_static(type(function), "__call__", None)):
             return self.call(self.attribute(function, "__call__"), args, keywords)
-        if (
-            isinstance(function, type)
-            and _is_ours_to_run(function.__init__)
-            and type(function) is type
-        ):  # type: ignore[misc]
-            made = self.made(function.__new__(function))  # type: ignore[call-overload]
+        if type(function) is type and _is_ours_to_run(inspect.getattr_static(function, "__init__")):
+            made = self.made(cast(Any, function).__new__(function))
             self.call(self.attribute(function, "__init__"), [made, *args], keywords)
             return made
         owner = getattr(function, "__self__", None)
@@ -199,7 +203,10 @@ class Interpreter:
                 added = self.outside.plain_source(item, f"`{origin.name}`")
                 self.trace.recorder.repeat(f"{origin.source}.append({added})")
         else:
-            target += [sequences.guarded(item, self._control_since(target)) for item in items]
+            control = self._control_since(target)
+            if any(isinstance(entry, Scope) and entry.parent is None for entry in control):
+                self.before_change(target)  # it is not this vertex's own list
+            target += [sequences.guarded(item, control) for item in items]
 
     def made(self, value: Any, is_old: bool = False) -> Any:
         """Note the loops and branches within which a new object was made."""
@@ -222,8 +229,8 @@ class Interpreter:
             )
         if self._control_since(target):
             raise CompileError(
-                f"A {type(target).__name__} is changed inside an edge loop or a branch on data, but "
-                "was made outside it.",
+                f"A {type(target).__name__} is changed inside an edge loop or a branch on data, "
+                "but was made outside it.",
                 "Accumulate in a plain variable, or `append` to a list and reduce it afterwards.",
             )
 
@@ -235,9 +242,9 @@ class Interpreter:
             return self.call_with(found.fget, owner)
         if id(owner) in self.outside.origins and not (isinstance(owner, CONTAINERS) and found):
             return self.outside.attribute(owner, name)
-        if not is_library(type(owner)) and name not in getattr(owner, "__dict__", (name,)):
-            if found is not None and not hasattr(found, "__get__"):  # a class's own constant
-                return self.outside.admit(f"{self.outside.source_of(type(owner))}.{name}", name)
+        inherited = found is not None and name not in getattr(owner, "__dict__", (name,))
+        if inherited and not hasattr(found, "__get__") and not is_library(type(owner)):
+            return self.outside.admit(f"{self.outside.source_of(type(owner))}.{name}", name)
         return getattr(owner, name)
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:

@@ -10,14 +10,14 @@ import numpy as np
 
 from gdsl.errors import CompileError, DataTypeError, ShapeError
 from gdsl.frontend import compiled, inputs, literal, trees
-from gdsl.frontend.context import current
+from gdsl.frontend.context import assumed_float, current
 from gdsl.frontend.definitions import definition_of, remember_file
 from gdsl.frontend.functions import Function
 from gdsl.frontend.handles import Edge, Handle, TracedGraph, Vertex
 from gdsl.frontend.interpreter import Interpreter
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.state import State
-from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric
+from gdsl.frontend.tracer import Tracer, as_tracer, described
 from gdsl.graph.graph import End, Graph
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
@@ -46,7 +46,7 @@ class Layer(Function):
         if name not in names:
             raise CompileError(
                 f"`{self.__name__}` has no argument {name!r} to write a gradient for.",
-                f"Name one of {', '.join(map(repr, names))}: `@{self.__name__}.backward({names[-1] if names else 'x'!r})`.",
+                f"Name one of {names}, as in `@{self.__name__}.backward('x')`.",
             )
 
         def register(rule: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,10 +65,9 @@ class Layer(Function):
         for place, arg in enumerate(args[:2]):
             if isinstance(arg, kinds):
                 return place
-        got = getattr(args[0], "described", f"a {type(args[0]).__name__}") if args else "nothing"
         raise DataTypeError(
             f"The first argument of `{self.__name__}` must be a `gdsl.Graph`, but it is "
-            f"{'an array' if args and is_numeric(args[0]) else got}."
+            f"{described(args[0]) if args else 'missing'}."
         )
 
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -100,12 +99,12 @@ class Layer(Function):
     def literally(
         self, args: Sequence[Any], keywords: dict[str, Any], call: compiled.Call | None
     ) -> Any:
-        place, like, dtype = self._place_of_graph(args, Graph), None, np.dtype(np.float32)
+        place, like, dtype = self._place_of_graph(args, Graph), None, assumed_float.get()
         if call:
             nodes = call.compiled.results
             like = call.compiled.filled([np.zeros(node.shape, node.dtype) for node in nodes], ())
-            dtype = next((node.dtype for node in nodes if node.is_float), dtype)
-        before, after = args[:place], [_literal_argument(arg, dtype) for arg in args[place + 1 :]]
+        before = args[:place]
+        after = [_literal_argument(arg, dtype) for arg in args[place + 1 :]]
         named = {name: _literal_argument(value, dtype) for name, value in keywords.items()}
         function: list[Any] = []
 
@@ -234,15 +233,15 @@ class GraphCall:
     ) -> Node:
         if handle is not None:
             kind = "edge" if isinstance(handle, Edge) else "vertex"
-        result = self.apply(
-            rule, kind, [Tracer(grad, argument="grad")], getattr(handle, "side", "dst")
-        )
+        side = handle.side if isinstance(handle, Vertex) else "dst"
+        result = self.apply(rule, kind, [Tracer(grad, argument="grad")], side)
         target = Tracer(of)
         wanted = target.example_shape[handle is not None :]
         if not isinstance(result, Tracer) or result.node.shape not in (wanted, ()):
             got = result.node.shape if isinstance(result, Tracer) else "several arrays"
             raise ShapeError(
-                f"The hand-written gradient for {target.name} gives {got}, but needs shape {wanted}.",
+                f"The hand-written gradient for {target.name} gives {got}, "
+                f"but needs shape {wanted}.",
                 "Return the gradient of what the handle indexes, or of the whole argument.",
                 _last_line(rule),
             )

@@ -1,7 +1,7 @@
 """The "python" device: a decorated function run as plain Python, once for each vertex or edge.
 
-It differs from a plain call in two ways. `sum` and `math` are the language's, and a reduction over no
-edges gets the shape that the trace found, since nothing else could tell it.
+It differs from a plain call in two ways. `sum` and `math` are the language's, and a reduction over
+no edges gets the shape that the trace found, since nothing else could tell it.
 """
 
 from __future__ import annotations

@@ -13,110 +13,11 @@ import numpy as np
 
 from gdsl.errors import CompileError
 from gdsl.frontend import arithmetic, numbers, shaping
-from gdsl.frontend.arithmetic import as_bool, as_float, elementwise, where
+from gdsl.frontend.arithmetic import as_bool, as_float, where
 from gdsl.frontend.context import current
-from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
-from gdsl.ir import elementwise as ew
+from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.ufuncs import UFUNCS, Traced, sqrt_or_zero
 from gdsl.ir import reducers
-from gdsl.ir.core import Node
-
-Traced = Callable[..., Any]
-
-
-def _on(least: str, build: Callable[..., Node]) -> Traced:
-    return functools.partial(elementwise, build, least=least)
-
-
-def _or_for_bools(op: ew.Elementwise, logical: ew.Elementwise) -> Traced:
-    return _on("b", lambda a, b: (logical if a.dtype.kind == "b" else op)(a, b))
-
-
-def _rounding(op: ew.Elementwise) -> Traced:
-    return _on("i", lambda x: op(x) if x.is_float else x)
-
-
-def _logical(op: ew.Elementwise) -> Traced:
-    return lambda *values: elementwise(op, *map(as_bool, values))
-
-
-def _bitwise(op: ew.Elementwise) -> Traced:
-    def traced(*values: Any) -> Tracer:
-        if "f" in map(kind_of, values):
-            raise TypeError("`&`, `|`, `^` and `~` need booleans or integers")
-        return elementwise(op, *values)
-
-    return traced
-
-
-def _floor_divide(a: Node, b: Node) -> Node:
-    if not a.is_float:
-        return ew.floor_divide(a, b)
-    exact = ew.rint(ew.divide(ew.subtract(a, ew.remainder(a, b)), b))
-    return ew.where(ew.equal(b, 0), ew.floor(ew.divide(a, b)), exact)
-
-
-def _logaddexp(a: Node, b: Node) -> Node:
-    # Two equal infinities have no difference. At a tie this form still gives each side a half.
-    first = ew.less_equal(b, a)
-    larger, smaller = ew.where(first, a, b), ew.where(first, b, a)
-    gap = ew.where(ew.equal(ew.absolute(larger), math.inf), -math.inf, ew.subtract(smaller, larger))
-    return ew.where(ew.is_nan(smaller), smaller, ew.add(larger, ew.log1p(ew.exp(gap))))
-
-
-def sqrt_or_zero(x: Any) -> Tracer:
-    """A length, whose gradient at zero is zero."""
-    return where(x == 0, 0, np.sqrt(x))
-
-
-_FLOAT_OPS = """sqrt exp expm1 log log1p tanh sin cos tan sinh cosh erf arcsin arccos arctan arctan2
-    arcsinh arccosh arctanh divide"""
-UFUNCS: dict[str, Traced] = {
-    **{name: _on("f", getattr(ew, name.replace("arc", "a"))) for name in _FLOAT_OPS.split()},
-    **{name: _rounding(getattr(ew, name)) for name in ("floor", "ceil", "trunc", "rint")},
-    **{n: _on("i", getattr(ew, n)) for n in ("subtract", "negative", "absolute", "sign", "square")},
-    **{
-        n: _on("i", getattr(ew, n))
-        for n in ("remainder", "less", "less_equal", "equal", "not_equal")
-    },
-    **{f"logical_{n}": _logical(getattr(ew, f"{n}_")) for n in ("and", "or", "not")},
-    **{f"bitwise_{n}": _bitwise(getattr(ew, f"{n}_")) for n in ("and", "or")},
-    "logical_xor": _logical(ew.xor),
-    "bitwise_xor": _bitwise(ew.xor),
-    "invert": _bitwise(ew.not_),
-    "add": _or_for_bools(ew.add, ew.or_),
-    "multiply": _or_for_bools(ew.multiply, ew.and_),
-    "maximum": _or_for_bools(ew.maximum, ew.or_),
-    "minimum": _or_for_bools(ew.minimum, ew.and_),
-    "greater": _on("i", lambda a, b: ew.less(b, a)),
-    "greater_equal": _on("i", lambda a, b: ew.less_equal(b, a)),
-    "floor_divide": _on("i", _floor_divide),
-    "power": arithmetic.power,
-    "float_power": lambda a, b: arithmetic.power(as_float(a), b),
-    "matmul": arithmetic.matmul,
-    "vecdot": lambda a, b: (as_tracer(a) * b).sum(-1),
-    "positive": as_tracer,
-    "fabs": _on("f", ew.absolute),
-    "expit": _on("f", ew.sigmoid),
-    "logaddexp": _on("f", _logaddexp),
-    "isnan": _on("f", ew.is_nan),
-    "isinf": lambda x: abs(as_float(x)) == math.inf,
-    "isfinite": lambda x: abs(as_float(x)) < math.inf,
-    "reciprocal": lambda x: 1 / x,
-    "exp2": lambda x: np.exp(x * math.log(2)),
-    "log2": lambda x: np.log(x) / math.log(2),
-    "log10": lambda x: np.log(x) / math.log(10),
-    "erfc": lambda x: 1 - elementwise(ew.erf, x, least="f"),
-    "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
-    "hypot": lambda a, b: sqrt_or_zero(a * a + b * b),
-    "copysign": lambda a, b: where((b < 0) | (1 / as_float(b) < 0), -abs(a), abs(a)),
-    "fmod": lambda a, b: np.sign(a) * (abs(a) % abs(b)),
-    "fmax": lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, np.maximum(a, b))),
-    "fmin": lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, np.minimum(a, b))),
-    "heaviside": lambda x, h: where(x == 0, h, (np.sign(as_float(x)) + 1) / 2),
-    "deg2rad": lambda x: x * (math.pi / 180),
-    "rad2deg": lambda x: x * (180 / math.pi),
-}
-UFUNCS |= {"radians": UFUNCS["deg2rad"], "degrees": UFUNCS["rad2deg"]}
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
@@ -254,26 +155,31 @@ def _fold(reducer: reducers.Plain) -> Traced:
     return lambda a, axis=None, *, keepdims=False: shaping.fold(reducer, a, axis, keepdims)
 
 
+_SHAPING = "reshape transpose moveaxis swapaxes expand_dims squeeze full concatenate stack"
 FUNCTIONS: dict[Any, Traced] = {
     **dict.fromkeys([np.max, np.amax], _fold(reducers.MAX)),
     **dict.fromkeys([np.min, np.amin], _fold(reducers.MIN)),
     **dict.fromkeys([np.array, np.asarray, np.ascontiguousarray, np.copy], _array),
     **dict.fromkeys([np.float32, np.float64], as_float),
     **dict.fromkeys([np.int32, np.int64], lambda x: as_tracer(x).astype(int)),
-    **{f: _rearranging(f) for f in (np.roll, np.flip, np.tile, np.diag, np.diagonal, np.tril, np.triu)},
     **{
-        getattr(np, name): getattr(shaping, name)
-        for name in "reshape transpose moveaxis swapaxes expand_dims squeeze full concatenate stack".split()
+        f: _rearranging(f)
+        for f in (np.roll, np.flip, np.tile, np.diag, np.diagonal, np.tril, np.triu)
     },
+    **{getattr(np, name): getattr(shaping, name) for name in _SHAPING.split()},
     **{getattr(np, name): getattr(arithmetic, name) for name in ("dot", "tensordot", "einsum")},
     np.sum: _fold(reducers.SUM),
     np.mean: lambda a, axis=None, *, keepdims=False: shaping.mean(a, axis, keepdims),
     np.prod: lambda a, axis=None, *, keepdims=False: shaping.prod(a, axis, keepdims),
     np.var: lambda a, axis=None, *, ddof=0, keepdims=False: shaping.var(a, axis, keepdims, ddof),
-    np.std: lambda a, axis=None, *, ddof=0, keepdims=False: sqrt_or_zero(shaping.var(a, axis, keepdims, ddof)),
+    np.std: lambda a, axis=None, *, ddof=0, keepdims=False: sqrt_or_zero(
+        shaping.var(a, axis, keepdims, ddof)
+    ),
     np.any: lambda a, axis=None, *, keepdims=False: as_bool(a).sum(axis, keepdims=keepdims) > 0,
     np.all: lambda a, axis=None, *, keepdims=False: (~as_bool(a)).sum(axis, keepdims=keepdims) == 0,
-    np.count_nonzero: lambda a, axis=None, *, keepdims=False: as_bool(a).sum(axis, keepdims=keepdims),
+    np.count_nonzero: lambda a, axis=None, *, keepdims=False: as_bool(a).sum(
+        axis, keepdims=keepdims
+    ),
     np.argmax: functools.partial(shaping.arg_extreme, reducers.MAX),
     np.argmin: functools.partial(shaping.arg_extreme, reducers.MIN),
     np.where: _where,
@@ -293,9 +199,13 @@ FUNCTIONS: dict[Any, Traced] = {
     np.trace: lambda a: arithmetic.einsum("ii...->...", a),
     np.diff: lambda a: a[..., 1:] - a[..., :-1],
     np.ravel: lambda a: shaping.reshape(a, -1),
-    np.round: lambda a, decimals=0: np.rint(a * 10**decimals) / 10**decimals if decimals else np.rint(a),
+    np.round: lambda a, decimals=0: (
+        np.rint(a * 10**decimals) / 10**decimals if decimals else np.rint(a)
+    ),
     np.sinc: lambda x: where(x == 0, 1, np.sin(math.pi * x) / (math.pi * x)),
-    np.isclose: lambda a, b, rtol=1e-5, atol=1e-8: (a == b) | (np.isfinite(b) & (abs(a - b) <= atol + rtol * abs(b))),
+    np.isclose: lambda a, b, rtol=1e-5, atol=1e-8: (
+        (a == b) | (np.isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+    ),
     np.append: lambda arr, values, axis=None: shaping.concatenate([arr, values], axis),
     np.hstack: _hstack,
     np.vstack: lambda tup: shaping.concatenate(list(map(_at_least(2), tup))),
@@ -311,7 +221,7 @@ FUNCTIONS: dict[Any, Traced] = {
     np.shape: lambda a: as_tracer(a).shape,
     np.ndim: lambda a: as_tracer(a).ndim,
     np.size: lambda a: as_tracer(a).size,
-}  # fmt: skip
+}
 _UFUNC_REDUCTIONS: dict[str, Any] = {
     "add": np.sum,
     "maximum": np.max,

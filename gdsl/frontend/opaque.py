@@ -7,6 +7,7 @@ expressions, which are the one form whose every step we drive.
 
 from __future__ import annotations
 
+import builtins
 import functools
 import sys
 import types
@@ -42,7 +43,7 @@ def iterate_natively(items: list[Any]) -> Iterator[Any]:
         frame = frame.f_back
     if frame.f_code is not drain.__code__:
         raise CompileError(
-            "gdsl cannot read the source of this loop over edges, or it is in a generator function.",
+            "gdsl cannot read the source of this loop over edges, or it is in a generator.",
             "Define the function in a file or a notebook cell, or write the loop as a generator "
             "expression: `sum(x[e.src] for e in v.in_edges)`.",
         )
@@ -78,20 +79,22 @@ def _for_native_code(value: Any) -> Any:
     return value
 
 
-_SUBSTITUTED = "sum len min max abs pow round any all zip enumerate map filter list tuple reversed sorted print"
+_SUBSTITUTED = """sum len min max abs pow round any all zip enumerate map filter list tuple reversed
+    sorted print"""
 
 
 def with_stand_ins(outside: Outside, function: types.FunctionType) -> types.FunctionType:
     source, code = outside.source_of(function), function.__code__
     names = {name for part in nested_code(code) for name in part.co_names}
     call = current().interpreter.call_with
-    builtins = function.__builtins__ | {
-        name: functools.partial(call, function.__builtins__[name]) for name in _SUBSTITUTED.split()
+    # For `isinstance`, `list` and `tuple` have to stay types.
+    kept = ("list", "tuple") if "isinstance" in names else ()
+    replaced = vars(builtins) | {
+        name: functools.partial(call, getattr(builtins, name))
+        for name in _SUBSTITUTED.split()
+        if name not in kept
     }
-    for kind in ("list", "tuple"):
-        if "isinstance" in names:  # they have to stay types
-            builtins[kind] = function.__builtins__[kind]
-    namespace = {"__builtins__": builtins, "__name__": function.__globals__.get("__name__")}
+    namespace = {"__builtins__": replaced, "__name__": function.__globals__.get("__name__")}
     for name in sorted(names & function.__globals__.keys()):
         value = outside.global_(function, name)
         if isinstance(value, types.ModuleType) and not is_library(value):

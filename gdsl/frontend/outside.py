@@ -6,8 +6,8 @@ looked into only as far as the function looks, so a field that it never reads ma
 
 from __future__ import annotations
 
+import builtins
 import enum
-import functools
 import inspect
 import types
 from collections.abc import Callable
@@ -202,9 +202,9 @@ class Outside:
             )
         if not fixed:
             recorder.require(f"{name!r} not in {source}", name)
-        if name not in function.__builtins__:
+        if not hasattr(builtins, name):
             raise NameError(f"name {name!r} is not defined")
-        return function.__builtins__[name]
+        return getattr(builtins, name)
 
     def source_of(self, value: Any) -> Source:
         if id(value) not in self.origins:
@@ -226,8 +226,7 @@ class Outside:
         source, new = self.source_of(owner), self.plain_source(value, f"`{key}`")
         store: dict[Any, Any] = owner if is_item else vars(owner)
         old = store.get(key, _ABSENT)
-        undo = (store.pop, key, None) if old is _ABSENT else (store.__setitem__, key, old)
-        self._undo.append(functools.partial(*undo))
+        self._undo.append(lambda: store.pop(key) if old is _ABSENT else store.update({key: old}))
         store[key] = self.recorder.value(new)
         self._written[id(owner), key] = value
         item, attribute = f"{source}[{hold(key)}] = {new}", f"setattr({source}, {key!r}, {new})"

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from gdsl.frontend.inspection import Explanation, KernelReport
 
 _STYLE = """
-.gdsl { font: 14px/1.45 system-ui, sans-serif; color: #1d2430; background: #fff; padding: 4px 16px; }
+.gdsl { font: 14px/1.45 system-ui, sans-serif; color: #1d2430; background: #fff;
+  padding: 4px 16px; }
 .gdsl h1 { font-size: 20px; } .gdsl h2 { font-size: 16px; margin: 20px 0 6px; }
 .gdsl pre { font: 12px/1.45 ui-monospace, monospace; margin: 0; padding: 10px; overflow-x: auto;
   background: #f6f7f9; border-radius: 6px; }
@@ -47,7 +48,8 @@ def fragment(explanation: Explanation) -> str:
     kernels = explanation.kernels
     lines = sorted({line for kernel in kernels for line in kernel.lines})
     notes = "".join(
-        f"<li><b>{action}</b> {escape(text)} <span class=quiet>{escape(reports.place(line))}</span></li>"
+        f"<li><b>{action}</b> {escape(text)} "
+        f"<span class=quiet>{escape(reports.place(line))}</span></li>"
         for action, text, line in explanation.notes
     )
     colours = HtmlFormatter().get_token_style_defs(".gdsl")
@@ -70,7 +72,11 @@ def _listing(lines: Sequence[SourceLine], marked: bool) -> str:
     """The functions that hold `lines`."""
     blocks: dict[tuple[str, int], tuple[list[str], list[int]]] = {}
     for line in lines:
-        known = (key for key, (text, _) in blocks.items() if key[0] == line.file and 0 <= line.number - key[1] < len(text))
+        known = (
+            key
+            for key, (text, _) in blocks.items()
+            if key[0] == line.file and 0 <= line.number - key[1] < len(text)
+        )
         if (key := next(known, None)) is None:
             first, text = _function_around(line)
             blocks[key := (line.file, first)] = text, []
@@ -99,11 +105,14 @@ def _kernel(number: int, kernel: KernelReport) -> str:
         "writes": ", ".join(map(str, kernel.writes)),
         **kernel.details,
     }
-    listed = "".join(f"<p><b>{escape(name)}</b> {escape(str(value))}</p>" for name, value in facts.items())
+    listed = "".join(
+        f"<p><b>{escape(name)}</b> {escape(str(value))}</p>" for name, value in facts.items()
+    )
     title = f"{number}. {escape(kernel.name)} <span class=quiet>{reports.purpose(kernel)}</span>"
     return (
         f'<h2 id="kernel-{number}">{title}</h2><div class=pair>'
-        f"<div>{listed}{_listing(kernel.lines, marked=True)}</div><div>{_code(kernel.source)}</div></div>"
+        f"<div>{listed}{_listing(kernel.lines, marked=True)}</div>"
+        f"<div>{_code(kernel.source)}</div></div>"
     )
 
 
@@ -119,23 +128,33 @@ def _dataflow(kernels: Sequence[KernelReport]) -> str:
             "out " + ", ".join(map(str, kernel.writes)),
         ]
         shapes.append(
-            f'<a href="#kernel-{i + 1}"><rect x="1" y="{top}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" '
-            f'rx="6" fill="{_FILLS.get(kernel.kind, "#eef0f3")}" stroke="#9aa3b0"/>'
+            f'<a href="#kernel-{i + 1}"><rect x="1" y="{top}" rx="6" '
+            f'width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" '
+            f'fill="{_FILLS.get(kernel.kind, "#eef0f3")}" stroke="#9aa3b0"/>'
         )
         for row, text in enumerate(texts):
             short = text if len(text) <= _CHARACTERS else f"{text[: _CHARACTERS - 1]}…"
             weight = "normal" if row else "bold"
-            shapes.append(f'<text x="10" y="{top + 17 + 16 * row}" font-weight="{weight}">{escape(short)}</text>')
+            shapes.append(
+                f'<text x="10" y="{top + 17 + 16 * row}" font-weight="{weight}">'
+                f"{escape(short)}</text>"
+            )
         shapes.append("</a>")
         for source in sorted({maker[array.name] for array in kernel.reads if array.name in maker}):
             start, bulge = source * _ROW_HEIGHT + _BOX_HEIGHT, min(24 * (i - source), 200)
             reach, right = max(reach, bulge), _BOX_WIDTH + 2
-            path = f"M{right} {start - 14}C{right + bulge} {start} {right + bulge} {top + 14} {right} {top + 20}"
+            bend = f"{right + bulge} {start} {right + bulge} {top + 14}"
+            path = f"M{right} {start - 14}C{bend} {right} {top + 20}"
             path = f"M{_BOX_WIDTH // 2} {start + 1}V{top}" if source == i - 1 else path
-            shapes.append(f'<path d="{path}" fill="none" stroke="#66707f" marker-end="url(#gdsl-tip)"/>')
+            shapes.append(
+                f'<path d="{path}" fill="none" stroke="#66707f" marker-end="url(#gdsl-tip)"/>'
+            )
     tip = (
         '<marker id="gdsl-tip" markerWidth="8" markerHeight="8" refX="8" refY="4" orient="auto">'
         '<path d="M0 0L8 4L0 8z" fill="#66707f"/></marker>'
     )
     size = f'width="{_BOX_WIDTH + reach + 4}" height="{len(kernels) * _ROW_HEIGHT}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" aria-label="Dataflow">{tip}{"".join(shapes)}</svg>'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" aria-label="Dataflow">'
+        f"{tip}{''.join(shapes)}</svg>"
+    )

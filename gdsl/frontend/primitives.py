@@ -10,7 +10,7 @@ import numpy as np
 from gdsl.errors import CompileError, DataError, DataTypeError
 from gdsl.frontend import indexing, inputs, literal, numbers
 from gdsl.frontend.arithmetic import as_float, elementwise
-from gdsl.frontend.context import active_trace
+from gdsl.frontend.context import active_trace, assumed_float
 from gdsl.frontend.python_api import takes_traced_values
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.state import randomness, values_of
@@ -36,7 +36,9 @@ def floats(x: Any) -> Any:
     from_python = isinstance(x, list | tuple) or (type(x) is float and not literal.running.get())
     if not inputs.is_sparse(x):
         inputs.stored_dtype("x", array)
-    return array if array.dtype.kind == "f" and not from_python else array.astype(np.float32)
+    return (
+        array if array.dtype.kind == "f" and not from_python else array.astype(assumed_float.get())
+    )
 
 
 @takes_traced_values

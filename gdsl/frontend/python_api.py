@@ -133,14 +133,18 @@ def _refuse_unrepeatable(function: Any, owner: Any) -> None:
         or module.startswith("numpy.random")
     ):
         raise CompileError(
-            f"`{function.__name__}` gives a new result at each call, but would run only once, while "
-            "the function is compiled.",
+            f"`{function.__name__}` gives a new result at each call, but would run only once, "
+            "while the function is compiled.",
             "Use `nn.dropout`, or draw the values outside and pass them in as an array.",
         )
 
 
-def _handles(*functions: Any) -> Callable[[Callable[..., Any]], None]:
-    return lambda handler: _HANDLERS.update(dict.fromkeys(functions, handler))
+def _handles(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(handler: Callable[..., Any]) -> Callable[..., Any]:
+        _HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
 
 
 def _listed(items: list[Any]) -> list[Any]:
@@ -184,7 +188,7 @@ for _name, _traced in ieee.FUNCTIONS.items():
 _HANDLERS |= {
     float: _on_scalars("float", float, as_float),
     int: _on_scalars("int", int, lambda x: x.astype(int)),
-    round: _on_scalars("round", round, lambda x, *n: np.round(x, *map(int, n))),
+    round: _on_scalars("round", round, lambda x, digits=0: np.round(x, int(digits))),
     bool: lambda run, x=False: run.truth(x),
     abs: lambda run, x: abs(run.plain(x)),
     pow: lambda run, x, y: run.plain(x) ** run.plain(y),
@@ -192,12 +196,10 @@ _HANDLERS |= {
     sum: lambda run, *args, **keywords: reductions.sum(*args, **keywords),
     math.fsum: lambda run, values: reductions.sum(values, 0.0),
     math.prod: lambda run, values, *, start=1: _product(run.items(values), start),
-    any: lambda run, values: reductions.sum(edge_reductions.mapped(run.truth, run.items(values))) > 0,
-    all: lambda run, values: reductions.sum(edge_reductions.mapped(lambda x: 1 - run.truth(x), run.items(values))) == 0,
+    any: lambda run, values: _how_many(run, values, run.truth) > 0,
+    all: lambda run, values: _how_many(run, values, lambda x: 1 - run.truth(x)) == 0,
     list: lambda run, values=(): _listed(run.items(values)),
-    tuple: lambda run, values=(): Edges(items) if varies(items := run.items(values)) else tuple(items),
     iter: lambda run, values: _lazily(run.items(values)),
-    next: lambda run, values, *default: next(values if isinstance(values, Generator) else iter(run.fixed_items(values, "`next`")), *default),
     reversed: lambda run, values: _lazily(run.fixed_items(values, "`reversed`")[::-1]),
     itertools.chain: lambda run, *parts: _lazily([x for part in parts for x in run.items(part)]),
     setattr: lambda run, owner, name, value: run.set_attribute(owner, name, value),
@@ -205,8 +207,27 @@ _HANDLERS |= {
     callable: lambda run, value: callable(value),
     super: lambda run, *args: super(*args),
     slice: lambda run, *bounds: slice(*bounds),
-    functools.partial: lambda run, *args, **keywords: functools.partial(*args, **keywords),
-}  # fmt: skip
+    functools.partial: lambda run, f, /, *args, **keywords: functools.partial(f, *args, **keywords),
+}
+
+
+def _how_many(run: Interpreter, values: Any, test: Callable[[Any], Any]) -> Any:
+    return edge_reductions.total(edge_reductions.mapped(test, run.items(values)))
+
+
+@_handles(tuple)
+def _tuple(run: Interpreter, values: Any = ()) -> Any:
+    items = run.items(values)
+    return Edges(items) if varies(items) else tuple(items)
+
+
+@_handles(next)
+def _next(run: Interpreter, values: Any, *default: Any) -> Any:
+    if isinstance(values, Edges):
+        run.fixed_items(values, "`next`")
+    if id(values) in run.outside.origins:
+        run.before_change(values)
+    return next(values, *default)
 
 
 def _product(items: list[Any], start: Any) -> Any:
@@ -217,6 +238,7 @@ def _product(items: list[Any], start: Any) -> Any:
     )
 
 
+@_handles(getattr)
 def _getattr(run: Interpreter, owner: Any, name: str, *default: Any) -> Any:
     try:
         return run.attribute(owner, name)
@@ -224,9 +246,6 @@ def _getattr(run: Interpreter, owner: Any, name: str, *default: Any) -> Any:
         if default:
             return default[0]
         raise
-
-
-_HANDLERS[getattr] = _getattr
 
 
 @_handles(print, builtins.breakpoint)

@@ -58,7 +58,9 @@ def explanation_text(explanation: Explanation) -> str:
     sections += [_section("Decisions", decisions)] if decisions else []
     for number, kernel in enumerate(explanation.kernels, 1):
         facts = {"reads": kernel.reads, "writes": kernel.writes}
-        lines = [f"{name}: {', '.join(map(str, arrays))}" for name, arrays in facts.items() if arrays]
+        lines = [
+            f"{name}: {', '.join(map(str, arrays))}" for name, arrays in facts.items() if arrays
+        ]
         lines += [f"{name}: {value}" for name, value in kernel.details.items()]
         title = f"Kernel {number}: {kernel.name} ({purpose(kernel)})"
         sections.append(_section(title, [*lines, "", *kernel.source.splitlines()]))
@@ -74,7 +76,8 @@ def profile_text(profile: Profile) -> str:
             f"{kernel.name:{width}}  {'graph' if kernel.is_graph_work else 'dense'} "
             f"{kernel.seconds * 1e3:8.3f}  {kernel.seconds / profile.seconds:5.0%} "
             f"{kernel.bytes / kernel.seconds / 1e9:8.1f}  {', '.join(places[:3])}"
-            + ", ..." * (len(places) > 3)
+            + ", ..."
+            * (len(places) > 3)
         )
     total = (
         f"{profile.name} on {profile.device}: {profile.seconds * 1e3:.3f} ms, of which graph "

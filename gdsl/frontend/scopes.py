@@ -20,8 +20,8 @@ class Scope:
     """One run of a decorated function's body, or of an edge loop, for all its rows at once.
 
     A loop runs over the edges whose `index` names a given vertex. That vertex is the `parent`'s own
-    row, or the one that `anchor` names, as in `e.src.in_edges`. Either way the loop is computed once
-    for each of `vertices`, which is why it may depend on an outer edge only through that vertex.
+    row, or the one that `anchor` names, as in `e.src.in_edges`. Either way the loop is computed
+    once for each of `vertices`, so it may depend on an outer edge only through that vertex.
     """
 
     graph: TracedGraph
@@ -96,6 +96,6 @@ def _depends_on_two_edges() -> CompileError:
     return CompileError(
         "An inner edge loop depends on the outer loop's edge, which would pair every edge with "
         "every other.",
-        "An inner loop over `u.in_edges` may use only its own edge and values of `u`. Move the rest "
-        "outside it: `w[e] * sum(x[f.src] for f in e.src.in_edges)`.",
+        "An inner loop over `u.in_edges` may use only its own edge and values of `u`. Move the "
+        "rest outside it: `w[e] * sum(x[f.src] for f in e.src.in_edges)`.",
     )

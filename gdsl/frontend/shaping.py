@@ -213,7 +213,7 @@ def prod(a: Any, axis: Any = None, keepdims: bool = False) -> Tracer:
     (x,) = arithmetic.promoted([a], "i")
     axes = axes_of(x, axis)
     for folded in axes:
-        x = math.prod(along(x, folded))  # type: ignore[assignment, type-var]
+        x = math.prod(along(x, folded))  # type: ignore[assignment]
     return x if keepdims else squeeze(x, axes)
 
 

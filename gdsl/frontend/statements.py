@@ -111,7 +111,7 @@ class Statements(Expressions):
             _refuse_argument(owner)
             key, value = self.run.plain(self.value(target.slice)), self.run.plain(value)
             if isinstance(owner, np.ndarray) and not self.run.is_traced([key, value]):
-                new = owner.copy()
+                new: Any = owner.copy()
                 new[key] = value
             else:
                 new = indexing.with_item(owner, key, value)
@@ -162,7 +162,7 @@ class Statements(Expressions):
         return self._rejoin(paths, len(self.trace.control), complete=len(frame.exits) == exits)
 
     def _rejoin(self, paths: Sequence[Path], depth: int, complete: bool) -> bool:
-        """Go on from where `paths` end. Unless they are `complete`, only if one of them was taken."""
+        """Go on from where `paths` end: unless they are `complete`, only if one was taken."""
         del self.trace.control[depth:]
         if not paths:
             return False
@@ -260,9 +260,7 @@ class Statements(Expressions):
         self._for_item(node, value)
         for name in names:
             if name in carried:
-                frame.variables[name] = after = carried[name].after(
-                    frame.variables.get(name), filters
-                )
+                frame.write(name, after := carried[name].after(frame.variables.get(name), filters))
                 if isinstance(after, Tracer):
                     literal.note_shape((frame.file.name, node.lineno, name), after)
             elif name not in frame.declared:

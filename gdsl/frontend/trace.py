@@ -18,7 +18,7 @@ from gdsl.frontend.tracer import Tracer, as_tracer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import FLOAT32, INT64, Node, Space, Type, walk
-from gdsl.ir.leaves import Port, constant, input_of
+from gdsl.ir.leaves import VARIABLE, Port, constant, input_of
 from gdsl.ir.relations import TOTAL
 from gdsl.runtime.binding import Binding, Formulas
 
@@ -202,6 +202,8 @@ class Trace:
         data = any(
             p.type.dtype.kind == "f" and p.kind != "scalar" for p in set(ports) - self.captured
         )
+        # NumPy's own work on a value would lose its gradient.
+        data = data or any(part.op is VARIABLE for part in walk([node]))
         if learned or (data and not anything):
             return None
         arguments = [*(self.sources[p] for p in ports), *(self.sizes[s].source for s in spaces)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -39,7 +38,7 @@ class Tracer(NDArrayOperatorsMixin):
     def __init__(self, node: Node, scope: Scope | None = None, argument: str = "") -> None:
         self.node, self.scope = node, scope
         self.argument = argument  # the argument whose memory it shares in plain Python
-        self.memory = object()  # shared with its views
+        self.memory: Any = object()  # shared with its views
         self.counts: Any = None  # the edges whose number it is
 
     @property
@@ -69,7 +68,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     @property
     def T(self) -> Any:
-        return np.transpose(self)  # type: ignore[call-overload]
+        return np.transpose(self)
 
     @property
     def name(self) -> str:
@@ -173,10 +172,10 @@ class Tracer(NDArrayOperatorsMixin):
         raise AttributeError(f"an array has no attribute {name!r}")
 
     def reshape(self, *shape: Any) -> Any:
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[call-overload]
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
-        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[call-overload]
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self) -> Any:
         return self.reshape(-1).copy()
@@ -206,6 +205,12 @@ def kind_of(value: Any) -> str:
     return as_tracer(value).dtype.kind
 
 
+def described(value: Any) -> str:
+    """For a message."""
+    kind = "an array" if is_numeric(value) else f"a {type(value).__name__}"
+    return getattr(type(value), "described", kind)
+
+
 def is_numeric(value: Any) -> bool:
     return isinstance(value, (Tracer, State, Number, np.ndarray, *PLAIN_NUMBERS))
 
@@ -227,17 +232,15 @@ def as_tracer(value: Any, dtype: np.dtype | None = None) -> Tracer:
 
         return stack(items)
     if not is_numeric(value):
-        described = getattr(value, "described", None) or f"a {type(value).__name__}"
         raise CompileError(
-            f"An array or a number is needed here, but this is {described}.",
+            f"An array or a number is needed here, but this is {described(value)}.",
             getattr(value, "advice", ""),
         )
     array = np.asarray(value)
     dtype = dtype if dtype and not array.ndim else traced_dtype(array.dtype)
-    if array.size > 1 and array.tobytes() == array.flat[0].tobytes() * array.size:
-        return Tracer(rows.broadcast(constant(array.flat[0], dtype), array.shape))
-    return Tracer(constant(array, dtype))
-
-
-def element_count(x: Tracer, axes: tuple[int, ...]) -> Any:
-    return math.prod(x.shape[axis] for axis in axes)
+    uniform = array.size > 1 and array.tobytes() == array.flat[0].tobytes() * array.size
+    tracer = Tracer(
+        rows.broadcast(constant(array.flat[0] if uniform else array, dtype), array.shape)
+    )
+    tracer.memory = array
+    return tracer
