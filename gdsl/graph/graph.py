@@ -129,7 +129,9 @@ class Graph:
         the mean over its vertex's other in-edges.
         """
         values = np.asarray(values)
-        origins = self._origins(len(values) if values.ndim else -1)
+        if not values.ndim:
+            raise DataError("`values` is one number, but it needs one row for each edge.")
+        origins = self._origins(len(values))
         added = origins < 0
         filler: Any = fill
         if fills_with_mean(fill):
@@ -137,9 +139,11 @@ class Graph:
             np.add.at(totals, self.dst[~added], values[origins[~added]])
             counts = np.bincount(self.dst[~added], minlength=self.num_dst).clip(min=1)
             filler = (totals.T / counts).T[self.dst[added]]
-        floats = values.dtype.kind == "f"
-        fractional = not floats and np.any(np.mod(filler, 1))
-        laid = np.empty((len(origins), *values.shape[1:]), "f4" if fractional else values.dtype)
+        with np.errstate(all="ignore"):
+            fits = values.dtype.kind == "f" or np.all(
+                np.array(filler).astype(values.dtype) == filler
+            )
+        laid = np.empty((len(origins), *values.shape[1:]), values.dtype if fits else np.float32)
         laid[~added], laid[added] = values[origins[~added]], filler
         return laid
 

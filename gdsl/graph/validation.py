@@ -13,8 +13,16 @@ from gdsl.errors import DataError, DataTypeError
 MOST_IDS = 2**31 - 3
 
 
+def _is_one_integer(value: Any) -> bool:
+    try:
+        operator.index(value)
+    except TypeError:
+        return False
+    return True
+
+
 def checked_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not _is_one_integer(value):
         raise DataTypeError(f"`{name}` must be a whole number, but it is {value!r}.")
     if not 0 <= operator.index(value) <= MOST_IDS:
         raise DataError(f"`{name}` is {value}, but it must be from 0 to {MOST_IDS}.")

@@ -33,7 +33,8 @@ def evaluate(
                 value = sizes[node.attrs["space"].root]
             else:
                 value = node.op.meaning(node, rows, *arguments)
-            values[node] = np.broadcast_to(np.asarray(value, node.dtype), (rows, *node.shape))
+            array, shape = np.asarray(value, node.dtype), (rows, *node.shape)
+            values[node] = array if array.shape == shape else np.broadcast_to(array, shape)
             if watch:
                 watch(node, values[node], arguments)
             for arg in node.args:

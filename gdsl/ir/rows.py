@@ -165,7 +165,7 @@ class Fold(Op):
     ) -> None:
         super().__init__(
             name,
-            lambda x, axis: Type(x.space, _with(x.shape, axis, 1), x.dtype),
+            lambda x, axis, **_: Type(x.space, _with(x.shape, axis, 1), x.dtype),
             lambda node, rows, x: ufunc.reduce(
                 x, node.attrs["axis"] + 1, keepdims=True, initial=unit(x.dtype)
             ),
@@ -177,7 +177,7 @@ class Fold(Op):
         x, axis = node.args[0], node.attrs["axis"]
         if self is SUM:
             return [broadcast(grad, x.shape)]
-        return [ew.where(ew.equal(positions(x, axis), first_match(x, node, axis)), grad, 0)]
+        return [ew.where(ew.equal(positions(x, axis), first_best(self, x, axis)), grad, 0)]
 
 
 SUM = Fold("sum", np.add, ew.add, lambda dtype: 0)
@@ -205,6 +205,12 @@ def sum_to(x: Node, shape: Shape) -> Node:
 def positions(x: Node, axis: int) -> Node:
     """Each element's position along `axis`, ready to broadcast against `x`."""
     return iota(_with((1,) * len(x.shape), axis, x.shape[axis]))
+
+
+def first_best(op: Fold, x: Node, axis: int) -> Node:
+    """The first position along `axis` that holds the maximum or minimum there."""
+    # Two kernels may round `x` differently, so the one that compares finds the best for itself.
+    return first_match(x, op(x, axis=axis, private=True), axis)
 
 
 def first_match(x: Node, best: Node, axis: int) -> Node:

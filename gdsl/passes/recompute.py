@@ -18,6 +18,11 @@ _SMALL_GLOBAL = 64  # every task can afford to compute this many elements for it
 _MOST_READ = 4  # times its own size that recomputing a vertex value may read
 
 
+def _is_private(node: Node) -> bool:
+    """Whether it is only right in the kernel that uses it."""
+    return node.attrs.get("private", False)
+
+
 def must_store(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     stored = {buffer_of(output) for output in outputs}
     in_every_task: set[Node] = set()
@@ -36,7 +41,8 @@ def must_store(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
         if node.op in (REDUCE, SCAN):
             stored.update(operands_of(node)[1])
         repeated_work = node in in_every_task and node.op not in (rows.RESHAPE, rows.BROADCAST)
-        if repeated_work and any(x.size > _SMALL_GLOBAL for x in (node, *node.args)):
+        is_large = any(x.size > _SMALL_GLOBAL for x in (node, *node.args))
+        if repeated_work and is_large and not _is_private(node):
             stored.add(node)
         if node.space or (node in in_every_task and node not in stored):
             in_every_task.update(arg for arg in node.args if arg.space is None)
@@ -63,7 +69,7 @@ def worth_keeping(order: Sequence[Node], stored: set[Node]) -> set[Node]:
             read = sum(load.size for load in needed)
             running_sum = node.op is ew.add and [user.op for user in users[node]] == [ew.add]
             dear = read > _MOST_READ * node.size or (running_sum and read >= 2 * node.size)
-            if dear and len(needed) > 1 and node.op is not rows.RESHAPE:
+            if dear and len(needed) > 1 and node.op is not rows.RESHAPE and not _is_private(node):
                 kept.add(node)
             else:
                 loads[node] = needed

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,13 +9,13 @@ import numpy as np
 
 from gdsl.codegen.cpu.strided import View, literal
 from gdsl.codegen.cpu.values import Scratch, Value, Values, fits_registers, pointer_type, value_name
-from gdsl.codegen.loops import LoopNest, State
+from gdsl.codegen.loops import LoopNest, State, is_spelled_out
 from gdsl.codegen.source import Parameter, Source, Writer
 from gdsl.graph.grouping import TASK_FIELDS
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, SIZE, constant_array
 from gdsl.ir.printer import label
-from gdsl.ir.relations import GATHER, SCAN, VIEW, is_graph_end
+from gdsl.ir.relations import GATHER, SCAN, VIEW
 from gdsl.ir.rows import RESHAPE, uniform_value
 from gdsl.passes.kernels import buffer_of
 from gdsl.passes.memory import row_bytes
@@ -28,8 +27,6 @@ RESERVED = """task worker v u e slot ahead job p range inf nan Int Bools Int32s 
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
     remainder floor_divide times where random_bits random_stream"""
-# Other floats are arguments, so that layers which differ only in them share a kernel.
-_SPELLED_OUT = (0, 1, -1, math.inf, -math.inf)
 _MOST_PREFETCHED = 1024  # bytes of a row; the hardware follows a longer one by itself
 _LINES_IN_FLIGHT = 48
 
@@ -49,7 +46,11 @@ class _Level(NamedTuple):
 def print_kernel(nest: LoopNest, name: str) -> Printed:
     printer = _Printer(nest)
     printer.advance() if nest.kernel.index else printer.rows()
-    return printer.finish(name)
+    printed = printer.finish(name)
+    for node in nest.kernel.writes:
+        written = Parameter("buffer", node) in printed.source.parameters
+        assert written or not node.size or node in nest.totals.results, f"{node} is never stored"
+    return printed
 
 
 def print_totals(nest: LoopNest, name: str) -> Printed:
@@ -153,23 +154,24 @@ class _Printer:
         out, nest = self._out, self._nest
         edge = self._inside(vertex, "e")
         loads = [x for x in nest.edges if x in self._kernel.reads and not self._is_structure(x)]
-        far = [x for x in nest.edges if x.op is GATHER and self._is_neighbour(x.args[1])]
+        far = [x for x in nest.edges if x.op is GATHER and nest.is_neighbour(x.args[1])]
         far = [x for x in far if x not in loads]
         ahead = f"slot + {_distance([*loads, *far])}"
         needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nest.edges)
         if needs_id or self._kernel.kind == "scan":
             order = self._structure("order", "Int32s")
             out.line(f"e = {order}[slot]")
-        if any(map(self._is_neighbour, nest.edges)):
+        if any(map(nest.is_neighbour, nest.edges)):
             neighbours = self._structure("neighbours", "Int32s")
             out.line(f"u = {neighbours}[slot]")
-            edge.values.known |= {x: Value("int32(u)") for x in nest.edges if self._is_neighbour(x)}
+            edge.values.known |= {x: Value("int32(u)") for x in nest.edges if nest.is_neighbour(x)}
             self._prefetch(far, lambda x: f"{neighbours}[{ahead}]")
         self._prefetch(loads, lambda x: f"{order}[{ahead}]")
         for member, state in nest.reductions.results.items():
             if member.op is SCAN:
                 self._inside(edge, "e").values.store(state.current, *self._row(member, "e"))
-        self._emit(edge, nest.edges, nest.edge_stores)
+        stored_as_loaded = [x for x in nest.prologue if x in nest.edge_stores]
+        self._emit(edge, [*stored_as_loaded, *nest.edges], nest.edge_stores)
         states = [*nest.reductions.states, *nest.edge_totals.states]
         self._update(edge, states, [state.stepped for state in states])
 
@@ -192,12 +194,9 @@ class _Printer:
 
     def _value(self, level: _Level, node: Node) -> None:
         values, out = level.values, self._out
-        if node.op is CONSTANT and node.size == 1:
-            number = constant_array(node).item()
-            if not node.is_float or number in _SPELLED_OUT:
-                values.known[node] = Value(literal(number, node.dtype))
-                return
-        if node.op is ROW_ID:
+        if is_spelled_out(node):
+            values.known[node] = Value(literal(constant_array(node).item(), node.dtype))
+        elif node.op is ROW_ID:
             values.known[node] = Value(f"int32({level.row})")
         elif node.op is SIZE:
             size = out.parameter(Parameter("size", node.attrs["space"].root), "count", "Int")
@@ -229,14 +228,8 @@ class _Printer:
     def _structure(self, role: str, annotation: str) -> str:
         return self._out.parameter(Parameter(role), role, annotation)
 
-    def _is_neighbour(self, node: Node) -> bool:
-        index = self._kernel.index
-        if index is None or not is_graph_end(index):
-            return False
-        return node.op is INPUT and node.attrs["port"] is index.attrs["port"].opposite
-
     def _is_structure(self, node: Node) -> bool:
-        return node is self._kernel.index or self._is_neighbour(node)
+        return node is self._kernel.index or self._nest.is_neighbour(node)
 
     def _prefetch(self, loads: Sequence[Node], row: Callable[[Node], str]) -> None:
         for node in loads:
@@ -286,7 +279,11 @@ class _Printer:
         for state in states:
             level.values.load(state.other, *self._states_buffer(state, role, "p"))
         merged = [state.merged for state in states]
-        self._emit(level, self._nest.work(merged))
+        work = self._nest.work(merged)
+        for node in work:  # a vertex's value that the edges read from an array of their own
+            if node.op is GATHER and node not in level.values.known:
+                level.values.load(node, *self._row(node.args[0], "v"))
+        self._emit(level, work)
         self._update(level, states, merged)
 
 

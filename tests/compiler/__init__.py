@@ -1,0 +1,1 @@
+"""Tests of the IR, the passes and the CPU back end."""

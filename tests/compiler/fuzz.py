@@ -1,0 +1,127 @@
+"""Compare random programs at each level: the literal run, the IR after each pass, the kernels.
+
+PYTHONPATH=tests python -m compiler.fuzz --programs 2000 --kernels 200
+"""
+
+import argparse
+import runpy
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import graphs
+import numpy as np
+import scipy.sparse
+
+import gdsl
+from compiler import oracle
+from compiler.random_programs import KINDS, generate
+from gdsl.runtime.binding import Formulas
+
+_GRAPHS = ["plain"] * 6 + ["many_vertices", "no_edges", "no_vertices"]
+
+
+def check(seed, folder, device=None):
+    """Raises at the first disagreement. With a `device`, its kernels run too."""
+    program, rng = generate(seed), np.random.default_rng(seed)
+    path = Path(folder) / f"program_{seed}.py"
+    path.write_text(program.source)
+    defined = runpy.run_path(str(path))
+    model, loss = defined["model"], defined["loss"]
+    graph = graphs.GRAPHS[rng.choice(_GRAPHS + ["hubs"] * (0 if program.nested else 4))](rng)
+    dtype = np.float32 if rng.random() < 0.3 else np.float64
+    arrays = [_array(argument, graph, rng, dtype) for argument in program.arguments.values()]
+
+    value = oracle.literally(model, graph, *arrays)
+    assert np.isfinite(value).all(), "the literal run is not finite"
+    _compare(model, [graph, *arrays], [value], device)
+
+    args = [graph, rng.normal(size=value.shape).astype(value.dtype), *arrays]
+    step = gdsl.value_and_grad(loss, program.varying)
+    total, *grads = oracle.evaluated(step, *args)
+    assert all(np.isfinite(grad).all() for grad in grads), "a gradient is not finite"
+    _compare(step, args, [total, *grads], device)
+    if value.dtype == np.float64:
+        formula = Formulas(oracle.traced(step, *args)[0][:1])
+        oracle.assert_matches_differences(
+            lambda *moved: formula(oracle.traced(step, *moved)[1])[0],
+            args, dict(zip(program.varying, grads)), rng,
+        )  # fmt: skip
+
+
+def _array(argument, graph, rng, dtype):
+    rows, shape, holds = argument
+    values = graphs.array((*rows, *shape), graph, rng, dtype)
+    if holds == "kinds":
+        return rng.integers(0, KINDS, values.shape)
+    if holds == "weight":
+        return values * dtype(2 / np.sqrt(max(shape)))
+    if holds == "sparse":
+        return scipy.sparse.csr_array(np.where(rng.random(values.shape) < 0.3, values, 0))
+    if holds.startswith("positive"):
+        values = 0.5 + abs(values)
+        unused = np.setdiff1d(np.arange(graph.num_nodes), getattr(graph, holds[-3:]))
+        values[unused] = rng.choice([0, -1, np.nan, np.inf], values[unused].shape)
+    return values
+
+
+def _compare(function, args, expected, device):
+    raw, binding = oracle.traced(function, *args)
+    for name, nodes in [("tracing", raw), *oracle.after_each_pass(raw)]:
+        assert [x.type for x in nodes] == [x.type for x in raw], f"{name} changed a type"
+        _agree(Formulas(nodes)(binding), expected, f"after {name}", function, args)
+    if device:
+        with gdsl.device(device):
+            actual = oracle.flat(function(*args))
+        _agree(actual, expected, f"on {device}", function, args)
+
+
+def _agree(actual, expected, what, function, args):
+    for position, (mine, theirs) in enumerate(zip(actual, expected, strict=True)):
+        try:
+            oracle.assert_close(mine, theirs)
+        except AssertionError:
+            slack = _sensitivity(function, args, position)
+            oracle.assert_close(mine, theirs, f"result {position} {what}", slack)
+
+
+def _sensitivity(function, args, position):
+    """How far a result moves when the arguments are rounded differently."""
+    rng = np.random.default_rng(0)
+
+    def nudged(x):
+        if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
+            return x
+        return np.asarray(x * (1 + 16 * np.finfo(x.dtype).eps * rng.normal(size=x.shape)), x.dtype)
+
+    results = [oracle.evaluated(function, *map(nudged, args))[position] for _ in range(8)]
+    return 2 * float(np.ptp(results, axis=0).max(initial=0))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--programs", type=int, default=100)
+    parser.add_argument("--kernels", type=int, default=10, help="how many also run as kernels")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--show", action="store_true", help="print the programs that fail")
+    options, failed = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(options.first, options.first + options.programs):
+            try:
+                check(seed, folder, options.device * (seed - options.first < options.kernels))
+            except Exception:
+                failed.append(seed)
+                source = generate(seed).source * options.show
+                print(
+                    f"seed {seed}\n{source}{traceback.format_exc(limit=-2, chain=False)}",
+                    flush=True,
+                )
+    kernels = min(options.kernels, options.programs)
+    print(f"{options.programs} programs, {kernels} as kernels: {len(failed)} failed {failed}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
