@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -55,11 +54,10 @@ def explain(
         typer.Option(metavar="N", min=0, help="E, for planned memory.", show_default="10 V"),
     ] = None,
     device: Device = None,
-    balance: Balance = None,
+    balance: Balance = "auto",
 ) -> None:
     """Show what a function compiles to, and why."""
     from gdsl.cli import stand_ins
-    from gdsl.runtime.devices import best_device
 
     path, name = user_code.split_target(target, "function")
     function = user_code.load(path, name)
@@ -67,11 +65,8 @@ def explain(
     call = stand_ins.call_of(function, name, graph, arrays or [], values or [])
     if grad or wrt:
         function = stand_ins.gradient_of(function, name, call, wrt or [])
-    device = best_device() if device is None else device
-    # Kernels can be shown for a device that is absent, so it is entered only to set an option.
-    context = contextlib.nullcontext() if balance is None else on_device(device, balance)
-    with context, user_code.reported(path):
-        explanation = gdsl.explain(function, *call.args, device=device, **call.kwargs)
+    with on_device(device, balance), user_code.reported(path):
+        explanation = gdsl.explain(function, *call.args, **call.kwargs)
 
     if html is None:
         print(explanation)

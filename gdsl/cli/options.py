@@ -16,13 +16,15 @@ Device = Annotated[
     ),
 ]
 Balance = Annotated[
-    str | None,
-    typer.Option(metavar="B", help="How CUDA kernels share edges among their threads."),
+    str,
+    typer.Option(
+        metavar="B",
+        help="How CUDA kernels share edges among threads: auto, thread, warp, block or merge_path.",
+    ),
 ]
 
 
-def on_device(name: str | None, balance: str | None) -> contextlib.AbstractContextManager[Any]:
+def on_device(name: str | None, balance: str) -> contextlib.AbstractContextManager[Any]:
     from gdsl.runtime import devices
 
-    options: dict[str, Any] = {} if balance is None else {"balance": balance}
-    return devices.device(devices.best_device() if name is None else name, **options)
+    return devices.device(devices.best_device() if name is None else name, balance)

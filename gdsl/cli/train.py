@@ -50,7 +50,7 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="For weights and dropout.")] = 0,
     device: Device = None,
-    balance: Balance = None,
+    balance: Balance = "auto",
     profile: Annotated[
         bool, typer.Option("--profile", help="Time each kernel of a training step.")
     ] = False,

@@ -1,0 +1,52 @@
+from dataclasses import replace
+
+import pytest
+
+import gdsl
+from gdsl.graph.generators import community_graph
+from gdsl.io.synthetic import community_dataset
+from gdsl.training.classifiers import GCNII
+from gdsl.training.recipes import RECIPES, recipe_for, sized, train
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_classifier_learns_from_the_neighbours(name):
+    data = community_dataset(800, classes=3, features=8)
+    recipe = replace(RECIPES[name], epochs=60)
+    if name == "gcnii":
+        recipe = replace(recipe, build=sized(GCNII, depth=4))
+    model, _, _, result = train(recipe, data, progress=False)
+    assert result.test_accuracy > 0.7
+    # The same weights do worse with strangers for neighbours.
+    rewired = replace(data, graph=community_graph(800, 3, seed=1)[0])
+    assert gdsl.fit(model, rewired, 1, lr=0.0, progress=False).val_loss > result.val_loss
+
+
+def test_the_decay_is_chosen_on_validation(small):
+    def run(*decays):
+        return train(replace(RECIPES["sgc"], weight_decays=decays), small, progress=False)
+
+    crushed, free, both = run(1e3), run(1e-5), run(1e3, 1e-5, 1e4)
+    assert free.result.val_loss < crushed.result.val_loss
+    assert (both.weight_decay, both.result.history) == (1e-5, free.result.history)
+
+
+def test_gcnii_decays_its_graph_layers_more(small):
+    recipe = replace(RECIPES["gcnii"], build=sized(GCNII, depth=4), epochs=1)
+    model, optimizer, _, _ = train(recipe, small, progress=False)
+    groups = [(len(group["params"]), group["weight_decay"]) for group in optimizer.param_groups]
+    assert groups == [(4, 5e-4), (4, 0.01)] and len(model.parameters()) == 8
+
+
+def test_gat_has_its_own_settings_for_pubmed(small):
+    cora, pubmed = recipe_for("gat", "cora"), recipe_for("gat", "pubmed")
+    assert [(r.lr, r.weight_decays, r.build(small).second.heads) for r in (cora, pubmed)] == [
+        (0.005, (5e-4,), 1),
+        (0.01, (1e-3,), 8),
+    ]
+
+
+def test_gcn_reaches_its_published_accuracy_on_cora(published):
+    data = published("cora")
+    runs = [train(RECIPES["gcn"], data, seed, progress=False) for seed in range(3)]
+    assert sum(run.result.test_accuracy for run in runs) / 3 > 0.815 - 0.015
