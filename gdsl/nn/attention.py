@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import numbers
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class _Attention(Module, abc.ABC):
     @vertex
     def _attend(self, v: Any, *arrays: Any) -> Any:
         alpha = reductions.softmax(self._score(e, *arrays) for e in v.in_edges)
-        out = sum(
+        out: Any = sum(
             functional.dropout(a, self.dropout, self.training)[:, None] * self._message(e, *arrays)
             for a, e in zip(alpha, v.in_edges)
         )
@@ -89,7 +90,7 @@ class _AdditiveAttention(_Attention):
         residual: bool,
     ) -> None:
         super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim)
-        if not isinstance(fill_value, int | float) and not np.array_equal(fill_value, "mean"):
+        if not isinstance(fill_value, numbers.Real) and not np.array_equal(fill_value, "mean"):
             raise DataError(f"`fill_value` is {fill_value!r}. Use a number or 'mean'.")
         self.negative_slope, self.add_self_loops = negative_slope, add_self_loops
         self.fill_value = fill_value

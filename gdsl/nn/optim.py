@@ -54,8 +54,8 @@ class Optimizer(abc.ABC):
         if not primitives.is_compiling():
             raise CompileError(
                 "`minimize` works only inside a function that is decorated with `@gdsl.jit`.",
-                "Elsewhere, write `loss, grads = gdsl.value_and_grad(loss_fn)(model, ...)` and then "
-                "`optimizer.update(grads)`.",
+                "Elsewhere, write `loss, grads = gdsl.value_and_grad(loss_fn)(model, ...)` and "
+                "then `optimizer.update(grads)`.",
             )
         self._minimize(loss)
 
@@ -71,7 +71,7 @@ class Optimizer(abc.ABC):
 
     @jit
     def update(self, grads: Mapping[str, Any]) -> None:
-        """Take one step, given a module's gradients by parameter name, as `gdsl.grad` gives them."""
+        """Take one step, given a module's gradients by parameter name, as from `gdsl.grad`."""
         if not isinstance(grads, dict):
             raise DataTypeError("`grads` must be a dict by parameter name, as `gdsl.grad` gives.")
         names = _names_among(self, tuple(grads))
@@ -184,10 +184,9 @@ class Adam(Optimizer):
         mean.value = beta1 * mean + (1 - beta1) * grad
         square.value = beta2 * square + (1 - beta2) * grad * grad
         # 1 - beta**step, without the cancellation that float32 would suffer.
-        first, second = (-np.expm1(step * np.log(beta)) for beta in (beta1, beta2))
-        return value - options["lr"] / first * mean / (
-            np.sqrt(square * (1 / second)) + options["eps"]
-        )
+        first, second = (-np.expm1(step * np.log(beta + 1e-300)) for beta in (beta1, beta2))
+        deviation = np.sqrt(square * (1 / second)) + options["eps"]
+        return value - options["lr"] / first * mean / deviation
 
 
 class AdamW(Adam):

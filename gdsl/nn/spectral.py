@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -266,7 +267,7 @@ class ChebConv(Module):
         lambda_max: Any = None,
     ) -> Any:
         require_one_kind(graph, "A Laplacian")
-        terms, w = [features(graph, x)], edge_weights(graph, edge_weight)
+        x, w = features(graph, x), edge_weights(graph, edge_weight)
         laplacian = (w, *self._laplacian(graph, w))
         if lambda_max is None:
             is_known = w is None and self.normalization is not None
@@ -277,7 +278,18 @@ class ChebConv(Module):
             peak = floats(lambda_max).sum()
         else:
             raise ShapeError("`lambda_max` is one number, or one for each graph of `batch`.")
+        series = self._products_first if self.out_channels < self.in_channels else self._hops_first
+        return plus(series(x, lambda h: self._hop(graph, h, peak, *laplacian)), self.bias)
+
+    def _hops_first(self, x: Any, hop: Callable[[Any], Any]) -> Any:
+        terms = [x]
         for k in range(1, len(self.lins)):
-            term = self._hop(graph, terms[-1], peak, *laplacian)
-            terms.append(term if k == 1 else 2 * term - terms[-2])
-        return plus(sum(lin(term) for lin, term in zip(self.lins, terms)), self.bias)
+            terms.append(hop(x) if k == 1 else 2 * hop(terms[-1]) - terms[-2])
+        return sum(lin(term) for lin, term in zip(self.lins, terms))
+
+    def _products_first(self, x: Any, hop: Callable[[Any], Any]) -> Any:
+        """Clenshaw's recurrence, in which only narrow rows cross the edges and `x` stays sparse."""
+        total, before = self.lins[-1](x), 0
+        for k in reversed(range(len(self.lins) - 1)):
+            total, before = self.lins[k](x) + (2 if k else 1) * hop(total) - before, total
+        return total

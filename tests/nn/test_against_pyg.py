@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from nn.cases import CASES, EDGES, SOURCES, build, graph_for, inputs_for
 
 import gdsl
-from nn.cases import CASES, EDGES, SOURCES, build, graph_for, inputs_for
 
 REASON = "PyG is the reference: install the `peers` extra"
 torch = pytest.importorskip("torch", reason=REASON)
@@ -111,10 +111,7 @@ def test_output_and_gradients(name, rng):
         close(grad, in_our_layout(key, wanted[their_name(key)], grad.shape), key)
     floats = [t for t in leaves(tensors) if getattr(t, "requires_grad", False)]
     for place, (grad, tensor) in enumerate(zip(by_place, floats, strict=True)):
-        # PyG's gradient is NaN for the weight of an edge from a vertex of degree zero.
-        defined = ~np.isnan(tensor.grad.numpy())
-        assert np.isfinite(grad).all() and defined.mean() > 0.5
-        close(grad[defined], tensor.grad.numpy()[defined], f"input {place}")
+        close(grad, tensor.grad.numpy(), f"input {place}")
 
 
 @pytest.mark.parametrize("name", CASES)

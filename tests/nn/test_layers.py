@@ -5,10 +5,11 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
+from nn.cases import CASES, EDGES, SOURCES, build, graph_for, inputs_for
 
 import gdsl
 from gdsl import nn
-from nn.cases import CASES, EDGES, SOURCES, build, graph_for, inputs_for
 
 
 def test_c3_readout_keeps_empty_graphs():
@@ -34,6 +35,14 @@ def test_graph_sum():
     graph, x = gdsl.Graph([0, 0], [0, 1]), [[2.0], [6.0]]
     np.testing.assert_allclose(nn.GraphSum()(graph, x), [[2], [4.414214]], rtol=1e-6)
     np.testing.assert_array_equal(nn.GraphSum(normalize=False)(graph, x, [3, 5]), [[6], [10]])
+
+
+@pytest.mark.parametrize("name", ["gcn", "sage max", "gat", "gin", "cheb", "ggnn", "pna"])
+def test_features_may_be_lists_integers_or_a_parameter(name, graph, rng):
+    layer, counts = build(CASES[name]), rng.integers(0, 5, (20, 4))
+    expected = layer(graph, np.float32(counts))
+    for given in (counts, counts.tolist(), nn.Parameter(counts)):
+        np.testing.assert_allclose(layer(graph, given), expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_given_self_loop_keeps_its_attributes():
@@ -163,6 +172,38 @@ def test_no_array_has_a_wide_row_for_each_edge(name, rng):
         return gdsl.explain(gradient, layer, x, graph, *map(arrays.get, extra.split())).peak_bytes
 
     assert (peak_bytes(60_000) - peak_bytes(20_000)) / 40_000 <= 32
+
+
+@pytest.mark.parametrize(
+    ("make", "weighted"),
+    [
+        (lambda: nn.GCNConv(2000, 4), False),
+        (lambda: nn.GCNConv(2000, 4), True),
+        (lambda: nn.GCNConv(2000, 4, add_self_loops=False), False),
+        (lambda: nn.SGConv(2000, 4, K=2), False),
+        (lambda: nn.SGConv(2000, 4, K=2), True),
+        (lambda: nn.ChebConv(2000, 4, K=3), False),
+        (lambda: nn.SAGEConv(2000, 4), False),
+        (lambda: nn.GATConv(2000, 4, residual=True), False),
+        (lambda: nn.GATv2Conv(2000, 4), False),
+        (lambda: nn.TransformerConv(2000, 4), False),
+        (lambda: nn.ResGatedGraphConv(2000, 4), False),
+    ],
+)
+def test_sparse_features_are_never_made_dense(make, weighted, rng):
+    graph = gdsl.Graph(*rng.integers(0, 500, (2, 1000)), 500)
+    x = scipy.sparse.eye_array(500, 2000, dtype=np.float32, format="csr")
+    gradient = gdsl.grad(lambda layer, graph, x, *w: (layer(graph, nn.dropout(x), *w) ** 2).sum())
+    plan = gdsl.explain(gradient, make(), graph, x, *[np.ones(1000, np.float32)] * weighted)
+    assert plan.peak_bytes < 4 * 500 * 2000 / 2
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_no_vertices(name, rng):
+    case = CASES[name]
+    graph = gdsl.Graph([], [], (0, 0) if "pair" in case.inputs else 0)
+    inputs = [tuple(p[:0] for p in x) if type(x) is tuple else x[:0] for x in inputs_for(case, rng)]
+    assert build(case).astype(np.float64)(graph, *inputs).shape in [(0, w) for w in (3, 4, 5, 6)]
 
 
 @pytest.mark.parametrize(

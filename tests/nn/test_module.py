@@ -1,5 +1,6 @@
 """What a module holds, and the file of its weights."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,11 @@ class Holder(nn.Module):
         self.again = self.lin
         self.parts = {"scales": [nn.Parameter([1.0, 2.0])]}
         self.seen = nn.Buffer(0)
+
+
+def test_the_reference_has_every_public_name():
+    page = (Path(__file__).parents[2] / "docs" / "nn.md").read_text(encoding="utf-8")
+    assert [name for name in nn.__all__ if not re.search(rf"`{name}\b", page)] == []
 
 
 def test_parameters_are_found_in_containers_and_listed_once():
