@@ -116,7 +116,8 @@ def floor_divide(b: Any, x: Any, y: Any) -> Any:
     """For integers. Dividing by zero gives zero."""
     zero, minus_one = _test(b, y, "==", 0), _test(b, y, "==", -1)
     divisor = b.select(b.or_(zero, minus_one), filled(y.type, 1), y)
-    quotient = b.sdiv(b.sub(x, remainder(b, x, y)), divisor)
+    rounded_up = b.icmp_signed("!=", b.srem(x, divisor), remainder(b, x, y))
+    quotient = b.sub(b.sdiv(x, divisor), b.zext(rounded_up, x.type))
     return b.select(zero, filled(x.type, 0), b.select(minus_one, negative(b, x), quotient))
 
 

@@ -4,6 +4,7 @@ PYTHONPATH=tests python -m compiler.fuzz --programs 2000 --kernels 200
 """
 
 import argparse
+import gc
 import runpy
 import sys
 import tempfile
@@ -107,10 +108,13 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--show", action="store_true", help="print the programs that fail")
     options, failed = parser.parse_args(), []
+    gc.set_threshold(100_000)  # tracing makes many small objects, and few of them are garbage
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(options.first, options.first + options.programs):
+        for done, seed in enumerate(range(options.first, options.first + options.programs)):
+            if done and done % 100 == 0:
+                print(f"{done} done, {len(failed)} failed", flush=True)
             try:
-                check(seed, folder, options.device * (seed - options.first < options.kernels))
+                check(seed, folder, options.device if done < options.kernels else None)
             except Exception:
                 failed.append(seed)
                 source = generate(seed).source * options.show
