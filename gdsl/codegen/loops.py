@@ -99,6 +99,7 @@ class LoopNest:
     def _add_fields(self, member: Node, known: dict[Hashable, State]) -> State:
         reducer = member.attrs.get("reducer", reducers.SUM)
         space = member.args[0].space or Space("product")
+        extras: list[Node]
         if member.op is OUTER:  # BLAS does the stepping, so only `merged` is used
             operands, extras = [always(), placeholder(member.type._replace(space=space))], []
         elif member.op is TOTAL:

@@ -58,9 +58,9 @@ class Memo(Generic[T]):
         fixed = [binding.arrays[port] for port in self._fixed]
         compared = [on_host(binding.arrays[port]) for port in self._compared]
         key, sizes = tuple(map(id, fixed)), [binding.sizes[space] for space in self._spaces]
-        if entry := self._entries.get(key):
-            if entry[1] == sizes and all(map(same_contents, entry[2], compared)):
-                return entry[3]
+        entry = self._entries.get(key)
+        if entry and entry[1] == sizes and all(map(same_contents, entry[2], compared)):
+            return entry[3]
         copies, result, entries = [a.copy() for a in compared], compute(binding), self._entries
         watchers = [weakref.ref(array, lambda _: entries.pop(key, None)) for array in fixed]
         entries[key] = watchers, sizes, copies, result

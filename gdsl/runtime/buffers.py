@@ -29,7 +29,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 class _Workspace(threading.local):
-    """One block for each calling thread, shared by all programs, so a steady step allocates none."""
+    """One block for each thread, shared by all programs, so a steady step allocates none."""
 
     def __init__(self) -> None:
         self._block: np.ndarray | None = None

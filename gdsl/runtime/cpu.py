@@ -100,7 +100,7 @@ class CpuExecutable:
         self._constants = {
             key: constant_array(key).copy()
             for key in self._slots
-            if getattr(key, "op", 0) is CONSTANT
+            if isinstance(key, Node) and key.op is CONSTANT
         }
         gathered = [node for kernel in plan.kernels for node in kernel.reads if node.space]
         # What a clamped index into an empty array reads.

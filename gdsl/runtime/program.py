@@ -76,13 +76,16 @@ class Program:
         self.executable = _executable(fuse(outputs), states, device)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
-        self.prepare(binding)
+        for stage in self._earlier:
+            stage.run(binding)
         return self.executable.run(binding)
 
     def prepare(self, binding: Binding) -> None:
-        """Add what the earlier stages give to `binding`."""
+        """Add what all earlier stages give to `binding`, for inspection. It needs no GPU."""
         for stage in self._earlier:
-            stage.run(binding)
+            if isinstance(stage.program, Program):
+                stage.program.prepare(binding)
+            stage.on_cpu().run(binding)
 
     def parts(self) -> Iterator[Program]:
         """The programs with kernels that a first call runs, in order."""
@@ -99,6 +102,7 @@ class Program:
 class _Stage:
     def __init__(self, values: dict[Port, Node], device: str) -> None:
         self.ports, nodes = list(values), list(values.values())
+        self._values, self._device = values, device
         formulas, fixed = Formulas(nodes), all(node.fixed for node in nodes)
         self._memo: Memo[Any] | None = Memo(formulas) if fixed or formulas.integers_only else None
         self.program: Program | Evaluated
@@ -106,6 +110,9 @@ class _Stage:
             self.program = Evaluated(nodes)  # ids, for which a kernel is not worth compiling
         else:
             self.program = Program(nodes, (), device, once=fixed)
+
+    def on_cpu(self) -> _Stage:
+        return self if self._device == "cpu" else _Stage(self._values, "cpu")
 
     def run(self, binding: Binding) -> None:
         made = self._memo.get(binding, self._compute) if self._memo else self._compute(binding)

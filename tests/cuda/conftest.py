@@ -3,9 +3,10 @@ import textwrap
 import numpy as np
 import pytest
 
+import gdsl
 from gdsl.codegen.cuda import toolchain
 from gdsl.errors import DeviceError
-from gdsl.runtime.cuda import CupyDriver, EmulatedDriver
+from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, drivers
 
 PRELUDE = """\
 import gdsl.codegen.cuda.intrinsics as gpu
@@ -60,3 +61,49 @@ def launch():
         return results
 
     return run
+
+
+@pytest.fixture
+def compiler():
+    if not toolchain.is_installed():
+        pytest.skip("the `cuda` extra is not installed")
+
+
+def usable(name):
+    if name != "cpu" and not toolchain.is_installed():
+        pytest.skip("the `cuda` extra is not installed")
+    if name == "cuda":
+        try:
+            CupyDriver()
+        except DeviceError as error:
+            pytest.skip(str(error))
+    return name
+
+
+@pytest.fixture(params=["cpu", "cuda-emulated", "cuda"])
+def on_device(request):
+    """Enters each device in turn. The CPU has no mappings, so there it ignores the options."""
+    name = usable(request.param)
+    return lambda *options: gdsl.device(name, *(() if name == "cpu" else options))
+
+
+@pytest.fixture(params=["cuda-emulated", "cuda"])
+def cuda(request):
+    return usable(request.param)
+
+
+@pytest.fixture
+def emulated(compiler, emulator, monkeypatch):
+    """A fresh emulator, as the current device."""
+    monkeypatch.setitem(drivers._drivers, "cuda-emulated", emulator)
+    with gdsl.device("cuda-emulated"):
+        yield emulator
+
+
+@pytest.fixture
+def graph(rng):
+    """Fourteen vertices, with a hub in each direction, duplicates, self-loops and empty rows."""
+    src, dst = rng.integers(1, 10, (2, 56))
+    dst[:22], src[22:38] = 5, 2
+    order = rng.permutation(len(src))
+    return gdsl.Graph(src[order], dst[order], 14)

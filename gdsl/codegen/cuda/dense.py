@@ -1,4 +1,4 @@
-"""Dense products go to cuBLAS. A weight's gradient is then mended, since it multiplies by `times`."""
+"""Dense products go to cuBLAS. A weight's gradient is then mended, to multiply as `times`."""
 
 from __future__ import annotations
 

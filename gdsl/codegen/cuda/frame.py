@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdsl.codegen.cpu.strided import type_name
-from gdsl.codegen.cuda.homes import Memory
+from gdsl.codegen.cuda.homes import Memory, Registers
 from gdsl.codegen.cuda.lanes import BLOCK, WARP, Lanes
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import LoopNest
@@ -49,6 +49,7 @@ class Frame:
         self.worker = Value(self._root.let("worker", f"gpu.global_id() >> {shift}").name, self.top)
         self.workers = Value("workers", self.top)
         self.folds = False
+        self._copies: dict[tuple[Node, Scope], Memory] = {}
         self._scratch: dict[np.dtype, int] = collections.defaultdict(int)
 
     def finish(self, name: str) -> Printed:
@@ -68,7 +69,7 @@ class Frame:
         """A row of the buffer that holds `node`."""
         buffer = buffer_of(node)
         pointer = self.pointer(Parameter("buffer", buffer), label(buffer), node.dtype)
-        return self.row_at(node, pointer, row if node.space else None)
+        return self.row_at(node, pointer, row if node.space else None)._replace(name=label(buffer))
 
     def state_row(self, like: Node, role: str, row: Value) -> Memory:
         """A row of a buffer that holds one field of many states."""
@@ -88,3 +89,14 @@ class Frame:
         self._scratch[like.dtype] += like.size
         base = self.top.let(f"{label(like)}_row", start)
         return Memory(like, pointer, base.name, self.top, exclusive=False)
+
+    def copy_in_scratch(self, row: Registers) -> Memory:
+        """Written once in the row's block, ahead of the first read."""
+        key = row.like, row.scope
+        if key not in self._copies:
+            copy = self._copies[key] = self.scratch(row.like)._replace(scope=row.scope)
+            self.lanes.sync(row.scope)
+            for stripe in self.lanes.stripes(row.like.size):
+                copy.write(row.scope, stripe, [row.values[at] for at in stripe.positions])
+            self.lanes.sync(row.scope)
+        return self._copies[key]

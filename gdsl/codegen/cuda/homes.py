@@ -1,9 +1,9 @@
-"""Where a row lives: across the registers of a lane group, or in memory. Any element can be read."""
+"""Where a row lives: in the registers of a lane group, or in memory. Any element can be read."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gdsl.codegen.cuda.lanes import Lanes, Stripe
@@ -12,12 +12,15 @@ from gdsl.codegen.cuda.scopes import Scope, Value, deepest
 from gdsl.ir.core import Node
 from gdsl.ir.printer import label
 
+_MOST_SHUFFLES = 4  # for one element; beyond that, a copy in memory is cheaper
+
 
 class Registers(NamedTuple):
     like: Node
     lanes: Lanes
     values: dict[Position, Value]  # in the order of the layout
     scope: Scope
+    in_memory: Callable[[Registers], Memory]
 
     def read(self, at: Position) -> Value:
         """From this lane if it holds the element, and else by a shuffle from the one that does."""
@@ -29,17 +32,18 @@ class Registers(NamedTuple):
         lane, number = vector % lanes.count, vector // lanes.count
         stripes = lanes.stripes(self.like.size)
         slot = number * len(stripes[0].positions) + part
+        numbers = range(max(number.lowest, 0), min(number.highest + 1, len(stripes)))
+        candidates = [(n, p) for n in numbers for p in range(part.lowest, part.highest + 1)]
+        if len(candidates) > _MOST_SHUFFLES:
+            return self.in_memory(self).read(at)
         found = None
-        for n in range(max(number.lowest, 0), min(number.highest + 1, len(stripes))):
-            for p in range(part.lowest, part.highest + 1):
-                value = self.values[stripes[n].positions[p]]
-                if lanes.count > 1:
-                    moved = lanes.shuffled("shuffle", value, lane, self.like.dtype.kind == "b")
-                    value = scope.let(name, moved)
-                chosen = f"{slot} == {n * len(stripes[0].positions) + p}"
-                found = (
-                    scope.let(name, f"gpu.where({chosen}, {value}, {found})") if found else value
-                )
+        for n, p in candidates:
+            value = self.values[stripes[n].positions[p]]
+            if lanes.count > 1:
+                moved = lanes.shuffled("shuffle", value, lane, self.like.dtype.kind == "b")
+                value = scope.let(name, moved)
+            chosen = f"{slot} == {n * len(stripes[0].positions) + p}"
+            found = scope.let(name, f"gpu.where({chosen}, {value}, {found})") if found else value
         assert found is not None
         return Value(found.name, scope)
 
@@ -56,9 +60,10 @@ class Memory(NamedTuple):
     base: str
     scope: Scope
     exclusive: bool = True
+    name: str = ""  # for what is read, if not that of `like`
 
     def read(self, at: Position) -> Value:
-        scope, name = deepest(self.scope, *at.scopes), label(self.like)
+        scope, name = deepest(self.scope, *at.scopes), self.name or label(self.like)
         if not self.exclusive:
             return scope.let(name, f"{self.pointer}[{at.after(self.base)}]")
         count = self._vector(at.alignment)

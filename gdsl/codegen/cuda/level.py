@@ -13,7 +13,7 @@ from gdsl.codegen.cuda.frame import Frame
 from gdsl.codegen.cuda.homes import Home, Memory, Registers
 from gdsl.codegen.cuda.lanes import Stripe
 from gdsl.codegen.cuda.positions import Position
-from gdsl.codegen.cuda.scopes import Scope, Value, deepest
+from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import State, is_spelled_out
 from gdsl.codegen.source import Parameter
 from gdsl.ir import elementwise as ew
@@ -22,6 +22,7 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, SIZE, constant_array
 from gdsl.ir.printer import label
 from gdsl.ir.relations import GATHER, VIEW
+from gdsl.passes.kernels import buffer_of
 
 _UNROLLED = 4  # the longest fold that is written out
 
@@ -104,12 +105,15 @@ class Level(Elements):
             return row.scope.let(f"{row}_id", f"gpu.int32({row})")
         if node.op is SIZE:
             return frame.number(Parameter("size", node.attrs["space"].root), "count")
-        if node.op in (CONSTANT, INPUT, VIEW) or node in frame.kernel.reads:
+        # A state's start and its merge run for a vertex, where no edge's stored copy can be read.
+        own_row = node.op is GATHER and self.row and self.ids.get(node.args[1]) == self.row
+        if node.op in (CONSTANT, INPUT, VIEW) or (node in frame.kernel.reads and not own_row):
             return frame.row(node, self.row).read(at)
         if node.op is GATHER:
             table, ids = node.args
             row = self.ids.get(ids) or (yield ids, Position())
-            return frame.row(table, row)._replace(like=node).read(at)
+            name = f"{label(buffer_of(table))}_{row}"
+            return frame.row(table, row)._replace(like=node, name=name).read(at)
         return None
 
     def _elements(self, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
@@ -145,7 +149,7 @@ class Level(Elements):
         for stripe in lanes.stripes(node.size):
             for at, value in zip(stripe.positions, compute(self.scope, stripe)):
                 values[at] = self.scope.variable(label(node), value.name) if mutable else value
-        self.homes[node] = Registers(node, lanes, values, self.scope)
+        self.homes[node] = Registers(node, lanes, values, self.scope, self.frame.copy_in_scratch)
 
     def _is_in_place(self, value: Node, states: Sequence[Node]) -> bool:
         """Whether each new element reads the wide states only at its own position."""
@@ -223,7 +227,7 @@ class Level(Elements):
         return value
 
     def _exchanged(self, node: Node, value: Value, sharers: int) -> Value:
-        scope = deepest(self.scope, value.scope)
+        scope = self.scope
         for bit in range(sharers.bit_length() - 1):
             other = self._lanes.shuffled("shuffle_xor", value, 1 << bit, node.dtype.kind == "b")
             value = self._folded(node, scope, [value, scope.let("other", other, node.line)])

@@ -47,7 +47,7 @@ class Position:
             return whole
         common = math.gcd(divisor, rest.alignment)
         rest, divisor = rest._split(common)[0], divisor // common
-        shift = f"({rest}) >> {divisor.bit_length() - 1}"
+        shift = f"{rest._bracketed} >> {divisor.bit_length() - 1}"
         code = shift if divisor.bit_count() == 1 else f"gpu.div(gpu.uint32({rest}), {divisor})"
         return whole + rest._derived(code, rest.highest // divisor)
 
@@ -57,7 +57,7 @@ class Position:
             return rest
         common = math.gcd(divisor, rest.alignment)
         (rest, within), divisor = rest._split(common), divisor // common
-        mask = f"({rest}) & {divisor - 1}"
+        mask = f"{rest._bracketed} & {divisor - 1}"
         code = mask if divisor.bit_count() == 1 else f"gpu.rem(gpu.uint32({rest}), {divisor})"
         return rest._derived(code, divisor - 1) * common + within
 
@@ -112,6 +112,10 @@ class Position:
         parts = [f"{v.value}" if f == 1 else f"{f} * {v.value}" for v, f in self.terms]
         parts += [str(self.offset)] if self.offset or not parts else []
         return " + ".join(parts).replace("+ -", "- ")
+
+    @property
+    def _bracketed(self) -> str:
+        return f"({self})" if " " in str(self) else str(self)
 
     def _split(self, divisor: int) -> tuple[Position, Position]:
         """(whole, rest) with `self == whole * divisor + rest`, where `rest` is never negative."""

@@ -1,4 +1,4 @@
-"""Device memory that is freed with its last reference, and copies that stay for as long as needed."""
+"""Device memory, freed with its last reference, and copies that last as long as their source."""
 
 from __future__ import annotations
 

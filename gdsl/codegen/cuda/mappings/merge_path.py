@@ -17,8 +17,8 @@ from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Parameter
 from gdsl.ir.core import INT64
 
-# A task runs the vertices `first` to `last` over those of their edges in the slots `begin` to `end`,
-# and then merges the pieces `merge_first` to `merge_last`. Its first vertex goes to the piece `head`
+# A task runs the vertices `first` to `last` over their edges in the slots `begin` to `end`, and
+# then merges the pieces `merge_first` to `merge_last`. Its first vertex goes to the piece `head`
 # and its last to `tail`, instead of being finished, unless these are -1.
 _FIELDS = ("first", "last", "begin", "end", "head", "tail", "merge_first", "merge_last")
 _THREADS = 1 << 18  # about as many as a large GPU holds at once
@@ -59,7 +59,7 @@ def share_length(start: np.ndarray, lanes: int) -> int:
 
 
 def shares(start: np.ndarray, length: int, spare_short: bool = False) -> Schedule:
-    """With `spare_short`, a boundary moves back rather than cut a vertex of half a share or less."""
+    """With `spare_short`, a boundary moves back so as not to cut a vertex of half a share."""
     path = start + np.arange(len(start))  # where each vertex begins
     total = int(path[-1])
     count = -(-total // length)
