@@ -96,6 +96,11 @@ STORED: Op = _marker("stored", lambda grad, node: [STORED(grad)], rowwise=False)
 OWN_GRADIENT = _marker("own_gradient", rowwise=False)
 
 
+def drop_markers(node: Node) -> Node | None:
+    """The rule for when every gradient is taken."""
+    return node.args[0] if node.op in (VARIABLE, STOP_GRADIENT, OWN_GRADIENT) else None
+
+
 def variable(x: Node) -> Node:
     marked = VARIABLE(x, token=object())
     marked.name = x.name

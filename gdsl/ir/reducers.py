@@ -16,9 +16,9 @@ import numpy as np
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
-from gdsl.ir.core import INT32, Node, Space, Type, substitute
+from gdsl.ir.core import INT32, Node, Space, Type, rewrite, substitute
 from gdsl.ir.evaluate import evaluate
-from gdsl.ir.leaves import constant, placeholder
+from gdsl.ir.leaves import constant, drop_markers, placeholder
 
 Nodes = Sequence[Node]
 NO_WINNER = rows.highest(INT32)
@@ -273,7 +273,9 @@ class Custom(Reducer):
         return [Field((self, item.active, *item.values, *extras), "state", extras[0])]
 
     def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
-        return [ew.where(item.active, self.combine(state[0], item.values[0], extras), state[0])]
+        return [ew.where(item.active, self.merge(state, item.values, extras)[0], state[0])]
 
     def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
-        return [self.combine(first[0], second[0], extras)]
+        # No pass looks inside the body, whose markers matter only to its gradient.
+        unmarked = Custom(self.parameters, *rewrite([self.body], drop_markers))
+        return [unmarked.combine(first[0], second[0], extras)]

@@ -210,12 +210,7 @@ def positions(x: Node, axis: int) -> Node:
 def first_best(op: Fold, x: Node, axis: int) -> Node:
     """The first position along `axis` that holds the maximum or minimum there."""
     # Two kernels may round `x` differently, so the one that compares finds the best for itself.
-    return first_match(x, op(x, axis=axis, private=True), axis)
-
-
-def first_match(x: Node, best: Node, axis: int) -> Node:
-    """The first position along `axis` that holds `best`, the maximum or minimum there."""
-    found = ew.or_(ew.equal(x, best), ew.is_nan(x))
+    found = ew.or_(ew.equal(x, op(x, axis=axis, private=True)), ew.is_nan(x))
     return fold(MIN, ew.where(found, positions(x, axis), highest(INT32)), [axis])
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 
+from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.autodiff import backpropagate
-from gdsl.ir.core import Node, Rule, rewrite
-from gdsl.ir.leaves import constant
+from gdsl.ir.core import Node, Rule, rewrite, walk
+from gdsl.ir.leaves import VARIABLE, constant, drop_markers
 from gdsl.passes import hoist, simplify, sparse, swap
 from gdsl.passes.expand import expand_products
 
@@ -19,7 +21,7 @@ BEFORE_GRADIENTS: dict[str, tuple[Rule, ...]] = {
     "sink": (sparse.densify, hoist.sink),
 }
 AFTER_GRADIENTS: dict[str, tuple[Rule, ...]] = {
-    "unmark": (simplify.drop_markers, *hoist.RULES),
+    "unmark": (drop_markers, *hoist.RULES),
     "softmax": (swap.one_pass_softmax,),
     "expand": (expand_products, hoist.sink),
 }
@@ -38,8 +40,22 @@ def _run(roots: Sequence[Node], passes: dict[str, tuple[Rule, ...]]) -> list[Nod
 def gradients(output: Node, variables: Sequence[Node]) -> list[Node]:
     """The gradients of a scalar. It is optimised first, since its gradient keeps its form."""
     output, *variables = _run([output, *variables], BEFORE_GRADIENTS)
-    found = backpropagate(output, constant(1, output.dtype), variables)
-    return [found.get(variable) or rows.filled(0, variable.type) for variable in variables]
+    # An inner gradient has optimised its own copy of a variable, perhaps into another form.
+    forms = {_identity(variable): {variable: None} for variable in variables}
+    for node in walk([output]):
+        forms.get(_identity(node), {})[node] = None
+    ends = [node for same in forms.values() for node in same]
+    found = backpropagate(output, constant(1, output.dtype), ends)
+
+    def total(variable: Node) -> Node:
+        parts = [found[node] for node in forms[_identity(variable)] if node in found]
+        return functools.reduce(ew.add, parts) if parts else rows.filled(0, variable.type)
+
+    return list(map(total, variables))
+
+
+def _identity(node: Node) -> Hashable:
+    return node.attrs["token"] if node.op is VARIABLE else node
 
 
 def optimise(outputs: Sequence[Node]) -> list[Node]:

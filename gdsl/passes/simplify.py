@@ -9,7 +9,7 @@ from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Rule
 from gdsl.ir.evaluate import evaluate
-from gdsl.ir.leaves import CONSTANT, OWN_GRADIENT, STOP_GRADIENT, VARIABLE, constant
+from gdsl.ir.leaves import CONSTANT, constant
 from gdsl.ir.products import LINEAR
 from gdsl.ir.relations import GATHER, REDUCE, VIEW, view
 from gdsl.ir.rows import BROADCAST, uniform_value
@@ -35,8 +35,10 @@ def fold_constants(node: Node) -> Node | None:
 
 
 def empty_sums(node: Node) -> Node | None:
-    if (node.op in (rows.SUM, rows.PAD, LINEAR)) and node.args[0].size == 0:
+    if node.op in (rows.PAD, LINEAR) and node.args[0].size == 0:
         return rows.filled(0, node.type)
+    if isinstance(node.op, rows.Fold) and node.args[0].size == 0:
+        return rows.filled(node.op.unit(node.dtype), node.type)
     is_sum = node.op is REDUCE and node.attrs["reducer"] is reducers.SUM
     if is_sum and 0 in map(uniform_value, node.args[1:]):  # of zeros, or of no edges
         return rows.filled(0, node.type)
@@ -113,11 +115,6 @@ def layouts(node: Node) -> Node | None:
                 return _as(rows.slice_(part, axis, start, node.shape[axis]), node)
             start -= part.shape[axis]
     return None
-
-
-def drop_markers(node: Node) -> Node | None:
-    """Once every gradient is taken."""
-    return node.args[0] if node.op in (VARIABLE, STOP_GRADIENT, OWN_GRADIENT) else None
 
 
 RULES: tuple[Rule, ...] = (

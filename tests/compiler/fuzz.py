@@ -30,7 +30,9 @@ def check(seed, folder, device=None):
     path.write_text(program.source)
     defined = runpy.run_path(str(path))
     model, loss = defined["model"], defined["loss"]
-    graph = graphs.GRAPHS[rng.choice(_GRAPHS + ["hubs"] * (0 if program.nested else 4))](rng)
+    # Only kernels treat a hub differently, so the IR alone gets fewer of those slow graphs.
+    more = ["hubs"] * 4 if device else ["hubs"] + ["plain"] * 20
+    graph = graphs.GRAPHS[rng.choice(_GRAPHS + (more[4:] if program.nested else more))](rng)
     dtype = np.float32 if rng.random() < 0.3 else np.float64
     arrays = [_array(argument, graph, rng, dtype) for argument in program.arguments.values()]
 

@@ -58,7 +58,8 @@ def test_every_reducer_on_hubs(shape, rng):
 def test_a_custom_reduction_that_closes_over_its_vertex(rng):
     @gdsl.vertex
     def blend(v, x, k):
-        return gdsl.reduce(lambda a, b: a + b + k[v] * a * b, (x[e.src] for e in v.in_edges), 0.0)
+        messages = (k[v] * x[e.src] for e in v.in_edges)
+        return gdsl.reduce(lambda a, b: a + b + k[v] * a * b, messages, 0.0)
 
     @gdsl.jit
     def beside_an_edge_array(graph, x, k):
@@ -66,10 +67,23 @@ def test_a_custom_reduction_that_closes_over_its_vertex(rng):
         first = gdsl.vertex(lambda v, w: sum(w[e] for e in v.out_edges))(graph, own)
         return own, blend(graph, x + 1e-6 * first, k)
 
-    graph = graphs.hubs(rng)
+    graph = gdsl.Graph(rng.integers(0, 12, 1110), [*range(10), *[11] * 1100])
     x, k = 0.01 * rng.normal(size=(12, 2)), rng.normal(size=(12, 2))
     assert_right_both_ways(blend, graph, x, k)
     assert_kernels_agree(beside_an_edge_array, graph, x, k)
+
+
+@pytest.mark.parametrize(
+    ("combine", "initial"),
+    [(np.logaddexp, -np.inf), (lambda a, b: np.sign(a + b) * abs(a + b), 0.0)],
+    ids=["logaddexp", "sign"],
+)
+def test_a_custom_reduction_made_of_library_functions(combine, initial, rng):
+    @gdsl.vertex
+    def layer(v, x):
+        return np.maximum(gdsl.reduce(combine, (x[e.src] for e in v.in_edges), initial), -9)
+
+    assert_right_both_ways(layer, graphs.plain(rng), rng.normal(size=(12, 3)))
 
 
 WHOLE_ARRAY_WORK = {
@@ -132,17 +146,6 @@ def test_a_weights_gradient_ignores_infinite_rows_that_no_edge_reads(rng):
     x = rng.uniform(1, 2, (12, 6))
     x[9:] = [[0], [-1], [np.inf]]
     assert_right_both_ways(layer, graphs.plain(rng), x, rng.normal(size=(6, 7)))
-
-
-def test_the_maximum_of_a_row_keeps_its_gradient_when_the_row_is_recomputed(rng):
-    """The product is shared in the first kernel, and so is a fused multiply-add only later."""
-    near = gdsl.vertex(lambda v, x: sum(x[e.src] for e in v.in_edges))
-
-    def loss(graph, a, b, c):
-        return np.sin(near(graph, (a * b + c).max(1) + (a * b).sum(1))).sum()
-
-    graph = graphs.many_vertices(rng)
-    assert_kernels_agree(gdsl.grad(loss, 3), graph, *rng.normal(size=(3, 400, 8)))
 
 
 def test_the_first_of_all_tied_edges_wins_though_edges_run_by_destination():

@@ -9,10 +9,12 @@ import scipy.sparse
 import gdsl
 from compiler import oracle
 from gdsl import nn
+from gdsl.codegen.loops import LoopNest
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import FLOAT32, Space, Type, rewrite, walk
-from gdsl.ir.leaves import constant, placeholder
+from gdsl.ir.evaluate import evaluate
+from gdsl.ir.leaves import constant, placeholder, variable
 from gdsl.ir.printer import format_program
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import DENSIFY, GATHER, REDUCE
@@ -133,6 +135,21 @@ def test_a_reduction_of_another_starts_a_new_kernel():
     assert [kernel.kind for kernel in plan.kernels] == ["advance", "advance"]
 
 
+def test_a_row_is_never_compared_with_a_maximum_from_another_kernel(monkeypatch):
+    """That kernel may have rounded the row differently, and then no element would win."""
+    monkeypatch.setattr("gdsl.passes.fuse._MOST_NODES", 1)
+    step = gdsl.grad(lambda a, b, c: np.sin((a * b + c).max(1)).sum())
+    plan = fuse(optimised(step, *arguments(*[("V", 8)] * 3)[1:]))
+    compared = [
+        arg in kernel.reads
+        for kernel in plan.kernels
+        for node in LoopNest(kernel).epilogue
+        for arg in node.args
+        if node.op is ew.equal and arg.op is rows.MAX
+    ]
+    assert compared == [False]
+
+
 def test_a_product_on_the_edges_is_expanded_in_both_directions():
     step = gdsl.grad(lambda *args: layers.edge_conv(*args).sum(), (1, 2, 3))
     outputs = optimised(step, *arguments(*layers.CASES["edge_conv"]))
@@ -197,6 +214,20 @@ def test_a_rule_that_changes_nothing_does_not_hide_the_next():
     x = placeholder(Type(None, (), FLOAT32))
     rules = (lambda node: node, lambda node: x if node.op is ew.negative else None)
     assert rewrite([ew.negative(x)], *rules) == [x]
+
+
+def test_a_variable_is_found_in_each_form_that_the_passes_left_it():
+    x = placeholder(Type(None, (), FLOAT32))
+    first = variable(x)
+    second = first.with_args(ew.multiply(ew.add(x, x), 0.5))
+    gradient = pipeline.gradients(ew.multiply(first, second), [first])
+    assert evaluate(gradient, {x: np.array(3, FLOAT32)}, {}) == [6]
+
+
+def test_a_fold_of_no_elements_is_its_identity():
+    x = placeholder(Type(Space("V"), (0,), FLOAT32))
+    folds = pipeline.optimise([op(x, axis=0) for op in (rows.SUM, rows.MAX, rows.MIN)])
+    assert list(map(rows.uniform_value, folds)) == [0, -np.inf, np.inf]
 
 
 def test_no_pass_recurses_on_the_depth_of_a_program():
