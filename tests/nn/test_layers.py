@@ -37,7 +37,7 @@ def test_graph_sum():
     np.testing.assert_array_equal(nn.GraphSum(normalize=False)(graph, x, [3, 5]), [[6], [10]])
 
 
-@pytest.mark.parametrize("name", ["gcn", "sage max", "gat", "gin", "cheb", "ggnn", "pna"])
+@pytest.mark.parametrize("name", ["gcn", "sage min", "gat", "gin", "cheb", "ggnn", "pna"])
 def test_features_may_be_lists_integers_or_a_parameter(name, graph, rng):
     layer, counts = build(CASES[name]), rng.integers(0, 5, (20, 4))
     expected = layer(graph, np.float32(counts))
@@ -110,8 +110,10 @@ def test_batch_norm_of_one_row(wrap, x):
         wrap(strict)(x[:1])
 
 
-ONE_OF_EACH = """gcn,gcn weighted,sgc,appnp,gcn2,cheb,sage,gin,gine edge_dim,edge,pna,gat,gat edges,\
-gatv2,transformer edges,resgated edges,ggnn,rgcn,gmm""".split(",")
+ONE_OF_EACH = [
+    *"gcn sgc appnp gcn2 cheb sage gin edge pna gat gatv2 ggnn rgcn gmm".split(),
+    *("gcn weighted", "gine edge_dim", "gat edges", "transformer edges", "resgated edges"),
+]
 
 
 def with_edge_count(case, inputs, pick):

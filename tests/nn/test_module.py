@@ -82,18 +82,25 @@ def test_format_1_is_read_and_written(tmp_path):
         lambda path: path.write_bytes(b""),
         lambda path: path.write_bytes(path.read_bytes()[:-5]),
         lambda path: path.write_bytes(path.read_bytes().replace(b"shape", b"\xff\xffape")),
+        lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x01"),
         lambda path: path.write_text("some other kind of file"),
         lambda path: path.unlink(),
         lambda path: (path.unlink(), path.mkdir()),
         lambda path: save_file(Holder().state_dict(), path, {"gdsl_version": "2"}),
     ],
-    ids=["empty", "cut short", "bad header", "text", "missing", "folder", "newer"],
+    ids=["empty", "cut short", "bad header", "bad data", "text", "missing", "folder", "newer"],
 )
 def test_a_file_that_cannot_be_read_is_named(damage, tmp_path):
-    path = Path(shutil.copy(FORMAT_1, tmp_path / "damaged"))
+    path = Path(shutil.copy(FORMAT_1, tmp_path / "some_model"))
     damage(path)
-    with pytest.raises(gdsl.Error, match="damaged"):
+    with pytest.raises(gdsl.Error, match="some_model"):
         Holder().load(path)
+
+
+def test_a_file_from_elsewhere_is_read(tmp_path):
+    state = Holder().state_dict()
+    save_file(state, tmp_path / "plain")
+    np.testing.assert_array_equal(Holder().load(tmp_path / "plain").lin.bias, state["lin.bias"])
 
 
 def test_a_path_that_cannot_be_written_is_named(tmp_path):
