@@ -123,6 +123,7 @@ class Node:
     def __init__(self, op: Op, args: tuple[Node, ...], attrs: dict[str, Any], kind: Type) -> None:
         self.op, self.args, self.attrs = op, args, attrs
         self._space, self.shape, self.dtype = kind
+        self.size = math.prod(self.shape)  # the number of elements in a row
         self.serial = next(_serials)
         self.name = ""  # the user's, where the value has one
         self.line = current_line()
@@ -136,11 +137,6 @@ class Node:
     @property
     def type(self) -> Type:
         return Type(self.space, self.shape, self.dtype)
-
-    @property
-    def size(self) -> int:
-        """The number of elements in a row."""
-        return math.prod(self.shape)
 
     @property
     def is_float(self) -> bool:
@@ -174,7 +170,7 @@ def walk(
             seen.add(node)
             stack.append((node, True))
             if stop is None or not stop(node):
-                stack.extend((arg, False) for arg in reversed(operands(node)))
+                stack += [(arg, False) for arg in reversed(operands(node)) if arg not in seen]
     return order
 
 
@@ -195,17 +191,27 @@ def rewrite(roots: Sequence[Node], *rules: Rule, keep: Iterable[Node] = ()) -> l
         elif waiting := [arg for arg in node.args if arg not in final]:
             stack.extend(reversed(waiting))
         else:
-            with at_line(node.line):
-                new = node.with_args(*(final[arg] for arg in node.args))
-                if new is node:
-                    offers = (rule(node) for rule in rules)
-                    new = next((x for x in offers if x is not None and x is not node), node)
+            new = _rewritten(node, [final[arg] for arg in node.args], rules)
             if new is node:
                 final[node] = node
             else:
                 replaced[node] = _inherit(new, node)
                 stack.append(new)
     return [final[root] for root in roots]
+
+
+def _rewritten(node: Node, args: Sequence[Node], rules: Sequence[Rule]) -> Node:
+    """`node` on new arguments, or else what the first rule that changes it gives."""
+    token = _line.set(node.line)  # as `at_line` does, which is too slow for this loop
+    try:
+        new = node.with_args(*args)
+        for rule in rules:
+            if new is not node:
+                break
+            new = rule(node) or node
+        return new
+    finally:
+        _line.reset(token)
 
 
 def substitute(roots: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:

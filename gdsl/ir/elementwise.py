@@ -35,7 +35,8 @@ class Elementwise(Op):
         dtype: np.dtype | None = None,
     ) -> None:
         def infer(*args: Node, **attrs: Any) -> Type:
-            shape = np.broadcast_shapes(*(arg.shape for arg in args))
+            shapes = {arg.shape for arg in args if arg.shape}
+            shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
             return Type(common_space(*args), shape, attrs.get("dtype", dtype or args[-1].dtype))
 
         def meaning(node: Node, rows: int, *arrays: np.ndarray) -> Any:

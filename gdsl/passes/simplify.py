@@ -55,6 +55,8 @@ def identities(node: Node) -> Node | None:
         return _as(args[1] if known[0] else args[2], node)
     if op in (ew.negative, ew.not_) and args[0].op is op:
         return args[0].args[0]
+    if known.count(None) == len(known):
+        return None
     if op in (ew.subtract, ew.divide) and known[1] == (0 if op is ew.subtract else 1):
         return _as(args[0], node)
     units = {ew.add: 0, ew.multiply: 1, ew.times: 1, ew.or_: 0}
@@ -83,7 +85,7 @@ def powers(node: Node) -> Node | None:
 
 def delay_broadcasts(node: Node) -> Node | None:
     """Work on a value before it is repeated."""
-    if not any(arg.op is BROADCAST for arg in node.args):
+    if BROADCAST not in [arg.op for arg in node.args]:
         return None
     inner = [arg.args[0] if arg.op is BROADCAST else arg for arg in node.args]
     if isinstance(node.op, ew.Elementwise) or node.op is BROADCAST:

@@ -38,6 +38,8 @@ def _at_entries(node: Node, matrix: Node) -> Node | None:
 
 def sparse_work(node: Node) -> Node | None:
     op, args = node.op, node.args
+    if DENSIFY not in [arg.op for arg in args]:
+        return None
     if op in (LINEAR, rows.SUM) and (matrix := args[0]).op is DENSIFY:
         values = matrix.args[0]
         if op is LINEAR:
