@@ -21,7 +21,8 @@ from gdsl.frontend.state import State, randomness
 from gdsl.frontend.trace import NO_FAULT, Check, FloatType, OtherFloatType, Trace
 from gdsl.frontend.tracer import Tracer, as_tracer, described
 from gdsl.ir import elementwise as ew
-from gdsl.ir.core import Node, at_line
+from gdsl.ir.core import Node, at_line, rewrite
+from gdsl.ir.leaves import OWN_GRADIENT
 from gdsl.native.library import log_compile
 from gdsl.passes import notes
 from gdsl.runtime import program
@@ -73,8 +74,11 @@ class Compiled:
             }
         self._states = [old.attrs["port"] for old in written]
         self.outputs = [*self.results, *(check.fault for check in self._late), *written.values()]
+        # A hand-written gradient's rule would keep this call's arrays alive.
+        self.outputs = rewrite(self.outputs, lambda x: x.args[0] if x.op is OWN_GRADIENT else None)
         roots = [*self.outputs, *(check.fault for check in early)]
         trace.refuse_unusable(roots)
+        self.results = self.outputs[: len(self.results)]
 
         self._ports = [
             p for p in dict.fromkeys([*Formulas(roots).ports, *self._states]) if p in trace.sources

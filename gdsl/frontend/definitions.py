@@ -21,7 +21,9 @@ FunctionNode = ast.FunctionDef | ast.Lambda
 
 _LIBRARIES = {"numpy", "scipy", "torch", "cupy", "numba", "pandas", "gdsl"}
 _WRITTEN_IN_THE_LANGUAGE = ("gdsl.nn", "gdsl.training", "gdsl.cli", "gdsl.frontend.checking")
-_NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.Match, ast.TryStar)
+_HEAP_TYPE = 1 << 9
+_PATTERNS = (ast.MatchSequence, ast.MatchMapping, ast.MatchClass)
+_NOT_INTERPRETED = (ast.Await, ast.ClassDef, ast.TryStar, *_PATTERNS)
 
 
 class File(NamedTuple):
@@ -39,6 +41,8 @@ class Definition(NamedTuple):
 
 def is_library(thing: Any) -> bool:
     """Whether a function, class or module is one that does not change and is simply called."""
+    if isinstance(thing, type) and thing.__flags__ & _HEAP_TYPE and thing.__module__ == "builtins":
+        return False  # made by `exec`
     name = thing.__name__ if isinstance(thing, types.ModuleType) else None
     if isinstance(thing, types.FunctionType):
         name = thing.__globals__.get("__name__")
@@ -166,6 +170,16 @@ def _fingerprint(code: types.CodeType) -> list[Any]:
                 (name, step.positions and step.positions.lineno if jumps else repr(step.argval))
             )
     return steps
+
+
+def is_generator(node: FunctionNode) -> bool:
+    pending = list(ast.iter_child_nodes(node))
+    while pending:
+        part = pending.pop()
+        if isinstance(part, ast.Yield | ast.YieldFrom):
+            return True
+        pending += [] if isinstance(part, FunctionNode) else ast.iter_child_nodes(part)
+    return False
 
 
 def signature_of(arguments: ast.arguments) -> inspect.Signature:

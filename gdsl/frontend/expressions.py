@@ -74,6 +74,13 @@ class Expressions:
                 varies(value) and not joins and not repeats
             ):
                 as_tracer(value[0] if varies(value) and isinstance(value[0], Each) else value)
+        if any(isinstance(x, Tracer) and x.is_matrix for x in values) and not self.trace.scope:
+            arrays = all(getattr(x, "ndim", 0) for x in values)
+            if isinstance(op, ast.Pow) or (isinstance(op, ast.Mult) and arrays):
+                raise CompileError(
+                    "On a `matrix`, `*` and `**` are matrix products, unlike on an array.",
+                    "Write `@`, or pass a `scipy.sparse.csr_array` or a plain array.",
+                )
         count = values[-1] if isinstance(op, ast.Mult) and isinstance(values[-1], Tracer) else None
         if isinstance(values[0], list | tuple) and count is not None and not count.ndim:
             values[-1] = operator.index(count)
@@ -179,6 +186,8 @@ class Expressions:
     def _Call(self, node: ast.Call) -> Any:
         function = self.value(node.func)
         args = self._sequence(node.args)
+        if function is zip and varies(args):
+            return sequences.unzipped(args)
         if varies(args):
             as_tracer(next(arg for arg in args if isinstance(arg, Each)))
         keywords: dict[str, Any] = {}

@@ -26,6 +26,7 @@ class Frame:
     is_comprehension: bool = False
     variables: dict[str, Any] = dataclasses.field(default_factory=dict)
     declared: dict[str, str] = dataclasses.field(default_factory=dict)  # "global" or "nonlocal"
+    yielded: list[Any] = dataclasses.field(default_factory=list)
     exits: list[Path] = dataclasses.field(default_factory=list)
     edge_loops: list[Any] = dataclasses.field(default_factory=list)  # None for an ordinary loop
 

@@ -39,7 +39,7 @@ class Function(Traceable):
             return trace.interpreter.call_with(self, *args, **keywords)
         if literal.running.get():
             return self.inside_literal_run(args, keywords)
-        device = current_device()
+        device = current_device((*args, *keywords.values()))
         if device == "python":
             return self.on_python(args, keywords)
         if debugging.is_on():

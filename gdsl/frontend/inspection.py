@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from gdsl.frontend.functions import Function, Jit
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import CONSTANT
 from gdsl.ir.printer import Names, format_program, format_type
-from gdsl.ir.relations import GATHER, is_graph_end
+from gdsl.ir.relations import GATHER, is_graph_end, view
 from gdsl.passes.kernels import buffer_of
 from gdsl.passes.memory import row_bytes
 from gdsl.passes.notes import Note
@@ -44,6 +45,7 @@ class KernelReport:
         self, step: Any, once: bool, binding: Binding, describe: Callable[[Node], Array]
     ) -> None:
         self._step, self._binding, kernel, nest = step, binding, step.kernel, step.nest
+        self._settings = contextvars.copy_context()  # the lazy parts need the device's too
         self.name: str = step.sources[0].name
         self.kind: str = kernel.kind
         self.once = once  # it runs only for a new graph or new constants
@@ -69,12 +71,12 @@ class KernelReport:
 
     @functools.cached_property
     def assembly(self) -> str:
-        return self._step.assembly()
+        return self._settings.run(self._step.assembly)
 
     @functools.cached_property
     def details(self) -> dict[str, Any]:
         """What the device has to add, such as a CUDA kernel's registers."""
-        return self._step.details(self._binding)
+        return self._settings.run(self._step.details, self._binding)
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
@@ -90,7 +92,7 @@ class _Inspected:
     def __init__(
         self, f: Any, args: Sequence[Any], keywords: dict[str, Any], device: str | None
     ) -> None:
-        self.device = current_device() if device is None else checked_device(device)
+        self.device = current_device(args) if device is None else checked_device(device)
         if self.device == "python":
             raise DataError("The 'python' device has no kernels. Choose another, such as 'cpu'.")
         if isinstance(getattr(f, "__func__", None), Function):
@@ -105,7 +107,10 @@ class _Inspected:
         self._names = Names()
 
     def describe(self, node: Node) -> Array:
-        return Array(self._names.of(node), format_type(node), _bytes_of(node, self.binding))
+        whole = node
+        if node.space and node.space.fixed and node.space.name.endswith(".rows"):  # a weight
+            whole = view(node, None, (node.space.fixed, *node.shape))
+        return Array(self._names.of(node), format_type(whole), _bytes_of(node, self.binding))
 
     def kernels(self, part: Any) -> list[KernelReport]:
         once = part is not self.program and part.once

@@ -20,9 +20,15 @@ from typing import Any, cast
 import numpy as np
 
 from gdsl.errors import CompileError, Error, SourceLine
-from gdsl.frontend import edge_reductions, opaque, python_api, sequences
+from gdsl.frontend import edge_reductions, opaque, python_api, sequences, shaping
 from gdsl.frontend.arithmetic import as_bool, shapes_differ
-from gdsl.frontend.definitions import definition_of, is_interpreted, is_library, signature_of
+from gdsl.frontend.definitions import (
+    definition_of,
+    is_generator,
+    is_interpreted,
+    is_library,
+    signature_of,
+)
 from gdsl.frontend.frames import Closure, Frame, Generator
 from gdsl.frontend.handles import Handle, TracedGraph
 from gdsl.frontend.numbers import Number
@@ -168,6 +174,17 @@ class Interpreter:
                 if value is ... and name not in given
                 else self.made(value, name in given),
             )
+        if not is_generator(node):
+            return self._run_body(node, frame)
+
+        def run_to_the_end() -> list[Any]:
+            frame.depth = len(self.trace.control)
+            self._run_body(node, frame)
+            return frame.yielded
+
+        return Generator(run_to_the_end)
+
+    def _run_body(self, node: Any, frame: Frame) -> Any:
         if len(self.frames) >= _DEEPEST_CALL:
             raise CompileError(
                 f"`{frame.name}` is called {_DEEPEST_CALL} deep.",
@@ -198,10 +215,9 @@ class Interpreter:
         return self.made(getattr(self.plain(owner), name)(*args, **keywords))
 
     def _extend(self, target: list[Any], items: list[Any]) -> None:
-        if origin := self.outside.origins.get(id(target)):
+        if id(target) in self.outside.origins:
             for item in items:
-                added = self.outside.plain_source(item, f"`{origin.name}`")
-                self.trace.recorder.repeat(f"{origin.source}.append({added})")
+                self.outside.append(target, item)
         else:
             control = self._control_since(target)
             if any(isinstance(entry, Scope) and entry.parent is None for entry in control):
@@ -264,6 +280,9 @@ class Interpreter:
         key = tuple(map(self.plain, key)) if type(key) is tuple else self.plain(key)
         if method := self.special(owner, "__getitem__"):
             return self.call_with(method, key)
+        if owner is np.r_ and self.is_traced(key, numbers=False):
+            parts = map(as_tracer, key if isinstance(key, tuple) else [key])
+            return shaping.concatenate([part if part.ndim else part[None] for part in parts])
         if isinstance(owner, dict):
             if self.is_traced(key, numbers=False):
                 raise CompileError("A dict is indexed by data.", "Put its values in an array.")
@@ -335,8 +354,9 @@ class Interpreter:
         """A bool, or a traced one."""
         if method := self.special(value, "__bool__") or self.special(value, "__len__"):
             return self.truth(self.call_with(method))
-        if id(value) in self.outside.origins and not hasattr(value, "__len__"):
-            return bool(value)
+        always = not hasattr(type(value), "__len__") and not hasattr(type(value), "__bool__")
+        if always and id(value) in self.outside.origins:
+            return True
         value = self.plain(value)
         if varies(value):
             value = edge_reductions.count(self.items(value)) > 0

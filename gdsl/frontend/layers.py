@@ -85,6 +85,8 @@ class Layer(Function):
             if rules
             else call.apply(function, self.kind)
         )
+        if isinstance(result, Tracer) and result.node.args:
+            result.node.name = result.node.name or self.__name__
         if isinstance(first, Handle):
             return result[first]
         if len(run.trace.keys) == draws:  # the literal run has dropout masks of its own

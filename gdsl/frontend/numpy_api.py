@@ -18,6 +18,7 @@ from gdsl.frontend.context import current
 from gdsl.frontend.tracer import Tracer, as_tracer
 from gdsl.frontend.ufuncs import UFUNCS, Traced, sqrt_or_zero
 from gdsl.ir import reducers
+from gdsl.ir.leaves import STOP_GRADIENT
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
@@ -151,6 +152,39 @@ def _nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) 
     return where(x == -math.inf, -largest if neginf is None else neginf, x)
 
 
+def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    x = as_float(a)
+    peak = x.max(axis, keepdims=True)
+    shift = where(np.isinf(peak), 0, peak.like(STOP_GRADIENT(peak.node)))
+    result = shift + np.log(np.exp(x - shift).sum(axis, keepdims=True))
+    return result if keepdims else shaping.squeeze(result, shaping.axes_of(x, axis))
+
+
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    return x - logsumexp(x, axis, keepdims=True)
+
+
+def softmax(x: Any, axis: Any = None) -> Any:
+    return np.exp(log_softmax(x, axis))
+
+
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    x = as_float(a)
+    if weights is None:
+        return x.mean(axis)
+    weights = as_float(weights)
+    if weights.ndim < x.ndim:
+        weights = shaping.moveaxis(weights[(*[None] * (x.ndim - 1), ...)], -1, axis)
+    return (x * weights).sum(axis) / weights.sum(axis)
+
+
+def _median(a: Any, axis: int | None = None) -> Any:
+    x = as_float(a).reshape(-1) if axis is None else shaping.moveaxis(as_float(a), axis, -1)
+    ordered, length = _sort(x), operator.index(x.shape[-1])
+    middle = (ordered[..., (length - 1) // 2] + ordered[..., length // 2]) / 2
+    return where(np.isnan(ordered[..., -1]), math.nan, middle)
+
+
 def _fold(reducer: reducers.Plain) -> Traced:
     return lambda a, axis=None, *, keepdims=False: shaping.fold(reducer, a, axis, keepdims)
 
@@ -182,6 +216,11 @@ FUNCTIONS: dict[Any, Traced] = {
     ),
     np.argmax: functools.partial(shaping.arg_extreme, reducers.MAX),
     np.argmin: functools.partial(shaping.arg_extreme, reducers.MIN),
+    np.average: _average,
+    np.median: _median,
+    np.pad: lambda array, pad_width: _rearranging(np.pad)(array, pad_width),
+    np.polyval: lambda p, x: functools.reduce(lambda y, c: y * x + c, p, 0 * as_float(x)),
+    np.column_stack: lambda tup: shaping.concatenate([np.reshape(x, (len(x), -1)) for x in tup], 1),
     np.where: _where,
     np.clip: _clip,
     np.linalg.norm: _norm,

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import pickle
 import sys
 import types
 from collections.abc import Iterable, Iterator
@@ -43,7 +44,7 @@ def iterate_natively(items: list[Any]) -> Iterator[Any]:
         frame = frame.f_back
     if frame.f_code is not drain.__code__:
         raise CompileError(
-            "gdsl cannot read the source of this loop over edges, or it is in a generator.",
+            "gdsl cannot read the source of this loop over edges.",
             "Define the function in a file or a notebook cell, or write the loop as a generator "
             "expression: `sum(x[e.src] for e in v.in_edges)`.",
         )
@@ -122,6 +123,17 @@ def watch(outside: Outside, value: Any) -> None:
             watch(outside, item)
 
 
+def _is_foreign(kind: type) -> bool:
+    return is_library(kind) and not kind.__module__.startswith(("gdsl", "types"))
+
+
+def _state_of(value: Any) -> bytes | None:
+    try:
+        return pickle.dumps(value)
+    except Exception:  # then its identity is all that there is to go by
+        return None
+
+
 class _Watcher:
     def __init__(self, outside: Outside) -> None:
         self._outside, self._recorder = outside, outside.recorder
@@ -167,6 +179,11 @@ class _Watcher:
         if isinstance(value, functools.partial):
             return [(f"{source}.{part}", "") for part in ("func", "args", "keywords")]
         if isinstance(value, types.ModuleType) or (isinstance(value, type) and is_library(value)):
+            return []
+        if not isinstance(value, type) and _is_foreign(type(value)):
+            # Its state may lie in C, where only pickling can see it.
+            same = f"{hold(_state_of)}({source}) == {hold(_state_of(value))}"
+            recorder.require(f"{source} is {hold(value)} and {same}", name)
             return []
         kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
         fields = [

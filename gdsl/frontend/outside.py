@@ -26,7 +26,7 @@ from gdsl.frontend.trace import CAPTURED, GIVEN, Trace
 from gdsl.frontend.tracer import Tracer
 from gdsl.graph.graph import Graph
 from gdsl.ir import elementwise as ew
-from gdsl.ir.core import Type
+from gdsl.ir.core import Node, Type
 from gdsl.ir.leaves import Port
 from gdsl.ir.relations import DENSIFY
 
@@ -49,6 +49,7 @@ class Outside:
         self.watched: dict[int, Any] = {}  # by `opaque.watch`
         self._admitted: dict[Source, Any] = {}
         self._written: dict[tuple[int, Any], Any] = {}
+        self._appended: dict[int, list[Any]] = {}
         self._undo: list[Callable[[], Any]] = []
 
     def admit(self, expression: str, name: str, firmness: int = CAPTURED) -> Any:
@@ -149,7 +150,7 @@ class Outside:
         if firmness == CAPTURED:
             trace.captured.add(port)
         node = trace.add_input(port, recorder.call(inputs.prepared, source, hold(dtype)))
-        return Tracer(node, argument=name)
+        return self._whole(node, source, name)
 
     def _sparse(self, source: Source, name: str, firmness: int) -> Tracer:
         trace, parts = self.trace, self.recorder.call(inputs.sparse_parts, source, repr(name))
@@ -164,7 +165,12 @@ class Outside:
         ends[0].name, ends[1].name = "row", "column"
         node = DENSIFY(ew.cast(values, trace.float), *ends, space=space, columns=columns)
         node.name = name
-        return Tracer(node, argument=name)
+        return self._whole(node, source, name)
+
+    def _whole(self, node: Node, source: Source, name: str) -> Tracer:
+        tracer, kind = Tracer(node, argument=name), type(self.recorder.value(source))
+        tracer.is_matrix = kind.__name__.endswith("matrix")
+        return tracer
 
     def _elements(self, origin: Origin) -> list[Any]:
         value, source, name, firmness = origin
@@ -177,7 +183,7 @@ class Outside:
         if origin is None or not isinstance(value, CONTAINERS):
             return value
         if isinstance(value, list):
-            return self._elements(origin)
+            return self._elements(origin) + self._appended.get(id(value), [])
         keys = list(value)
         self.recorder.require(f"list({origin.source}) == {self.recorder.hold(keys)}", origin.name)
         return (
@@ -231,6 +237,12 @@ class Outside:
         self._written[id(owner), key] = value
         item, attribute = f"{source}[{hold(key)}] = {new}", f"setattr({source}, {key!r}, {new})"
         self.recorder.repeat(item if is_item else attribute)
+
+    def append(self, target: list[Any], value: Any) -> None:
+        """Add to a list at each call."""
+        _, source, name, _ = self.origins[id(target)]
+        self.recorder.repeat(f"{source}.append({self.plain_source(value, f'`{name}`')})")
+        self._appended.setdefault(id(target), []).append(value)
 
     def plain_source(self, value: Any, target: str) -> Source:
         """For a value that the function leaves behind in `target`."""

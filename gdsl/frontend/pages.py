@@ -22,9 +22,9 @@ _STYLE = """
 .gdsl { font: 14px/1.45 system-ui, sans-serif; color: #1d2430; background: #fff;
   padding: 4px 16px; }
 .gdsl h1 { font-size: 20px; } .gdsl h2 { font-size: 16px; margin: 20px 0 6px; }
-.gdsl pre { font: 12px/1.45 ui-monospace, monospace; margin: 0; padding: 10px; overflow-x: auto;
-  background: #f6f7f9; border-radius: 6px; }
-.gdsl .pair { display: grid; grid-template-columns: minmax(0, 2fr) minmax(0, 3fr); gap: 16px; }
+.gdsl pre { font: 12px/1.45 ui-monospace, monospace; margin: 0; padding: 10px;
+  white-space: pre-wrap; overflow-wrap: anywhere; background: #f6f7f9; border-radius: 6px; }
+.gdsl .pair { display: grid; grid-template-columns: minmax(0, 1fr) minmax(0, 1fr); gap: 16px; }
 @media (max-width: 800px) { .gdsl .pair { grid-template-columns: minmax(0, 1fr); } }
 .gdsl .quiet, .gdsl .linenos { color: #66707f; } .gdsl .linenos { padding-right: 10px; }
 .gdsl .hll { background: #fff1bf; display: block; } .gdsl li { margin-bottom: 4px; }
@@ -91,11 +91,11 @@ def _listing(lines: Sequence[SourceLine], marked: bool) -> str:
 def _function_around(line: SourceLine) -> tuple[int, list[str]]:
     text = linecache.getlines(line.file)
     if len(text) >= line.number and text[line.number - 1].strip() == line.text:
-        for first in range(line.number, 0, -1):
-            if text[first - 1].lstrip().startswith(f"def {line.function}("):
-                block = inspect.getblock(text[first - 1 :])
+        for first in range(1, line.number + 1):  # the outermost, as an inner one reads poorly alone
+            if text[first - 1].lstrip().startswith("def "):
+                block = list(inspect.getblock(text[first - 1 :]))
                 if first + len(block) > line.number:
-                    return first, list(block)
+                    return first, block
     return line.number, [f"{line.text}\n"]
 
 

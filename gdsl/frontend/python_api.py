@@ -23,7 +23,7 @@ from gdsl.frontend.handles import Handle, TracedGraph
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.sequences import Each, Edges, varies
 from gdsl.frontend.state import State
-from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
+from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, as_tracer, kind_of
 from gdsl.graph.graph import Graph
 from gdsl.ir import reducers
 
@@ -42,6 +42,11 @@ _UNREPEATABLE = (
     "io",
     "_io",
 )
+_ALONG_EDGES = (np.sum, np.mean, np.max, np.min, np.var, np.std)
+_SCIPY: dict[Any, Callable[..., Any]] = {
+    ("scipy.special", name): getattr(numpy_api, name)
+    for name in ("softmax", "log_softmax", "logsumexp")
+}
 _MISSING = object()
 _HANDLERS: dict[Any, Callable[..., Any]] = {}
 
@@ -96,8 +101,10 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         isinstance(owner, Tracer | TracedGraph)
         or getattr(function, "__module__", "") == "_operator"
     )
-    run.plain(owner)
+    run.plain(owner), run.plain(function)  # what native code may read is guarded
     args, keywords = run.for_native([list(args), keywords], keep_numbers=is_numpy or is_ours)
+    if is_numpy and function in _ALONG_EDGES and args and varies(args[0]):
+        return _along_edges(function, *args, **keywords)
     if any(map(varies, args)):
         name = getattr(function, "__name__", "This function")
         ours = f"`gdsl.{name}`" if hasattr(reductions, name) else "`sum`, `gdsl.mean` or `gdsl.max`"
@@ -113,8 +120,32 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         args, keywords = run.for_native([args, keywords])
     elif is_numpy and run.is_traced(args):
         return numpy_api.call_ufunc(function, "__call__", args, keywords)
-    with np.errstate(all="ignore"):
-        return function(*args, **keywords)
+    if run.is_traced([args, keywords], numbers=False) and _name_of(function) in _SCIPY:
+        return _SCIPY[_name_of(function)](*args, **keywords)
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args, **keywords)
+    except CompileError as error:
+        name = getattr(function, "__name__", "")
+        error.problem = error.problem.replace(
+            UNKNOWN_FUNCTION, f"gdsl does not know `{name}`, which"
+        )
+        raise
+
+
+def _name_of(function: Any) -> tuple[Any, Any]:
+    return (getattr(function, "__module__", None) or "")[:13], getattr(function, "__name__", None)
+
+
+def _along_edges(function: Any, items: Edges, axis: Any = None) -> Any:
+    """`np.mean(rows, axis=0)`. With no edges it is NaN, as in NumPy, and unlike `gdsl.mean`."""
+    result = getattr(reductions, function.__name__)(items)
+    if axis != 0 and (axis is not None or result.ndim):
+        advice = f"Reduce over edges with `gdsl.{function.__name__}`."
+        raise CompileError("Over edges, NumPy's reductions need `axis=0`.", advice)
+    if function in (np.mean, np.var, np.std):
+        return where(edge_reductions.count(items[:]) > 0, result, math.nan)
+    return result
 
 
 def _has_run_time_numbers(function: Any, args: Sequence[Any]) -> bool:
@@ -194,6 +225,11 @@ _HANDLERS |= {
     pow: lambda run, x, y: run.plain(x) ** run.plain(y),
     divmod: lambda run, x, y: (run.plain(x) // run.plain(y), run.plain(x) % run.plain(y)),
     sum: lambda run, *args, **keywords: reductions.sum(*args, **keywords),
+    math.dist: lambda run, p, q: (
+        np.linalg.norm(as_tracer(run.plain(p)) - run.plain(q))
+        if run.is_traced([p, q])
+        else math.dist(*run.for_native([p, q]))
+    ),
     math.fsum: lambda run, values: reductions.sum(values, 0.0),
     math.prod: lambda run, values, *, start=1: _product(run.items(values), start),
     any: lambda run, values: _how_many(run, values, run.truth) > 0,

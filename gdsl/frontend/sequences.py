@@ -125,6 +125,17 @@ def _zipped_items(items: Sequence[Any]) -> Any:
     return Each(first.loop, first.conditions, _zipped_items(values))
 
 
+def unzipped(rows: list[Any]) -> list[Edges]:
+    """`zip(*rows)`"""
+
+    def columns(row: Any) -> list[Any]:
+        if isinstance(row, Each):
+            return [dataclasses.replace(row, value=value) for value in columns(row.value)]
+        return current().interpreter.fixed_items(row, "`zip(*...)`")
+
+    return [Edges(column) for column in zip(*map(columns, rows))]
+
+
 def positions(items: list[Any]) -> list[Any]:
     if len(items) != 1 or items[0].loop is None or isinstance(items[0].value, Each):
         raise CompileError(

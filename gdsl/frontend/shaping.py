@@ -226,6 +226,5 @@ def arg_extreme(
         return flat.reshape((1,) * x.ndim) if keepdims else flat
     (axis,) = axes_of(x, axis)
     node, skipped = row_of(x, [axis])
-    best = rows.fold(reducer.fold, node, [axis - skipped])
-    found = x.like(ew.cast(rows.first_match(node, best, axis - skipped), INT64))
+    found = x.like(ew.cast(rows.first_best(reducer.fold, node, axis - skipped), INT64))
     return found if keepdims else squeeze(found, axis)

@@ -18,10 +18,12 @@ from gdsl.frontend.accumulators import Carried, escaped
 from gdsl.frontend.control import Path
 from gdsl.frontend.expressions import Expressions
 from gdsl.frontend.scopes import Scope
-from gdsl.frontend.sequences import Each
+from gdsl.frontend.sequences import Each, guarded
 from gdsl.frontend.state import State
 from gdsl.frontend.tracer import Tracer, is_numeric
 
+_MOST_YIELDED = 10_000
+_SUBJECT = "the subject of `match`"
 _MOST_UNCERTAIN_TURNS = 64  # of a `while` loop that only data can leave
 
 
@@ -43,6 +45,25 @@ class Statements(Expressions):
 
     def _Expr(self, node: ast.Expr) -> None:
         self.value(node.value)
+
+    def _Yield(self, node: ast.Yield | ast.YieldFrom) -> None:
+        value, frame = node.value and self.value(node.value), self.frame
+        items = [value] if isinstance(node, ast.Yield) else self.run.items(value)
+        frame.yielded += [guarded(item, self.trace.control[frame.depth :]) for item in items]
+        if len(frame.yielded) > _MOST_YIELDED:
+            raise CompileError("This generator does not end.", "Give it a last item.")
+
+    _YieldFrom = _Yield
+
+    def _Match(self, node: ast.Match) -> bool:
+        """As a chain of `if`s on a variable that holds the subject."""
+        self.frame.variables[_SUBJECT], chain = self.value(node.subject), list[ast.stmt]()
+        for case in reversed(node.cases):
+            test = _test_of(case.pattern)
+            test = ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test
+            chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]
+            ast.fix_missing_locations(chain[0])
+        return self.block(chain)
 
     def _Global(self, node: ast.Global | ast.Nonlocal) -> None:
         self.frame.declared |= dict.fromkeys(node.names, type(node).__name__.lower())
@@ -95,10 +116,23 @@ class Statements(Expressions):
             self.value(node.target.value), State
         ):
             self.assign(node.target, self.operate(node.op, old, other))
-        else:
+        elif not self._added_into_part(node, other):
             if isinstance(old, list | dict | set):
                 self.run.before_change(old)
             self._replace(node.target, old, self.operate(node.op, old, other))
+
+    def _added_into_part(self, node: ast.AugAssign, term: Any) -> bool:
+        """`out[k] += term` as a sum with the whole of `out`, so that a loop can accumulate it."""
+        target = node.target
+        if not isinstance(target, ast.Subscript) or not isinstance(node.op, ast.Add | ast.Sub):
+            return False
+        whole = self.value(target.value)
+        if not isinstance(whole, Tracer) or whole.rows:
+            return False
+        zeros, key = np.zeros(whole.example_shape), self.run.plain(self.value(target.slice))
+        spread = indexing.with_item(zeros, key, self.run.plain(term)).astype(whole.dtype)
+        self._replace(target.value, whole, self.operate(node.op, whole, spread))
+        return True
 
     def assign_into(self, target: ast.expr, value: Any) -> None:
         assert isinstance(target, ast.Attribute | ast.Subscript)
@@ -323,6 +357,19 @@ class Statements(Expressions):
         finally:
             finished = self.block(node.finalbody)
         return goes_on and finished
+
+
+def _test_of(pattern: Any) -> ast.expr:
+    subject = ast.Name(_SUBJECT, ast.Load())
+    if isinstance(pattern, ast.MatchOr):
+        return ast.BoolOp(ast.Or(), list(map(_test_of, pattern.patterns)))
+    if isinstance(pattern, ast.MatchValue):
+        return ast.Compare(subject, [ast.Eq()], [pattern.value])
+    if isinstance(pattern, ast.MatchSingleton):
+        return ast.Compare(subject, [ast.Is()], [ast.Constant(pattern.value)])
+    bound = ast.NamedExpr(ast.Name(pattern.name or _SUBJECT, ast.Store()), subject)
+    test = _test_of(pattern.pattern) if pattern.pattern else ast.Constant(True)
+    return ast.Subscript(ast.Tuple([bound, test], ast.Load()), ast.Constant(1), ast.Load())
 
 
 def _loaded(target: ast.expr) -> ast.expr:

@@ -147,10 +147,10 @@ class Trace:
             second.absorb(first) if graph_first else first.absorb(second)
 
     def meet_state(self, state: State, source: Source, name: str) -> None:
-        array, hold = state._array, self.recorder.hold
+        array, hold = state._stored, self.recorder.hold
         if array.dtype.kind == "f":
             self.meet_float(array.dtype, GIVEN, name)
-        fetched = self.recorder.let(f"{source}._array")
+        fetched = self.recorder.let(f"{source}._stored")
         same = f"{fetched}.shape == {array.shape} and {fetched}.dtype == {hold(array.dtype)}"
         self.recorder.require(same, name)
         port = Port(name, Type(None, array.shape, array.dtype), "state")

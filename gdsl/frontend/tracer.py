@@ -22,6 +22,7 @@ from gdsl.ir.leaves import constant
 from gdsl.ir.relations import view
 from gdsl.runtime.binding import same_contents
 
+UNKNOWN_FUNCTION = "A function that gdsl does not know"
 _METHODS = """sum mean max min prod var std any all argmax argmin dot clip squeeze ravel swapaxes
     repeat cumsum trace diagonal round copy""".split()
 
@@ -39,6 +40,7 @@ class Tracer(NDArrayOperatorsMixin):
         self.node, self.scope = node, scope
         self.argument = argument  # the argument whose memory it shares in plain Python
         self.memory: Any = object()  # shared with its views
+        self.is_matrix = False  # of a class whose `*` is a matrix product
         self.counts: Any = None  # the edges whose number it is
 
     @property
@@ -78,7 +80,9 @@ class Tracer(NDArrayOperatorsMixin):
         """All that the user sees of it, as a node's row. This ties the trace to its length."""
         if not self.rows:
             return self.node
-        return view(self.node, None, (current().pin(self.rows), *self.node.shape))
+        node = view(self.node, None, (current().pin(self.rows), *self.node.shape))
+        node.name = node.name or self.node.name
+        return node
 
     def within(self, scope: Scope | None) -> Node:
         return self.whole() if scope is None else carried(self.whole(), self.scope, scope)
@@ -129,7 +133,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         advice = "Write it with the operators and the NumPy functions that gdsl compiles."
-        purpose = "A function that gdsl does not know needs an actual array here"
+        purpose = f"{UNKNOWN_FUNCTION} needs an actual array here"
         return np.asarray(self.concrete(purpose, advice), dtype=dtype)
 
     def __len__(self) -> int:

@@ -3,6 +3,7 @@
 import layers
 import numpy as np
 import pytest
+import scipy.sparse
 
 import gdsl
 from gdsl import nn
@@ -88,13 +89,23 @@ def test_plain_side_effects_happen_at_each_call():
         model.eval()
         model.steps += 1
         calls.append(model.steps)
-        return model(x) * model.steps
+        return model(x) * calls[-1]
 
     for expected in (1, 2, 3):
         model.train()
         assert evaluate(np.ones(50, "f4")).tolist() == [expected] * 50
         assert not model.training
     assert calls == [1, 2, 3]
+
+
+def test_the_star_of_a_matrix_is_not_taken_for_an_elementwise_product():
+    with pytest.raises(gdsl.CompileError, match="Write `@`"):
+        gdsl.jit(lambda a, b: a * b)(scipy.sparse.csr_matrix(np.eye(2)), np.ones((2, 2)))
+
+
+def test_a_generator_of_random_numbers_is_refused(rng):
+    with pytest.raises(gdsl.CompileError, match="a new result at each call"):
+        gdsl.jit(lambda x: x + rng.normal(size=2))(np.ones(2))
 
 
 def test_a_traced_value_cannot_be_kept_outside():

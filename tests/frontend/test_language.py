@@ -332,6 +332,48 @@ def a_generator_runs_once(v, x):
     return sum(near) + 2 * sum(near)
 
 
+@vertex
+def accumulators_in_slots(v, x, w, kind):
+    out = np.zeros(7)
+    for e in v.in_edges:
+        out[3:] += x[e.src]
+        out[kind[e]] -= w[e]
+    return out
+
+
+@vertex
+def generator_function_and_match(v, x, w, kind):
+    def messages():
+        yield x[v], 1.0
+        for e in v.in_edges:
+            match kind[e]:
+                case 0 | 1 if w[e] > 0:
+                    yield x[e.src], w[e]
+                case 2:
+                    yield -x[e.src], 2.0
+
+    rows, weights = zip(*messages())
+    return sum(row * weight for row, weight in zip(rows, weights))
+
+
+@vertex
+def numpy_along_the_edges(v, x, w):
+    if not v.in_edges:
+        return x[v]
+    near = [x[e.src] for e in v.in_edges]
+    return np.mean(near, axis=0) + np.max(near, 0) + np.sum([w[e] for e in v.in_edges])
+
+
+@edge
+def more_of_numpy_and_scipy(e, x, a, b):
+    h = x[e.src] * a[e]
+    soft = scipy.special.softmax(h) + scipy.special.logsumexp(h) + math.dist(h, b)
+    picked = np.average(h, weights=b * b) + np.median(h) + np.pad(h, (1, 0))[:4]
+    return (
+        soft + picked + np.polyval([1, 2, 3], h) + np.r_[h[1:], 1] + np.column_stack([h, b]).sum(1)
+    )
+
+
 @dataclasses.dataclass
 class Gate:
     weight: np.ndarray

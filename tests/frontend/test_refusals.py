@@ -5,6 +5,8 @@ import random
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.special
 
 import gdsl
 from gdsl import nn
@@ -143,6 +145,16 @@ def unknown_function(v, x):
     return np.linalg.svd(x[v].reshape(2, 2))[1]  # here
 
 
+@refused("does not compile `gammaln`")
+def unknown_ufunc(v, x):
+    return scipy.special.gammaln(x[v])  # here
+
+
+@refused("does not know `expm`")
+def unknown_library_function(v, x):
+    return scipy.linalg.expm(x[v].reshape(2, 2))  # here
+
+
 @refused("name 'missing' is not defined")
 def unknown_name(v, x):
     return missing(x[v])  # here  # noqa: F821
@@ -231,7 +243,7 @@ def zips_past_a_filter(v, x, w):
 
 @refused("`gdsl.mean`")
 def numpy_over_edges(v, x):
-    return np.mean([x[e.src] for e in v.in_edges], axis=0)  # here
+    return np.mean([x[e.src] for e in v.in_edges])  # here
 
 
 @refused("`sorted` needs a fixed number of items")

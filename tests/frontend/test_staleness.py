@@ -1,13 +1,17 @@
 """A trace is reused when it fits, and never when it does not."""
 
+import collections
 import copy
 import gc
+import operator
 import pickle
 import subprocess
 import sys
 import textwrap
 import types
+import weakref
 
+import layers
 import numpy as np
 import pytest
 import scipy.sparse
@@ -240,6 +244,25 @@ def test_a_generator_function_is_not_stale():
     assert layer(EDGE, X)[0] == 6
     terms[1] = 10.0
     assert layer(EDGE, X)[0] == 14
+
+
+def test_objects_of_other_libraries_are_not_stale():
+    window, pick = collections.deque([1.0]), operator.itemgetter(0)
+    layer = gdsl.vertex(lambda v, x: x[v] * sum(window) + pick((10, 20)))
+    assert layer(EDGE, X)[0] == 13
+    window.append(1.0)
+    assert layer(EDGE, X)[0] == 16
+    pick = operator.itemgetter(1)
+    assert layer(EDGE, X)[0] == 26
+
+
+def test_a_trace_keeps_no_argument_alive():
+    graph, x, w = gdsl.Graph([0], [1]), np.ones((2, 3)), np.ones(1)
+    gdsl.value_and_grad(lambda *args: layers.graph_sum(*args).sum(), 1)(graph, x, w)
+    references = [weakref.ref(graph), weakref.ref(x)]
+    del graph, x
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_indices_and_sparse_matrices_changed_in_place():
