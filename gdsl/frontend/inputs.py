@@ -30,6 +30,11 @@ def constant(array: T) -> T:
 
     It is made read-only. Use the result: a view is copied, since its base could still change.
     """
+    if is_cuda_array(array):
+        raise DataTypeError(
+            "An array on a GPU cannot be made read-only. Pass it as it is, since it is read in "
+            "place, or mark a NumPy array, which is uploaded once."
+        )
     if is_sparse(array):
         matrix = array.tocsr()  # type: ignore[attr-defined]
         for part in ("data", "indices", "indptr"):

@@ -96,7 +96,7 @@ def test_kernels_assemble_with_no_float64_or_atomics(
     with gdsl.device("cuda", balance):
         for step in (step for part in program.parts() for step in part.executable.steps):
             assert not [word for word in (".f64", "atom.", "red.") if word in step.assembly()]
-            for capability in [(8, 0), (9, 0)] if FULL or step.kernel.index else [(8, 0)]:
+            for capability in [(8, 0), (9, 0)]:
                 assert all(report.cubin for report in step.assembled(capability))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -34,6 +36,8 @@ class CudaExecutable:
         self._results = plan.outputs[: len(plan.outputs) - len(states)]
         self._commits = list(zip(states, plan.outputs[len(self._results) :]))
         last_reader = {x: step for step in self.steps for x in step.kernel.reads}
+        inputs = (x for x in last_reader if x.op is INPUT)
+        self._changing_inputs = [x for x in inputs if x.attrs["port"].kind != "fixed"]
         for output in plan.outputs:
             last_reader.pop(buffer_of(output), None)
         self._dying = {
@@ -41,22 +45,23 @@ class CudaExecutable:
         }
 
     def run(self, binding: Binding) -> list[Any]:
-        run = self._start(binding)
-        for _ in self._run_steps(run):
-            pass
-        results = [self._result(run, node) for node in self._results]
-        for port, node in self._commits:
-            residency.lend(binding.arrays[port], run.buffers[buffer_of(node)], is_newer=True)
+        with self._started(binding) as run:
+            for step in self.steps:
+                self._run_step(run, step)
+            results = [self._result(run, node) for node in self._results]
+            for port, node in self._commits:
+                residency.lend(binding.arrays[port], run.buffers[buffer_of(node)], is_newer=True)
         return results
 
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
-        run = self._start(binding)
-        run.driver.synchronize()
-        clock = [time.perf_counter()]
-        for _ in self._run_steps(run):
+        with self._started(binding) as run:
             run.driver.synchronize()
-            clock.append(time.perf_counter())
+            clock = [time.perf_counter()]
+            for step in self.steps:
+                self._run_step(run, step)
+                run.driver.synchronize()
+                clock.append(time.perf_counter())
         return np.diff(clock).tolist()
 
     def peak_bytes(self, binding: Binding) -> int:
@@ -67,27 +72,31 @@ class CudaExecutable:
             live -= sum(buffer_bytes(x, binding) for x in self._dying[step] if not is_given(x))
         return peak
 
-    def _start(self, binding: Binding) -> Run:
+    @contextlib.contextmanager
+    def _started(self, binding: Binding) -> Iterator[Run]:
         driver = self._driver()
-        return Run(driver, binding, lambda node: _given(driver, binding, node))
-
-    def _run_steps(self, run: Run) -> Iterator[None]:
+        run = Run(driver, binding, functools.partial(_given, driver, binding))
         try:
-            for step in self.steps:
-                if step.kernel.product:
-                    run.multiply(step, *dense_operands(step.kernel.product))
-                else:
-                    run.launch(step)
-                for node in self._dying[step]:
-                    run.buffers.pop(node, None)
-                yield
+            # A copy from the host waits for the device, so those of each call come first.
+            for node in self._changing_inputs:
+                run.buffer(node)
+            yield run
         except OutOfMemory as error:
-            run.buffers.clear()
-            given = sum(x.size * x.dtype.itemsize for x in run.binding.arrays.values())
+            given = sum(x.size * x.dtype.itemsize for x in binding.arrays.values())
             raise DeviceError(
-                f"{error} The whole call needs {self.peak_bytes(run.binding):,} bytes, besides "
+                f"{error} The whole call needs {self.peak_bytes(binding):,} bytes, besides "
                 f"{given:,} for its arguments."
             ) from None
+        finally:
+            run.buffers.clear()
+
+    def _run_step(self, run: Run, step: Step) -> None:
+        if step.kernel.product:
+            run.multiply(step, *dense_operands(step.kernel.product))
+        else:
+            run.launch(step)
+        for node in self._dying[step]:
+            run.buffers.pop(node, None)
 
     def _result(self, run: Run, node: Node) -> Any:
         """In the library of the arguments, if they are on this GPU."""

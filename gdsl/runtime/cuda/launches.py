@@ -37,6 +37,11 @@ class Run:
         self.driver, self.binding, self._given = driver, binding, given
         self.buffers: dict[Node, DeviceArray] = {}
 
+    def buffer(self, node: Node) -> DeviceArray:
+        if node not in self.buffers:
+            self.buffers[node] = self._given(node)
+        return self.buffers[node]
+
     def launch(self, step: Step) -> None:
         kernel, totals, printed = step.kernel, step.nest.totals, step.main()
         for node in kernel.writes:
@@ -64,7 +69,7 @@ class Run:
         assert node is not None
         k, n = node.args[1].shape if node.op is LINEAR else node.shape
         count = (self.binding.sizes[space] if space else 1) * (node.args[0].size // k)
-        x, other, out = self._buffer(first), self._buffer(second), self._allocate(node)
+        x, other, out = self.buffer(first), self.buffer(second), self._allocate(node)
         if node.op is LINEAR:
             left = Matrix(x.address, count, k)
             right = Matrix(other.address, n, k, True) if transposed else Matrix(other.address, k, n)
@@ -105,7 +110,7 @@ class Run:
         role, of = what
         if role == "size":
             return self.binding.sizes[of]
-        value = self._buffer(of) if role == "buffer" else given[role]
+        value = self.buffer(of) if role == "buffer" else given[role]
         if isinstance(value, dict):
             value = value[of]
         if isinstance(value, np.ndarray):  # part of a graph's structure
@@ -117,11 +122,6 @@ class Run:
         if source.structure not in driver.loaded:
             driver.loaded[source.structure] = driver.load(ptx_of(source, driver.capability))
         return driver.loaded[source.structure]._replace(name=source.name)
-
-    def _buffer(self, node: Node) -> DeviceArray:
-        if node not in self.buffers:
-            self.buffers[node] = self._given(node)
-        return self.buffers[node]
 
     def _allocate(self, node: Node) -> DeviceArray:
         if size := buffer_bytes(node, self.binding):

@@ -25,7 +25,8 @@ from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda.arrays import kept_with
 from gdsl.runtime.devices import current_balance
 
-_REPORTED = (8, 0)  # the capability that is explained, whatever GPU there is
+# Newer GPUs get the PTX of this one too, so what runs is what was emulated and explained.
+_BASELINE = (8, 0)
 # Workers that need memory of their own are bounded, and each takes many tasks. The bounds are the
 # same on every GPU, and so is the order of every sum.
 _MOST_THREADS, _MOST_WORKER_BYTES = 1 << 17, 1 << 27
@@ -34,7 +35,7 @@ _MOST_THREADS, _MOST_WORKER_BYTES = 1 << 17, 1 << 27
 def ptx_of(source: Source, capability: toolchain.Capability) -> str:
     """Kernels that differ only in their names are compiled once, under the name `kernel`."""
     text = re.sub(r"def \w+\(", "def kernel(", source.structure, count=1)
-    return toolchain.compile_ptx(text, "kernel", capability, BLOCK)
+    return toolchain.compile_ptx(text, "kernel", min(capability, _BASELINE), BLOCK)
 
 
 class Step:
@@ -66,11 +67,11 @@ class Step:
             return [call, *self._compiled]
         return self._compiled
 
-    def assembly(self, capability: toolchain.Capability = _REPORTED) -> str:
-        texts = ((ptx_of(source, capability), source.name) for source in self._compiled)
+    def assembly(self) -> str:
+        texts = ((ptx_of(source, _BASELINE), source.name) for source in self._compiled)
         return "\n".join(re.sub(r"\bkernel(?=_param_|\b)", name, ptx) for ptx, name in texts)
 
-    def assembled(self, capability: toolchain.Capability = _REPORTED) -> list[toolchain.Assembled]:
+    def assembled(self, capability: toolchain.Capability = _BASELINE) -> list[toolchain.Assembled]:
         return [toolchain.assemble(ptx_of(s, capability), capability) for s in self._compiled]
 
     def details(self, binding: Binding) -> dict[str, Any]:
