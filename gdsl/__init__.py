@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gdsl.errors import CompileError, Error
 
 if TYPE_CHECKING:
-    from gdsl import nn
+    from gdsl import nn, sparse
     from gdsl.frontend.checking import check_grad
     from gdsl.frontend.debugging import debug
     from gdsl.frontend.functions import jit
@@ -46,13 +46,14 @@ _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names
 __all__ = [
     "CompileError", "Error", "Graph", "batch", "check_grad", "constant", "debug", "device", "edge",
     "explain", "fit", "grad", "jit", "load_dataset", "logsumexp", "max", "mean", "min", "nn",
-    "profile", "reduce", "seed", "softmax", "std", "sum", "value_and_grad", "var", "vertex",
+    "profile", "reduce", "seed", "softmax", "sparse", "std", "sum", "value_and_grad", "var",
+    "vertex",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("gdsl.nn")
+    if name in ("nn", "sparse"):
+        return importlib.import_module(f"gdsl.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gdsl' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"gdsl.{_MODULE_OF[name]}"), name)

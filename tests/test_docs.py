@@ -35,6 +35,6 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_name_is_documented():
     manual = "\n".join(page.read_text() for page in PAGES)
-    for module in (gdsl, gdsl.nn):
+    for module in (gdsl, gdsl.nn, gdsl.sparse):
         assert all(getattr(module, name) for name in module.__all__)
         assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", manual)] == []

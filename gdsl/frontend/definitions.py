@@ -20,7 +20,13 @@ from gdsl.errors import SourceLine
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _LIBRARIES = {"numpy", "scipy", "torch", "cupy", "numba", "pandas", "gdsl"}
-_WRITTEN_IN_THE_LANGUAGE = ("gdsl.nn", "gdsl.training", "gdsl.cli", "gdsl.frontend.checking")
+_WRITTEN_IN_THE_LANGUAGE = (
+    "gdsl.nn",
+    "gdsl.sparse",
+    "gdsl.training",
+    "gdsl.cli",
+    "gdsl.frontend.checking",
+)
 _HEAP_TYPE = 1 << 9
 _PATTERNS = (ast.MatchSequence, ast.MatchMapping, ast.MatchClass)
 _NOT_INTERPRETED = (ast.Await, ast.ClassDef, ast.TryStar, *_PATTERNS)

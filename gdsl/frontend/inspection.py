@@ -68,6 +68,7 @@ class KernelReport:
         moved = [*gathers, *(x for x in read if x not in tables), *kernel.writes]
         self.bytes = sum(_bytes_of(node, binding) for node in moved)
         self.seconds = 0.0  # set by `profile`
+        self.repeats: int | None = None  # the position of an earlier kernel with this very code
 
     @functools.cached_property
     def assembly(self) -> str:
@@ -127,6 +128,11 @@ class Explanation:
         self.name, self.device = call.name, call.device
         self.ir = format_program(program.outputs)
         self.kernels = [kernel for part in program.parts() for kernel in call.kernels(part)]
+        first: dict[Any, int] = {}
+        for position, kernel in enumerate(self.kernels):
+            code = (*(source.structure for source in kernel._step.sources), *kernel.lines)
+            if first.setdefault(code, position) != position:
+                kernel.repeats, kernel.source = first[code], self.kernels[first[code]].source
         self.notes: list[Note] = list(call.compiled.notes)
         self.peak_bytes: int = program.executable.peak_bytes(call.binding) + program.kept_bytes(
             call.binding

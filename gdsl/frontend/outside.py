@@ -165,7 +165,9 @@ class Outside:
         ends[0].name, ends[1].name = "row", "column"
         node = DENSIFY(ew.cast(values, trace.float), *ends, space=space, columns=columns)
         node.name = name
-        return self._whole(node, source, name)
+        tracer = self._whole(node, source, name)
+        tracer.sparse_source = source
+        return tracer
 
     def _whole(self, node: Node, source: Source, name: str) -> Tracer:
         tracer, kind = Tracer(node, argument=name), type(self.recorder.value(source))

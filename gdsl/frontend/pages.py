@@ -112,7 +112,7 @@ def _kernel(number: int, kernel: KernelReport) -> str:
     return (
         f'<h2 id="kernel-{number}">{title}</h2><div class=pair>'
         f"<div>{listed}{_listing(kernel.lines, marked=True)}</div>"
-        f"<div>{_code(kernel.source)}</div></div>"
+        f"<div>{_code(reports.code(kernel))}</div></div>"
     )
 
 

@@ -46,6 +46,12 @@ def purpose(kernel: KernelReport) -> str:
     return KINDS[kernel.kind] + ", only for a new graph" * kernel.once
 
 
+def code(kernel: KernelReport) -> str:
+    if kernel.repeats is None:
+        return kernel.source
+    return f"# The code of kernel {kernel.repeats + 1}, on other arrays."
+
+
 def _section(title: str, lines: Iterable[str]) -> str:
     return f"{title}\n" + textwrap.indent("\n".join(lines), "  ")
 
@@ -63,7 +69,7 @@ def explanation_text(explanation: Explanation) -> str:
         ]
         lines += [f"{name}: {value}" for name, value in kernel.details.items()]
         title = f"Kernel {number}: {kernel.name} ({purpose(kernel)})"
-        sections.append(_section(title, [*lines, "", *kernel.source.splitlines()]))
+        sections.append(_section(title, [*lines, "", *code(kernel).splitlines()]))
     return "\n\n".join(sections)
 
 

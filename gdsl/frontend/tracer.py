@@ -41,6 +41,7 @@ class Tracer(NDArrayOperatorsMixin):
         self.argument = argument  # the argument whose memory it shares in plain Python
         self.memory: Any = object()  # shared with its views
         self.is_matrix = False  # of a class whose `*` is a matrix product
+        self.sparse_source = ""  # where a sparse argument comes from
         self.counts: Any = None  # the edges whose number it is
 
     @property

@@ -205,6 +205,6 @@ def test_64_layers_compile_no_more_kernels_than_4(data):
     def distinct_kernels(depth):
         model = GCNII(depth)
         plan = gdsl.explain(step, model, nn.Adam(model.parameters()), *data)
-        return {source.structure for kernel in plan.kernels for source in kernel._step.sources}
+        return {kernel.source for kernel in plan.kernels}
 
     assert len(distinct_kernels(64)) <= len(distinct_kernels(4))

@@ -1,0 +1,80 @@
+"""A sparse matrix as a graph with a value on each edge."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gdsl.errors import DataError, DataTypeError
+from gdsl.frontend import inputs
+from gdsl.frontend.context import active_trace
+from gdsl.frontend.python_api import takes_traced_values
+from gdsl.frontend.trace import GIVEN
+from gdsl.frontend.tracer import Tracer, described
+from gdsl.graph.graph import Graph
+from gdsl.runtime.binding import same_contents
+
+
+class Matrix:
+    """A copy of a `scipy.sparse` matrix that keeps its schedule and its transpose between calls.
+
+    Duplicate entries are summed and explicit zeros are kept. `values` are in CSR order.
+    """
+
+    def __init__(self, matrix: Any) -> None:
+        if not inputs.is_sparse(matrix):
+            raise DataTypeError(f"`A` is {described(matrix)}, not a scipy.sparse matrix.")
+        entries, values = inputs.sparse_parts(matrix, "A")  # which checks the indices
+        ends = entries.dst, entries.src
+        canonical = scipy.sparse.coo_array((values, ends), shape=matrix.shape).tocsr().tocoo()
+        self.shape: tuple[int, int] = matrix.shape
+        self.values: np.ndarray = inputs.constant(canonical.data.copy())
+        self._entries = Graph(canonical.col, canonical.row, self.shape[::-1])
+
+    @property
+    def nnz(self) -> int:
+        return self._entries.num_edges
+
+    def to_scipy(self, values: Any = None) -> Any:
+        """A CSR array with this pattern, and these or other `values`."""
+        data = np.array(self.values if values is None else values)
+        if data.shape != (self.nnz,):
+            raise DataError(f"`values` has shape {data.shape}, but there are {self.nnz} entries.")
+        return scipy.sparse.csr_array((data, (self._entries.dst, self._entries.src)), self.shape)
+
+    def __repr__(self) -> str:
+        return f"Matrix(shape={self.shape}, nnz={self.nnz})"
+
+
+# For each SciPy matrix, by id: a reference that removes the entry, what it held, and its `Matrix`.
+_prepared: dict[int, tuple[Any, Graph, np.ndarray, Matrix]] = {}
+
+
+def _matrix_of(matrix: Any) -> Matrix:
+    """Prepared again whenever the pattern or a value has changed."""
+    if not inputs.is_sparse(matrix):
+        return Matrix(matrix)  # which raises
+    (entries, values), key = inputs.sparse_parts(matrix, "A"), id(matrix)
+    known = _prepared.get(key)
+    if known is None or known[1] is not entries or not same_contents(known[2], values):
+        watcher = weakref.ref(matrix, lambda _: _prepared.pop(key, None))
+        known = _prepared[key] = watcher, entries, values.copy(), Matrix(matrix)
+    return known[3]
+
+
+@takes_traced_values
+def as_matrix(matrix: Any) -> Matrix:
+    if isinstance(matrix, Matrix):
+        return matrix
+    trace = active_trace.get()
+    if trace is None:
+        return _matrix_of(matrix)
+    outside = trace.interpreter.outside
+    if not isinstance(matrix := outside.adopt(matrix), Tracer) or not matrix.sparse_source:
+        raise DataTypeError(
+            "`A` must be a scipy.sparse matrix or a `Matrix`, just as it was given."
+        )
+    return outside.admit(trace.recorder.call(_matrix_of, matrix.sparse_source), "A", GIVEN)
