@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 
 import graphs
 import layers
@@ -95,7 +96,7 @@ def test_kernels_assemble_with_no_float64_or_atomics(
     program = compiled.find(function, function.key, args, {}).compiled.program("cuda")
     with gdsl.device("cuda", balance):
         for step in (step for part in program.parts() for step in part.executable.steps):
-            assert not [word for word in (".f64", "atom.", "red.") if word in step.assembly()]
+            assert not re.search(r"\.f64|\b(atom|red)\.", step.assembly())
             for capability in [(8, 0), (9, 0)]:
                 assert all(report.cubin for report in step.assembled(capability))
 
@@ -111,7 +112,7 @@ def test_float64(on_device, graph, rng, monkeypatch):
 
 
 def test_workers_that_take_many_tasks(on_device, rng, monkeypatch):
-    """Totals bound the number of workers, and several hundred partial ones merge in two rounds."""
+    """Totals bound the number of workers, and their partial totals merge in several rounds."""
     monkeypatch.setattr("gdsl.runtime.cuda.steps._MOST_THREADS", 512)
     graph = gdsl.Graph(*rng.integers(0, 1500, (2, 3000)), 1500)
     for balance in ("auto", "block"):
