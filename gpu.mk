@@ -4,7 +4,7 @@ GPU_TEST_JOBS ?= 8
 
 .PHONY: test-full gpu-check
 
-test-full: setup $(VENV)/.installed-test+cuda
+test-full: setup $(VENV)/.installed-test+cuda-compiler
 	GDSL_TEST_FULL=1 $(PYTHON) -m pytest $(PYTEST_ARGS)
 
 # Tests skip when there is no GPU, so the first line makes that a failure.

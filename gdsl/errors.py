@@ -55,3 +55,7 @@ class CompileError(Error):
 
 class ShapeError(CompileError, DataError):
     """Shapes do not fit. The fault may lie with the function or with its arguments."""
+
+
+class ArgumentError(CompileError, TypeError):
+    """A type does not fit. The fault may lie with the function or with its arguments."""

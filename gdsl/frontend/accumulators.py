@@ -15,7 +15,7 @@ from gdsl.errors import CompileError
 from gdsl.frontend import custom_reduction
 from gdsl.frontend.arithmetic import as_bool, elementwise, promoted, where
 from gdsl.frontend.context import current
-from gdsl.frontend.control import Unusable
+from gdsl.frontend.control import Unusable, memory_of, unshared
 from gdsl.frontend.edge_reductions import over_edges
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric
@@ -70,11 +70,11 @@ class Carried:
         if not is_numeric(self.initial):
             raise order_dependent(self.name)
         if self._stand_in is None:
-            initial = as_tracer(self.initial)
+            initial = as_tracer(unshared(self.initial))
             node = placeholder(Type(self._loop.space, initial.example_shape, initial.dtype))
             current().unusable[node] = order_dependent(self.name)
             self._stand_in = Tracer(node, self._loop, initial.argument if initial.ndim else "")
-            self._stand_in.memory = initial.memory
+            self._stand_in.memory += memory_of(self.initial)
         return self._stand_in
 
     def after(self, new: Any, filters: list[Tracer]) -> Any:
@@ -96,7 +96,8 @@ class Carried:
                 raise _NoReduction
         except _NoReduction:
             return Unusable(current().unusable[carry])
-        return functools.reduce(functools.partial(self._apply, filters), terms, self.initial)
+        start = unshared(self.initial)
+        return functools.reduce(functools.partial(self._apply, filters), terms, start)
 
     def _terms(self, node: Node) -> list[_Term]:
         terms: list[_Term] = []

@@ -16,13 +16,13 @@ from gdsl.frontend.context import active_trace, assumed_float, setting
 from gdsl.frontend.handles import TracedGraph
 from gdsl.frontend.interpreter import Interpreter
 from gdsl.frontend.numbers import Number
+from gdsl.frontend.outside import Outside
 from gdsl.frontend.recorder import Recorder
 from gdsl.frontend.state import State, randomness
 from gdsl.frontend.trace import NO_FAULT, Check, FloatType, OtherFloatType, Trace
 from gdsl.frontend.tracer import Tracer, as_tracer, described
 from gdsl.ir import elementwise as ew
-from gdsl.ir.core import Node, at_line, rewrite
-from gdsl.ir.leaves import OWN_GRADIENT
+from gdsl.ir.core import Node, at_line
 from gdsl.native.library import log_compile
 from gdsl.passes import notes
 from gdsl.runtime import program
@@ -74,11 +74,8 @@ class Compiled:
             }
         self._states = [old.attrs["port"] for old in written]
         self.outputs = [*self.results, *(check.fault for check in self._late), *written.values()]
-        # A hand-written gradient's rule would keep this call's arrays alive.
-        self.outputs = rewrite(self.outputs, lambda x: x.args[0] if x.op is OWN_GRADIENT else None)
         roots = [*self.outputs, *(check.fault for check in early)]
         trace.refuse_unusable(roots)
-        self.results = self.outputs[: len(self.results)]
 
         self._ports = [
             p for p in dict.fromkeys([*Formulas(roots).ports, *self._states]) if p in trace.sources
@@ -251,4 +248,13 @@ def _call_on_stand_ins(
     given = [outside.admit_argument(f"args[{i}]", name) for i, name in enumerate(names)]
     named = {name: outside.admit_argument(f"keywords[{name!r}]", name) for name in keywords}
     result = run.call(outside.admit("function", function.__name__), given, named)
-    return run.outside.contents(result)
+    outside.require_distinct()
+    return _opened(outside, result)
+
+
+def _opened(outside: Outside, result: Any) -> Any:
+    """With the containers from outside replaced by their contents."""
+    result = outside.contents(result)
+    if isinstance(result, tuple | list | dict):
+        return trees.like(result, [_opened(outside, part) for part in trees.parts(result)])
+    return result

@@ -14,6 +14,7 @@ from gdsl.errors import CompileError
 from gdsl.frontend import handles
 from gdsl.frontend.arithmetic import where
 from gdsl.frontend.context import current
+from gdsl.frontend.sequences import Edges, guarded, varies
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric
 
 
@@ -47,16 +48,25 @@ def select(condition: Tracer, first: Any, second: Any, name: str = "The result")
         if isinstance(side, Unusable):
             return side
     if is_numeric(first) and is_numeric(second):
-        a, b = as_tracer(first), as_tracer(second)
+        # Either may have been changed in place, but only on the other's path.
+        sides = unshared(first), unshared(second)
+        a, b = map(as_tracer, sides)
         if a.example_shape != b.example_shape and a.ndim and b.ndim:
             return unusable(
                 f"{name} has shape {a.example_shape} on one side of a branch on data, and "
                 f"{b.example_shape} on the other.",
                 "Give both sides one shape.",
             )
-        chosen = where(condition, first, second)
+        chosen, dead = where(condition, *sides), current().effects.overwritten
+        shared = (part for x in (first, second) for part in memory_of(x) if id(part) not in dead)
+        chosen.memory += tuple(shared) if chosen.ndim else ()
         chosen.argument = a.argument or b.argument
         return chosen
+    first, second = map(current().interpreter.outside.contents, (first, second))
+    lists = isinstance(first, list) and isinstance(second, list)
+    if lists and (varies(first) or varies(second) or len(first) != len(second)):
+        both = (first, condition), (second, ~condition)
+        return Edges([guarded(item, [taken]) for items, taken in both for item in items[:]])
     if type(first) is type(second):
         if isinstance(first, handles.Handle) and first.space.root is second.space.root:
             return handles.chosen(condition, first, second)
@@ -92,10 +102,25 @@ def joined_variables(paths: Sequence[Path], depth: int) -> dict[str, Any]:
         for name in dict.fromkeys([*path.variables, *variables]):
             mine, theirs = (side.get(name, _UNSET) for side in (path.variables, variables))
             variables[name] = select(condition, mine, theirs, f"`{name}`")
+            if mine is not theirs:
+                current().effects.made(variables[name])
     return variables
 
 
 _UNSET = object()
+
+
+def unshared(value: Any) -> Any:
+    """The same value, in memory of its own."""
+    if isinstance(value, Tracer):
+        return Tracer(value.node, value.scope, value.argument)
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def memory_of(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, np.ndarray):
+        return (value,)
+    return value.memory if isinstance(value, Tracer) else ()
 
 
 def shares_memory(value: Any, array: Any) -> bool:
@@ -103,11 +128,11 @@ def shares_memory(value: Any, array: Any) -> bool:
     if type(value) in (list, tuple, dict):
         items = value.values() if isinstance(value, dict) else value
         return any(shares_memory(item, array) for item in items)
-    mine, theirs = (x.memory if isinstance(x, Tracer) else x for x in (value, array))
-    if isinstance(mine, np.ndarray) and isinstance(theirs, np.ndarray):
-        return np.may_share_memory(mine, theirs)
-    if mine is theirs:
-        return True
-    if hasattr(value, "after"):  # a variable that an edge loop carries
+    if hasattr(type(value), "after"):  # a variable that an edge loop carries
         return shares_memory(value.initial, array)
-    return hasattr(value, "conditions") and shares_memory(value.value, array)
+    return any(
+        a is b
+        or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b))
+        for a in memory_of(value)
+        for b in memory_of(array)
+    )

@@ -67,7 +67,7 @@ def reduce_loop(
 
     message, parent = packed(values), loop.parent
     assert parent is not None
-    kind = Type(parent.space, message.node.shape, message.dtype)
+    kind = Type(parent.space, message.example_shape, message.dtype)
     pair = [placeholder(kind), placeholder(kind)]
     sites = len(current().keys)
     result = combine(*(unpacked(Tracer(node, parent)) for node in pair))

@@ -77,7 +77,8 @@ def _plain(reducer: reducers.Plain, items: Sequence[Any]) -> list[Any]:
 
 
 def total(items: Sequence[Any], start: Any = 0) -> Any:
-    return functools.reduce(operator.add, _plain(reducers.SUM, items), start)
+    terms = map(current().interpreter.plain, [start, *_plain(reducers.SUM, items)])
+    return functools.reduce(operator.add, terms)
 
 
 def count(items: Sequence[Any]) -> Any:

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdsl.errors import CompileError
+from gdsl.errors import ArgumentError, CompileError
 from gdsl.frontend import sequences
 from gdsl.frontend.accumulators import escaped, order_dependent
 from gdsl.frontend.control import select, usable
 from gdsl.frontend.edge_reductions import mapped, total
 from gdsl.frontend.frames import Closure, Frame, Generator
 from gdsl.frontend.handles import Handle
-from gdsl.frontend.numbers import Number
+from gdsl.frontend.numbers import Number, is_number
 from gdsl.frontend.sequences import Each, Edges, varies
-from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
+from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric, kind_of
 
 if TYPE_CHECKING:
     from gdsl.frontend.interpreter import Interpreter
@@ -74,13 +74,7 @@ class Expressions:
                 varies(value) and not joins and not repeats
             ):
                 as_tracer(value[0] if varies(value) and isinstance(value[0], Each) else value)
-        if any(isinstance(x, Tracer) and x.is_matrix for x in values) and not self.trace.scope:
-            arrays = all(getattr(x, "ndim", 0) for x in values)
-            if isinstance(op, ast.Pow) or (isinstance(op, ast.Mult) and arrays):
-                raise CompileError(
-                    "On a `matrix`, `*` and `**` are matrix products, unlike on an array.",
-                    "Write `@`, or pass a `scipy.sparse.csr_array` or a plain array.",
-                )
+        _refuse_ambiguous(op, values, in_layer=self.trace.scope is not None)
         count = values[-1] if isinstance(op, ast.Mult) and isinstance(values[-1], Tracer) else None
         if isinstance(values[0], list | tuple) and count is not None and not count.ndim:
             values[-1] = operator.index(count)
@@ -105,10 +99,16 @@ class Expressions:
         return value
 
     def _Attribute(self, node: ast.Attribute) -> Any:
-        return self.run.attribute(self.value(node.value), node.attr)
+        return self.run.attribute(self.value(node.value), self.frame.mangled(node.attr))
 
     def _Subscript(self, node: ast.Subscript) -> Any:
-        return self.run.subscript(self.value(node.value), self.value(node.slice))
+        owner = self.value(node.value)
+        if isinstance(node.value, ast.Name) and (owner is None or is_number(owner)):
+            shown = getattr(owner, "example", owner)
+            raise ArgumentError(
+                f"`{node.value.id}` is indexed, but it is {shown}.", "Pass an array."
+            )
+        return self.run.subscript(owner, self.value(node.slice))
 
     def _Slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.value(part) for part in (node.lower, node.upper, node.step)))
@@ -135,9 +135,9 @@ class Expressions:
             return self._short_circuit(is_and, operands[1:]) if goes_on else first
         with self.trace.inside(goes_on):
             rest = self._short_circuit(is_and, operands[1:])
-        if varies(first):
+        if varies(first) and not isinstance(rest, list):
             first = truth
-        if isinstance(rest, bool | Tracer | Number) and kind_of(rest) == kind_of(first) == "b":
+        if is_numeric(rest) and is_numeric(first) and kind_of(rest) == kind_of(first) == "b":
             return first & rest if is_and else first | rest
         return usable(select(goes_on, rest, first))
 
@@ -163,18 +163,24 @@ class Expressions:
 
     def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(op, ast.Is | ast.IsNot):
-            if isinstance(left, Handle) and isinstance(right, Handle):
-                raise CompileError("Vertices and edges are not compared with `is`.", "Use `==`.")
-            origins = [self.run.outside.origins.get(id(side)) for side in (left, right)]
-            if origins[0] and origins[1] and left is not right:
-                self.trace.recorder.require(
-                    f"{origins[0].source} is not {origins[1].source}", origins[0].name
-                )
-            return (left is right) == isinstance(op, ast.Is)
+            return self._identical(left, right) == isinstance(op, ast.Is)
         if isinstance(op, ast.In | ast.NotIn):
             found = self._contains(self.run.plain(right), left)
             return found if isinstance(op, ast.In) else negated(found)
         return self.operate(op, left, right)
+
+    def _identical(self, *sides: Any) -> bool:
+        recorder, origins = self.trace.recorder, self.run.outside.origins
+        if all(isinstance(side, Handle) for side in sides):
+            raise CompileError("Vertices and edges are not compared with `is`.", "Use `==`.")
+        if any(isinstance(side, bool) for side in sides):
+            if any(isinstance(side, Tracer) and not side.ndim for side in sides):
+                raise CompileError("Data is compared with `is`.", "Test the value itself: `if a:`.")
+            sides = tuple(side.pinned() if isinstance(side, Number) else side for side in sides)
+        sources = [getattr(origins.get(id(side), side), "source", "") for side in sides]
+        if all(sources) and sides[0] is not sides[1]:
+            return recorder.pin(recorder.let(" is ".join(sources)), "which arguments are the same")
+        return sides[0] is sides[1]
 
     def _contains(self, container: Any, item: Any) -> Any:
         if isinstance(container, Tracer):
@@ -248,7 +254,10 @@ class Expressions:
 
     def _GeneratorExp(self, node: ast.GeneratorExp) -> Generator:
         first = self.value(node.generators[0].iter)
-        return Generator(functools.partial(self._comprehend, node.elt, node.generators, first))
+        names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+        own = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        run = functools.partial(self._comprehend, node.elt, node.generators, first)
+        return Generator(run, {name.id for name in names} - own)
 
     def _ListComp(self, node: ast.ListComp | ast.SetComp) -> list[Any]:
         items = self._comprehend(node.elt, node.generators, self.value(node.generators[0].iter))
@@ -296,3 +305,29 @@ class Expressions:
 
 def negated(truth: Any) -> Any:
     return ~truth if isinstance(truth, Tracer) else not truth
+
+
+def _refuse_ambiguous(op: ast.AST, values: list[Any], in_layer: bool) -> None:
+    """Operators that mean one thing on an array and another on what Python would have here."""
+    kinds = [x.python_type.__name__ for x in values if isinstance(x, Tracer) and not in_layer]
+    arrays = all(getattr(x, "ndim", 0) for x in values)
+    if any(kind.endswith("matrix") for kind in kinds) and (
+        isinstance(op, ast.Pow) or (isinstance(op, ast.Mult) and arrays)
+    ):
+        raise CompileError(
+            "On a `matrix`, `*` and `**` are matrix products, unlike on an array.",
+            "Write `@`, or pass a `scipy.sparse.csr_array` or a plain array.",
+        )
+    others = [x for x in values if getattr(x, "python_type", type(x)) is not list]
+    repeats = isinstance(op, ast.Mult) and all(is_number(x) and kind_of(x) != "f" for x in others)
+    if "list" in kinds and (repeats or (isinstance(op, ast.Add) and not others)):
+        raise CompileError(
+            "On a list, `+` joins and `*` repeats, but a list of numbers is taken as an array.",
+            "Pass a tuple to keep it a sequence, or a NumPy array for arithmetic.",
+        )
+    adds = isinstance(op, ast.Add) and any(isinstance(x, Tracer) for x in values)
+    if adds and all(is_numeric(x) and kind_of(x) == "b" and not as_tracer(x).ndim for x in values):
+        raise CompileError(
+            "Two truth values are added, which counts them in Python but is `or` in NumPy.",
+            "Write `int(a) + int(b)`, or `a or b`.",
+        )

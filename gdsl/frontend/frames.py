@@ -5,15 +5,18 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from gdsl.errors import CompileError
 from gdsl.frontend.accumulators import Carried
 from gdsl.frontend.context import current
-from gdsl.frontend.control import Path, usable
-from gdsl.frontend.definitions import File, FunctionNode, signature_of
+from gdsl.frontend.control import Path, memory_of, select, unshared, usable
+from gdsl.frontend.definitions import File, FunctionNode, nested_code, signature_of
+from gdsl.frontend.indexing import checked
+from gdsl.frontend.sequences import Edges, varies
 from gdsl.frontend.tracer import Tracer
+from gdsl.ir import elementwise as ew
 
 
 @dataclasses.dataclass(eq=False)
@@ -30,6 +33,13 @@ class Frame:
     exits: list[Path] = dataclasses.field(default_factory=list)
     edge_loops: list[Any] = dataclasses.field(default_factory=list)  # None for an ordinary loop
 
+    def mangled(self, attribute: str) -> str:
+        """In a class, Python renames an attribute that starts with two underscores."""
+        if not attribute.startswith("__") or attribute.endswith("__"):
+            return attribute
+        names = (name for code in nested_code(self.function.__code__) for name in code.co_names)
+        return next((name for name in names if name.endswith(attribute)), attribute)
+
     def owner_of(self, name: str) -> Frame | None:
         frame: Frame | None = self
         while frame is not None and name not in frame.variables:
@@ -39,7 +49,12 @@ class Frame:
     def read(self, name: str) -> Any:
         if owner := None if self.declared.get(name) == "global" else self.owner_of(name):
             value = owner.variables[name]
-            return value.read() if isinstance(value, Carried) else usable(value)
+            value = value.read() if isinstance(value, Carried) else usable(value)
+            changes = (current().effects.overwritten.get(id(part)) for part in memory_of(value))
+            if any(change and change[2] == (owner, name) for change in changes):
+                # Had it been changed on this path, the name would have been rebound.
+                return unshared(value)
+            return value
         outside, free = current().interpreter.outside, self.function.__code__.co_freevars
         if name in free:
             cell = f"{outside.source_of(self.function)}.__closure__[{free.index(name)}]"
@@ -80,27 +95,62 @@ class Closure:
         return current().interpreter.call(self, args, keywords)
 
 
+class Choice:
+    """`functions[kind[e]]`. Each is called, in a branch of its own."""
+
+    def __init__(self, functions: Sequence[Any], key: Tracer) -> None:
+        self._functions = functions
+        self._key = key.like(checked(key, len(functions), "the list has {bound} functions"))
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        trace, result = current(), None
+        for position, function in enumerate(self._functions):
+            with trace.inside(taken := self._key == position):
+                value = trace.interpreter.call(function, args, keywords)
+            result = usable(select(taken, value, result)) if position else value
+        return result
+
+
 class Generator:
-    """A generator expression. As in Python it runs when it is first read, and only once."""
+    """An iterator, which runs when it is first read and is empty afterwards.
 
-    def __init__(self, run: Callable[[], list[Any]]) -> None:
-        self._run, self._items = run, None
+    `reads` are the variables that it would see change if it ran step by step, as Python's does.
+    """
 
-    def _pending(self) -> list[Any]:
-        if self._items is None:
-            self._items = self._run()  # type: ignore[assignment]
-        return self._items  # type: ignore[return-value]
+    def __init__(self, run: Callable[[], list[Any]], reads: Iterable[str] = ()) -> None:
+        self._run, self.reads = run, frozenset(reads)
+        self._left: list[Any] | None = None
+        self._taken_under: list[list[Any]] = []  # the conditions on data of each reading
+        current().effects.made(self)
 
     def take(self) -> list[Any]:
-        items = self._pending()[:]
-        self._pending().clear()
+        control = current().effects.control_since(self)
+        if self._left is not None and not control and not self._taken_under:
+            items, self._left = self._left, []
+            return items
+        conditions = [entry.node for entry in control if isinstance(entry, Tracer)]
+        opposites = {ew.not_(node) for node in conditions} | {
+            node.args[0] for node in conditions if node.op is ew.not_
+        }
+        exclusive = all(opposites.intersection(earlier) for earlier in self._taken_under)
+        if len(conditions) < len(control) or not exclusive:
+            raise CompileError(
+                "A generator is used up in an edge loop or in a branch on data, and read again.",
+                "Make it a list, with `[...]`.",
+            )
+        items = self._run() if self._left is None else self._left[:]
+        if conditions:
+            self._taken_under.append(conditions)
+        else:
+            self._left = []
         return items
 
-    def __iter__(self) -> Generator:
-        return self
+    def __iter__(self) -> Iterator[Any]:
+        return iter(Edges(items)) if varies(items := self.take()) else iter(items)
 
     def __next__(self) -> Any:
-        items = current().interpreter.fixed_items(self._pending(), "`next`")
-        if not items:
+        current().effects.before_change(self)
+        self._left = current().interpreter.fixed_items(self.take(), "`next`")
+        if not self._left:
             raise StopIteration
-        return self._pending().pop(0)
+        return self._left.pop(0)

@@ -95,6 +95,11 @@ class _Marked:
         return Tracer(self.variables[-1], scope, name), len(self.variables) - 1
 
     def _mark_state(self, state: State) -> int:
+        if self._trace.scope:
+            raise CompileError(
+                "Inside a decorated function, a gradient cannot be taken of a parameter.",
+                "Pass its `.value`, which is an array, to get a gradient for each vertex or edge.",
+            )
         if state not in self._states:
             before = self._trace.read(state).node
             self.variables.append(variable(before))
@@ -141,6 +146,15 @@ class Gradient(Function):
             )
         marked, names, args = _Marked(run), self.argument_names(args), list(args)
         places = {}
+        for number in numbers:
+            holds_state = isinstance(args[number], State) or hasattr(
+                args[number], "named_parameters"
+            )
+            if holds_state and sum(arg is args[number] for arg in (*args, *keywords.values())) > 1:
+                raise DataError(
+                    f"`{names[number]}` is passed twice, so its gradient would count both uses. "
+                    "Pass a `copy.deepcopy` of it as the other argument."
+                )
         for number in dict.fromkeys(number % len(args) for number in numbers):
             args[number], places[number] = marked.mark(args[number], names[number])
         with marked.in_force():

@@ -13,6 +13,7 @@ from gdsl.frontend.context import current
 from gdsl.frontend.handles import Edge, Handle
 from gdsl.frontend.numbers import Number, source_of
 from gdsl.frontend.scopes import innermost
+from gdsl.frontend.trace import GIVEN
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric, kind_of
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
@@ -175,6 +176,11 @@ def _at_handle(x: Tracer, handle: Handle) -> Tracer:
             f"{x.name} is already one row, and cannot be indexed by {handle.described}.",
             "Index the whole array once: `x[e.src]`.",
         )
+    if x.source and x.node.is_float and x.python_type is not list:
+        # A captured array may adopt the call's float type as a constant does, but not as data.
+        given = trace.recorder.value(x.source).dtype
+        if given.kind == "f":
+            trace.meet_float(given.newbyteorder("="), GIVEN, x.node.name)
     table = Tracer(x.node).as_rows()
     assert table.space is not None
     if trace.count(table.space) != trace.count(handle.space):

@@ -19,7 +19,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from gdsl.errors import CompileError, Error, SourceLine
+from gdsl.errors import ArgumentError, CompileError, Error, SourceLine
 from gdsl.frontend import edge_reductions, opaque, python_api, sequences, shaping
 from gdsl.frontend.arithmetic import as_bool, shapes_differ
 from gdsl.frontend.definitions import (
@@ -29,7 +29,8 @@ from gdsl.frontend.definitions import (
     is_library,
     signature_of,
 )
-from gdsl.frontend.frames import Closure, Frame, Generator
+from gdsl.frontend.effects import CHANGING_METHODS
+from gdsl.frontend.frames import Choice, Closure, Frame, Generator
 from gdsl.frontend.handles import Handle, TracedGraph
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.outside import CONTAINERS, Outside
@@ -43,8 +44,6 @@ from gdsl.ir.core import at_line
 from gdsl.ir.leaves import CONSTANT, constant_array
 
 _DEEPEST_CALL = 40
-_CHANGING_METHODS = """append extend insert pop remove clear sort reverse update add discard
-    setdefault popitem fill put resize partition"""
 # Their lines say less than the line that called them.
 _PLUMBING = ("gdsl.nn.functional", "gdsl.nn.module", "gdsl.nn.basic")
 
@@ -64,7 +63,7 @@ class Interpreter:
         self.call_site: Any = None
         self.raised_on_purpose: list[BaseException] = []
         self._blamed: dict[int, tuple[BaseException, SourceLine | None]] = {}
-        self._births: dict[int, tuple[Any, tuple[Any, ...]]] = {}
+        self.made, self.before_change = trace.effects.made, trace.effects.before_change
 
     @contextlib.contextmanager
     def at(self, frame: Frame, number: int) -> Iterator[None]:
@@ -96,7 +95,8 @@ class Interpreter:
             "Either plain Python fails here too, or this is outside the language. Run it under "
             "`gdsl.device('python')` to see which."
         )
-        explained = CompileError(f"{type(error).__name__}: {error}", advice, line)
+        kind = ArgumentError if isinstance(error, TypeError) else CompileError
+        explained = kind(f"{type(error).__name__}: {error}", advice, line)
         explained.__cause__ = error if "compile" in os.environ.get("GDSL_LOG", "") else None
         return explained
 
@@ -111,6 +111,8 @@ class Interpreter:
     def call(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(function, types.MethodType) and _is_ours_to_run(function.__func__):
             return self.call(function.__func__, [function.__self__, *args], keywords)
+        if isinstance(function, Choice):
+            return function(*args, **keywords)
         if isinstance(function, Traceable):
             return function.in_trace(self, args, keywords)
         if isinstance(function, Closure):
@@ -167,12 +169,12 @@ class Interpreter:
             raise TypeError(f"{frame.name}(): {error}") from None
         given = set(bound.arguments)
         bound.apply_defaults()
+        if node.args.kwarg:
+            self.made(bound.arguments[node.args.kwarg.arg])
         for name, value in bound.arguments.items():
             frame.write(
                 name,
-                default(name)
-                if value is ... and name not in given
-                else self.made(value, name in given),
+                default(name) if value is ... and name not in given else value,
             )
         if not is_generator(node):
             return self._run_body(node, frame)
@@ -206,7 +208,7 @@ class Interpreter:
     ) -> Any:
         if isinstance(owner, list) and name in ("append", "extend"):
             return self._extend(owner, list(args) if name == "append" else self.items(*args))
-        if name in _CHANGING_METHODS.split():
+        if name in CHANGING_METHODS:
             self.before_change(owner)
         elif isinstance(owner, np.ndarray) and self.is_traced([*args, keywords]):
             return getattr(as_tracer(owner), name)(*args, **keywords)
@@ -219,40 +221,19 @@ class Interpreter:
             for item in items:
                 self.outside.append(target, item)
         else:
-            control = self._control_since(target)
+            self.trace.effects.use_list(target, "append")
+            control = self.trace.effects.control_since(target)
             if any(isinstance(entry, Scope) and entry.parent is None for entry in control):
                 self.before_change(target)  # it is not this vertex's own list
             target += [sequences.guarded(item, control) for item in items]
 
-    def made(self, value: Any, is_old: bool = False) -> Any:
-        """Note the loops and branches within which a new object was made."""
-        if not is_old and (isinstance(value, CONTAINERS) or not is_library(type(value))):
-            self._births.setdefault(id(value), (value, tuple(self.trace.control)))
-        return value
-
-    def _control_since(self, value: Any) -> list[Any]:
-        then, now = self._births.get(id(value), (value, ()))[1], self.trace.control
-        shared = next((i for i, (a, b) in enumerate(zip(then, now)) if a is not b), len(then))
-        return now[shared:]
-
-    def before_change(self, target: Any) -> None:
-        if isinstance(target, np.ndarray):
-            raise CompileError("An array is changed in place.", "Build a new one instead.")
-        if origin := self.outside.origins.get(id(target)):
-            raise CompileError(
-                f"`{origin.name}` lies outside the compiled function, and is changed in it.",
-                "Return the value instead.",
-            )
-        if self._control_since(target):
-            raise CompileError(
-                f"A {type(target).__name__} is changed inside an edge loop or a branch on data, "
-                "but was made outside it.",
-                "Accumulate in a plain variable, or `append` to a list and reduce it afterwards.",
-            )
-
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, State | Number):
-            return getattr(owner if name in ("value", "trainable") else as_tracer(owner), name)
+            return getattr(owner if name == "value" else as_tracer(owner), name)
+        if isinstance(owner, super):
+            return self._inherited(owner, name)
+        if owner is os and name == "environ":
+            return self.outside.admit(self.trace.recorder.hold(os.environ), "os.environ")
         found = inspect.getattr_static(type(owner), name, None)
         if isinstance(found, property) and _is_ours_to_run(found.fget):
             return self.call_with(found.fget, owner)
@@ -263,6 +244,17 @@ class Interpreter:
             return self.outside.admit(f"{self.outside.source_of(type(owner))}.{name}", name)
         return getattr(owner, name)
 
+    def _inherited(self, parent: Any, name: str) -> Any:
+        classes, owner = parent.__self_class__.__mro__, parent.__self__
+        later = classes[classes.index(parent.__thisclass__) + 1 :]
+        home = next((kind for kind in later if name in vars(kind)), object)
+        if is_library(home):
+            return getattr(parent, name)
+        found = self.outside.admit(f"vars({self.outside.source_of(home)})[{name!r}]", name)
+        if isinstance(found, property):
+            return self.call_with(found.fget, owner)
+        return found.__get__(owner, type(owner)) if hasattr(type(found), "__get__") else found
+
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         found = inspect.getattr_static(type(owner), name, None)
         if isinstance(found, property) and _is_ours_to_run(found.fset):
@@ -272,8 +264,7 @@ class Interpreter:
         elif id(owner) in self.outside.origins:
             self.outside.write(owner, name, value)
         else:
-            if not is_library(type(owner)):
-                self.before_change(owner)
+            self.before_change(owner)
             setattr(owner, name, value)
 
     def subscript(self, owner: Any, key: Any) -> Any:
@@ -293,13 +284,19 @@ class Interpreter:
         owner = self.plain(owner)
         if varies(owner) or isinstance(key, Position):
             return sequences.at_position(self.items(owner), key)
+        if (
+            isinstance(owner, list | tuple)
+            and isinstance(key, Tracer)
+            and all(map(callable, owner))
+        ):
+            return Choice(owner, key)
         if isinstance(owner, list | tuple | np.ndarray) and self.is_traced(key, numbers=False):
             if not isinstance(owner, np.ndarray) and isinstance(key, Tracer) and not key.scope:
                 return owner[key]
             owner = as_tracer(owner)
         if isinstance(owner, np.ndarray):
             key = self.for_native(key)
-        return self.made(owner[key], is_old=not isinstance(key, slice))
+        return self.made(owner[key]) if isinstance(key, slice) else owner[key]
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, dict) and id(owner) in self.outside.origins:
@@ -319,6 +316,8 @@ class Interpreter:
         """`value` as an operand."""
         if isinstance(value, State):
             return value.value
+        if isinstance(value, list):
+            self.trace.effects.use_list(value, "read")
         if isinstance(value, CONTAINERS):
             return self.outside.contents(value)
         if id(value) in self.outside.origins:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from gdsl.frontend.definitions import definition_of, remember_file
 from gdsl.frontend.functions import Function
 from gdsl.frontend.handles import Edge, Handle, TracedGraph, Vertex
 from gdsl.frontend.interpreter import Interpreter
+from gdsl.frontend.numbers import is_number
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.state import State
 from gdsl.frontend.tracer import Tracer, as_tracer, described
@@ -201,6 +203,14 @@ class GraphCall:
             if isinstance(value, Tracer | State) and value.dtype.kind == "f"
         }
 
+        for name in rules.keys() - arrays.keys():
+            value = bound.arguments.get(name, bound.signature.parameters[name].default)
+            if not (value is None or is_number(value) or isinstance(value, Tracer | np.ndarray)):
+                raise CompileError(
+                    f"`{name}` has a hand-written gradient, so it must be given as one array.",
+                    "Pass each array as an argument of its own.",
+                )
+
         def call_on(nodes: Sequence[Node]) -> GraphCall:
             bound.arguments.update(
                 {name: Tracer(node, argument=name) for name, node in zip(arrays, nodes)}
@@ -228,7 +238,10 @@ class GraphCall:
                 for name, node, handle in zip(arrays, nodes, handles)
             ]
 
-        return Tracer(OWN_GRADIENT(result.node, *variables, rule=gradients))
+        # Only the trace holds the rule, or the program would keep this call's arrays alive.
+        self.run.trace.rules.append(gradients)
+        rule: Any = weakref.ref(gradients)
+        return Tracer(OWN_GRADIENT(result.node, *variables, rule=lambda *nodes: rule()(*nodes)))
 
     def own_gradient(
         self, rule: Any, grad: Node, of: Node, handle: Handle | None, kind: str
@@ -247,12 +260,26 @@ class GraphCall:
                 "Return the gradient of what the handle indexes, or of the whole argument.",
                 _last_line(rule),
             )
-        node = rows.broadcast(result.node, wanted)
+        node = rows.broadcast(_with_zero_winning(result.node, grad), wanted)
         if handle is None:
             node = TOTAL(node, reducer=reducers.SUM)
         if of.space and node.space is None:
             current().pin(of.space)
         return view(node, of.space, of.shape)
+
+
+def _with_zero_winning(result: Node, grad: Node) -> Node:
+    """As in a derived gradient, a row that is not used must add nothing, not even NaN."""
+    new = {grad: grad}
+    for node in walk([result], stop=lambda x: x is grad):
+        if node not in new and any(arg in new for arg in node.args):
+            args = [new.get(arg, arg) for arg in node.args]
+            if node.op is ew.divide and node.args[1] not in new:
+                new[node] = ew.times(args[0], ew.divide(1, args[1]))
+            else:
+                scales = node.op is ew.multiply and node.is_float
+                new[node] = ew.times(*args) if scales else node.with_args(*args)
+    return new.get(result, result)
 
 
 def _last_line(function: Any) -> Any:
@@ -263,6 +290,7 @@ def _last_line(function: Any) -> Any:
 
 def _whole_results(result: Any, scope: Scope) -> Any:
     """What all the rows give together."""
+    result = current().interpreter.outside.contents(result)
     if isinstance(result, tuple | dict):
         parts = (
             _whole_results(part, scope)

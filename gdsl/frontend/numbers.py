@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gdsl.frontend.context import current
+from gdsl.frontend.context import active_trace, current
 from gdsl.frontend.recorder import Source
 from gdsl.ir.core import Space
 
@@ -50,7 +50,7 @@ class Number:
         return format(self.pinned(), spec)
 
     def __repr__(self) -> str:
-        return repr(self.example)
+        return repr(self.pinned() if active_trace.get() else self.example)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self.pinned(), dtype=dtype)
@@ -78,7 +78,11 @@ def apply(function: Callable[..., Any], *numbers: Any) -> Any:
     names = [number.name for number in numbers if isinstance(number, Number)]
     if not names:
         return function(*numbers)
-    return Number(current().recorder.call(function, *map(source_of, numbers)), names[0])
+    recorder = current().recorder
+    number = Number(recorder.call(function, *map(source_of, numbers)), names[0])
+    if function in (min, max, operator.pow):  # whether these give an integer depends on the values
+        recorder.pin(recorder.let(f"hasattr({number.source}, '__index__')"), number.name)
+    return number
 
 
 def _define(name: str, function: Callable[..., Any]) -> None:

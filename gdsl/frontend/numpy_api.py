@@ -15,6 +15,8 @@ from gdsl.errors import CompileError
 from gdsl.frontend import arithmetic, numbers, shaping
 from gdsl.frontend.arithmetic import as_bool, as_float, where
 from gdsl.frontend.context import current
+from gdsl.frontend.control import memory_of
+from gdsl.frontend.indexing import checked
 from gdsl.frontend.tracer import Tracer, as_tracer
 from gdsl.frontend.ufuncs import UFUNCS, Traced, sqrt_or_zero
 from gdsl.ir import reducers
@@ -118,6 +120,11 @@ def _array(value: Any, dtype: Any = None, copy: Any = None) -> Tracer:
     return x.astype(x.dtype if dtype is None else dtype)
 
 
+def _same_array(value: Any, dtype: Any = None) -> Tracer:
+    x, converted = as_tracer(value), _array(value, dtype)
+    return x if converted.node is x.node else converted
+
+
 def _like(fill: Any) -> Traced:
     return lambda a, dtype=None: _full_like(a, fill, dtype)
 
@@ -178,6 +185,14 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     return (x * weights).sum(axis) / weights.sum(axis)
 
 
+def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    x, ids = (shaping.moveaxis(as_tracer(a), axis, -1) for a in (arr, indices))
+    length = operator.index(x.shape[-1])
+    places = ids.like(checked(ids, length, f"{x.name} has length {{bound}} on that axis"))
+    picked = where(places[..., None] == np.arange(length), x[..., None, :], 0).sum(-1)
+    return shaping.moveaxis(picked, -1, axis)
+
+
 def _median(a: Any, axis: int | None = None) -> Any:
     x = as_float(a).reshape(-1) if axis is None else shaping.moveaxis(as_float(a), axis, -1)
     ordered, length = _sort(x), operator.index(x.shape[-1])
@@ -193,7 +208,8 @@ _SHAPING = "reshape transpose moveaxis swapaxes expand_dims squeeze full concate
 FUNCTIONS: dict[Any, Traced] = {
     **dict.fromkeys([np.max, np.amax], _fold(reducers.MAX)),
     **dict.fromkeys([np.min, np.amin], _fold(reducers.MIN)),
-    **dict.fromkeys([np.array, np.asarray, np.ascontiguousarray, np.copy], _array),
+    **dict.fromkeys([np.array, np.copy], _array),
+    **dict.fromkeys([np.asarray, np.ascontiguousarray], _same_array),
     **dict.fromkeys([np.float32, np.float64], as_float),
     **dict.fromkeys([np.int32, np.int64], lambda x: as_tracer(x).astype(int)),
     **{
@@ -218,6 +234,11 @@ FUNCTIONS: dict[Any, Traced] = {
     np.argmin: functools.partial(shaping.arg_extreme, reducers.MIN),
     np.average: _average,
     np.median: _median,
+    np.take_along_axis: _take_along_axis,
+    np.ptp: lambda a, axis=None: np.max(a, axis) - np.min(a, axis),
+    np.linalg.vector_norm: lambda x, *, axis=None, keepdims=False, ord=2: _norm(
+        x, None if ord == 2 else ord, axis, keepdims
+    ),
     np.pad: lambda array, pad_width: _rearranging(np.pad)(array, pad_width),
     np.polyval: lambda p, x: functools.reduce(lambda y, c: y * x + c, p, 0 * as_float(x)),
     np.column_stack: lambda tup: shaping.concatenate([np.reshape(x, (len(x), -1)) for x in tup], 1),
@@ -283,6 +304,11 @@ def call_ufunc(
     if method == "outer" and not keywords:
         a, b = map(as_tracer, inputs)
         return ufunc(a[(..., *[None] * b.ndim)], b)
+    if keywords.keys() == {"out", "where"} and method == "__call__":
+        (out,) = keywords["out"] if isinstance(keywords["out"], tuple) else (keywords["out"],)
+        result = where(keywords["where"], call_ufunc(ufunc, method, inputs, {}), out)
+        current().effects.overwrite(memory_of(out), None)
+        return result
     if "out" in keywords:
         raise CompileError("An array is changed in place.", "Assign the result to a name instead.")
     return _unknown(
@@ -294,6 +320,8 @@ def call_ufunc(
 
 
 def call_function(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if function in (np.sum, np.mean, np.prod) and (dtype := keywords.pop("dtype", None)):
+        args = [as_tracer(args[0]).astype(dtype), *args[1:]]
     if function in FUNCTIONS:
         try:
             inspect.signature(FUNCTIONS[function]).bind(*args, **keywords)

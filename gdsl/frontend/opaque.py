@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import pickle
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from gdsl.graph.graph import Graph
 from gdsl.runtime.binding import same_contents
 
 _MOST_WATCHED = 20_000
+_WRAPPED = ("__wrapped__", "pyfunc")  # where a library's wrapper keeps the user's function
 
 
 def drain(iterable: Iterable[Any]) -> list[Any]:
@@ -129,7 +131,7 @@ def _is_foreign(kind: type) -> bool:
 
 def _state_of(value: Any) -> bytes | None:
     try:
-        return pickle.dumps(value)
+        return pickle.dumps(dict(value) if isinstance(value, Mapping) else value)
     except Exception:  # then its identity is all that there is to go by
         return None
 
@@ -184,14 +186,16 @@ class _Watcher:
             # Its state may lie in C, where only pickling can see it.
             same = f"{hold(_state_of)}({source}) == {hold(_state_of(value))}"
             recorder.require(f"{source} is {hold(value)} and {same}", name)
-            return []
+            return [(f"{source}.{field}", "") for field in _WRAPPED if hasattr(value, field)]
         kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
         fields = [
             *getattr(value, "__dict__", ()),
             *(n for k in kinds if not is_library(k) for n in vars(k)),
         ]
         wanted = (
-            n for n in dict.fromkeys(fields) if n == "__call__" or not n.startswith(("__", "_abc"))
+            n
+            for n in dict.fromkeys(fields)
+            if not n.startswith(("__", "_abc")) or inspect.isfunction(getattr(kinds[0], n, None))
         )
         plain = (n for n in wanted if not isinstance(getattr(kinds[0], n, None), property))
         return [(f"getattr({source}, {field!r}, None)", f".{field}") for field in plain]

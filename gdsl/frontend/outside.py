@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import enum
 import inspect
+import operator
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -50,6 +51,7 @@ class Outside:
         self._admitted: dict[Source, Any] = {}
         self._written: dict[tuple[int, Any], Any] = {}
         self._appended: dict[int, list[Any]] = {}
+        self._changed: dict[int, Any] = {}
         self._undo: list[Callable[[], Any]] = []
 
     def admit(self, expression: str, name: str, firmness: int = CAPTURED) -> Any:
@@ -70,7 +72,9 @@ class Outside:
             return self.admit(expression, name, GIVEN)
         self._require_type(expression, value, name)
         array = self.recorder.call(inputs.array_from, expression, repr(name))
-        return self._array(array, name, None if numbers else GIVEN)
+        tracer = self._array(array, name, None if numbers else GIVEN)
+        tracer.python_type = type(value)
+        return tracer
 
     def adopt(self, value: Any) -> Any:
         """A graph or a matrix that was made during the trace, or came through native code."""
@@ -88,6 +92,9 @@ class Outside:
             return value
         if isinstance(value, np.ndarray):
             return self._array(source, name, firmness)
+        if isinstance(value, float):  # NumPy's float64 too, as a schedule may give either
+            recorder.require(f"isinstance({source}, float)", name)
+            return Number(source, name)
         self._require_type(source, value, name)
         if isinstance(value, BY_VALUE):
             return recorder.pin(source, name)
@@ -165,13 +172,11 @@ class Outside:
         ends[0].name, ends[1].name = "row", "column"
         node = DENSIFY(ew.cast(values, trace.float), *ends, space=space, columns=columns)
         node.name = name
-        tracer = self._whole(node, source, name)
-        tracer.sparse_source = source
-        return tracer
+        return self._whole(node, source, name)
 
     def _whole(self, node: Node, source: Source, name: str) -> Tracer:
-        tracer, kind = Tracer(node, argument=name), type(self.recorder.value(source))
-        tracer.is_matrix = kind.__name__.endswith("matrix")
+        tracer = Tracer(node, argument=name)
+        tracer.source, tracer.python_type = source, type(self.recorder.value(source))
         return tracer
 
     def _elements(self, origin: Origin) -> list[Any]:
@@ -232,10 +237,13 @@ class Outside:
         """Set an attribute or a dict's item, now and at each later call."""
         hold = self.recorder.hold
         source, new = self.source_of(owner), self.plain_source(value, f"`{key}`")
-        store: dict[Any, Any] = owner if is_item else vars(owner)
-        old = store.get(key, _ABSENT)
-        self._undo.append(lambda: store.pop(key) if old is _ABSENT else store.update({key: old}))
-        store[key] = self.recorder.value(new)
+        slot = {key: getattr(owner, key)} if not is_item and hasattr(owner, key) else {}
+        old = (owner if is_item else getattr(owner, "__dict__", slot)).get(key, _ABSENT)
+        put: Any = operator.setitem if is_item else setattr
+        remove: Any = operator.delitem if is_item else delattr
+        put(owner, key, self.recorder.value(new))
+        self._undo.append(lambda: remove(owner, key) if old is _ABSENT else put(owner, key, old))
+        self._changed[id(owner)] = owner
         self._written[id(owner), key] = value
         item, attribute = f"{source}[{hold(key)}] = {new}", f"setattr({source}, {key!r}, {new})"
         self.recorder.repeat(item if is_item else attribute)
@@ -266,6 +274,16 @@ class Outside:
             f"{target} lies outside the compiled function, and cannot keep a value computed in it.",
             "Return the value instead, or hold it in an `nn.Buffer` and set its `.value`.",
         )
+
+    def require_distinct(self) -> None:
+        """A change to one object must not show through another that the trace took for distinct."""
+        for owner in self._changed.values():
+            alike = (x.source for x in self.origins.values() if type(x.value) is type(owner))
+            if len(sources := list(alike)) > 1:
+                ids = ", ".join(f"id({source})" for source in sources)
+                self.recorder.require(
+                    f"len({{{ids}}}) == {len(sources)}", "which objects are shared"
+                )
 
     def restore(self) -> None:
         while self._undo:

@@ -15,14 +15,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import edge_reductions, ieee, numbers, numpy_api, reductions, sequences, shaping
+from gdsl.frontend import (
+    edge_reductions,
+    ieee,
+    numbers,
+    numpy_api,
+    reductions,
+    sequences,
+    shaping,
+    stacks,
+    trees,
+)
 from gdsl.frontend.arithmetic import as_float, shapes_differ, where
+from gdsl.frontend.context import current
 from gdsl.frontend.control import select, usable
+from gdsl.frontend.effects import CHANGING_METHODS
 from gdsl.frontend.frames import Generator
 from gdsl.frontend.handles import Handle, TracedGraph
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.sequences import Each, Edges, varies
-from gdsl.frontend.state import State
+from gdsl.frontend.state import State, seed
 from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, as_tracer, kind_of
 from gdsl.graph.graph import Graph
 from gdsl.ir import reducers
@@ -42,11 +54,11 @@ _UNREPEATABLE = (
     "io",
     "_io",
 )
-_ALONG_EDGES = (np.sum, np.mean, np.max, np.min, np.var, np.std)
 _SCIPY: dict[Any, Callable[..., Any]] = {
     ("scipy.special", name): getattr(numpy_api, name)
     for name in ("softmax", "log_softmax", "logsumexp")
 }
+_UNREPEATABLE_NAMES = "rvs now today utcnow load loadtxt genfromtxt read_text read_bytes input"
 _MISSING = object()
 _HANDLERS: dict[Any, Callable[..., Any]] = {}
 
@@ -94,17 +106,33 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
     if getattr(function, "__module__", None) == reductions.__name__:
         return function(*args, **keywords)
     _refuse_unrepeatable(function, owner)
+    if hasattr(function, "dispatch") and args:  # `functools.singledispatch`
+        return run.call(function.dispatch(_plain_type(args[0])), args, keywords)
+    run.plain(owner), run.plain(function)  # what native code may read is guarded
+    changes = getattr(function, "__name__", "") in CHANGING_METHODS
+    if changes and not isinstance(owner, types.ModuleType | np.ufunc):
+        run.before_change(owner)
+    if isinstance(owner, np.ufunc) and run.is_traced(list(args), numbers=False):
+        return numpy_api.call_ufunc(owner, function.__name__, run.for_native(args), keywords)
+    if function is np.arange and not keywords and len(args) == 1 and _is_size(args[0]):
+        return shaping.row_ids(args[0])
+    return _call_library(run, function, args, keywords)
+
+
+def _call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
+    """By our own version where there is one and it is needed, and else by Python."""
     is_numpy = isinstance(function, np.ufunc | type(np.sum)) or any(
         function is f for f in numpy_api.FUNCTIONS
     )
     is_ours = (
-        isinstance(owner, Tracer | TracedGraph)
+        isinstance(getattr(function, "__self__", None), Tracer | TracedGraph)
         or getattr(function, "__module__", "") == "_operator"
     )
-    run.plain(owner), run.plain(function)  # what native code may read is guarded
     args, keywords = run.for_native([list(args), keywords], keep_numbers=is_numpy or is_ours)
-    if is_numpy and function in _ALONG_EDGES and args and varies(args[0]):
-        return _along_edges(function, *args, **keywords)
+    if stacks.is_deferred(function, args, keywords):
+        return stacks.Stack(args[0][:])
+    if (result := stacks.reduced(function, args, keywords)) is not None:
+        return result
     if any(map(varies, args)):
         name = getattr(function, "__name__", "This function")
         ours = f"`gdsl.{name}`" if hasattr(reductions, name) else "`sum`, `gdsl.mean` or `gdsl.max`"
@@ -115,13 +143,13 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
     if is_numpy and not isinstance(function, np.ufunc):
         if run.is_traced([args, keywords], numbers=False) or _has_run_time_numbers(function, args):
             return numpy_api.call_function(function, args, keywords)
-        if function is np.arange and len(args) == 1 and getattr(args[0], "space", None):
-            return shaping.row_ids(args[0])
         args, keywords = run.for_native([args, keywords])
     elif is_numpy and run.is_traced(args):
         return numpy_api.call_ufunc(function, "__call__", args, keywords)
     if run.is_traced([args, keywords], numbers=False) and _name_of(function) in _SCIPY:
         return _SCIPY[_name_of(function)](*args, **keywords)
+    if run.trace.control:  # a change to an array would show in every row and on every path
+        args = list(map(_read_only, args))
     try:
         with np.errstate(all="ignore"):
             return function(*args, **keywords)
@@ -133,19 +161,19 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         raise
 
 
+def _is_size(value: Any) -> bool:
+    return isinstance(value, Number) and value.space is not None
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and current().effects.control_since(value):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
 def _name_of(function: Any) -> tuple[Any, Any]:
     return (getattr(function, "__module__", None) or "")[:13], getattr(function, "__name__", None)
-
-
-def _along_edges(function: Any, items: Edges, axis: Any = None) -> Any:
-    """`np.mean(rows, axis=0)`. With no edges it is NaN, as in NumPy, and unlike `gdsl.mean`."""
-    result = getattr(reductions, function.__name__)(items)
-    if axis != 0 and (axis is not None or result.ndim):
-        advice = f"Reduce over edges with `gdsl.{function.__name__}`."
-        raise CompileError("Over edges, NumPy's reductions need `axis=0`.", advice)
-    if function in (np.mean, np.var, np.std):
-        return where(edge_reductions.count(items[:]) > 0, result, math.nan)
-    return result
 
 
 def _has_run_time_numbers(function: Any, args: Sequence[Any]) -> bool:
@@ -162,6 +190,7 @@ def _refuse_unrepeatable(function: Any, owner: Any) -> None:
         isinstance(owner, generators)
         or module in _UNREPEATABLE
         or module.startswith("numpy.random")
+        or getattr(function, "__name__", "") in _UNREPEATABLE_NAMES.split()
     ):
         raise CompileError(
             f"`{function.__name__}` gives a new result at each call, but would run only once, "
@@ -183,7 +212,7 @@ def _listed(items: list[Any]) -> list[Any]:
 
 
 def _lazily(items: list[Any]) -> Any:
-    return Edges(items) if varies(items) else Generator(lambda: items)
+    return Generator(items.copy)
 
 
 def _scalar(name: str, value: Any) -> Tracer:
@@ -230,6 +259,11 @@ _HANDLERS |= {
         if run.is_traced([p, q])
         else math.dist(*run.for_native([p, q]))
     ),
+    math.isclose: lambda run, a, b, *, rel_tol=1e-9, abs_tol=0.0: (
+        (a == b)
+        | (abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol))
+        & np.isfinite(a - b)
+    ),
     math.fsum: lambda run, values: reductions.sum(values, 0.0),
     math.prod: lambda run, values, *, start=1: _product(run.items(values), start),
     any: lambda run, values: _how_many(run, values, run.truth) > 0,
@@ -247,6 +281,37 @@ _HANDLERS |= {
 }
 
 
+_IDENTITIES = {
+    operator.add: 0.0,
+    np.add: 0.0,
+    operator.mul: 1.0,
+    np.multiply: 1.0,
+    np.maximum: -math.inf,
+    np.minimum: math.inf,
+    np.logaddexp: -math.inf,
+}
+
+
+@_handles(functools.reduce)
+def _reduce(run: Interpreter, combine: Any, values: Any, *initial: Any) -> Any:
+    items, call = [*initial, *run.items(values)], functools.partial(run.call_with, combine)
+    if not varies(items):
+        return functools.reduce(call, items)
+    if combine not in _IDENTITIES:
+        raise CompileError(
+            "`functools.reduce` over edges would depend on their order.",
+            "If `combine` is associative and commutative, use `gdsl.reduce`.",
+        )
+    return reductions.reduce(combine, items, _IDENTITIES[combine])
+
+
+@_handles(seed)
+def _seed(run: Interpreter, n: Any) -> None:
+    raise CompileError(
+        "`gdsl.seed` would run only while compiling.", "Call it before the function."
+    )
+
+
 def _how_many(run: Interpreter, values: Any, test: Callable[[Any], Any]) -> Any:
     return edge_reductions.total(edge_reductions.mapped(test, run.items(values)))
 
@@ -261,8 +326,7 @@ def _tuple(run: Interpreter, values: Any = ()) -> Any:
 def _next(run: Interpreter, values: Any, *default: Any) -> Any:
     if isinstance(values, Edges):
         run.fixed_items(values, "`next`")
-    if id(values) in run.outside.origins:
-        run.before_change(values)
+    run.before_change(values)
     return next(values, *default)
 
 
@@ -287,18 +351,21 @@ def _getattr(run: Interpreter, owner: Any, name: str, *default: Any) -> Any:
 @_handles(print, builtins.breakpoint)
 def _print(run: Interpreter, *values: Any, **keywords: Any) -> None:
     if values and not run.trace.quiet:
-        print(*values, **keywords)
+        print(*trees.mapped(numbers.example_of, values), **keywords)
 
 
 def _plain_type(value: Any) -> type:
     if isinstance(value, Tracer):
-        return np.ndarray if value.ndim else value.dtype.type
+        is_sparse = hasattr(value.python_type, "tocsr")
+        return value.python_type if is_sparse else np.ndarray if value.ndim else value.dtype.type
     if isinstance(value, TracedGraph | Edges):
         return Graph if isinstance(value, TracedGraph) else list
     return type(numbers.example_of(value))
 
 
-_HANDLERS[type] = lambda run, value: _plain_type(value)
+_HANDLERS[type] = lambda run, value: run.outside.admit(
+    run.trace.recorder.hold(_plain_type(value)), "a type"
+)
 _HANDLERS[isinstance] = lambda run, value, kinds: issubclass(_plain_type(value), kinds)
 
 
@@ -325,9 +392,15 @@ def _range(run: Interpreter, *bounds: Any) -> Any:
 @_handles(zip)
 def _zip(run: Interpreter, *iterables: Any, strict: bool = False) -> Any:
     endless = (itertools.count, itertools.repeat, itertools.cycle)
-    columns = [x if isinstance(x, endless) else run.items(x) for x in iterables]
+    columns: list[Any] = [x if isinstance(x, endless) else run.items(x) for x in iterables]
     if any(map(varies, columns)):
-        return Edges(sequences.zipped([[None] if isinstance(x, endless) else x for x in columns]))
+        like = next(filter(varies, columns))
+        for i, column in enumerate(columns):
+            if isinstance(column, itertools.repeat):
+                columns[i] = edge_reductions.mapped(lambda _: next(column), like)  # noqa: B023
+            elif isinstance(column, endless):
+                columns[i] = []  # which does not line up, and is refused
+        return _lazily(sequences.zipped(columns))
     return _lazily(list(zip(*columns, strict=strict)))
 
 
@@ -335,7 +408,7 @@ def _zip(run: Interpreter, *iterables: Any, strict: bool = False) -> Any:
 def _enumerate(run: Interpreter, values: Any, start: Any = 0) -> Any:
     items = run.items(values)
     if varies(items) and start == 0:
-        return Edges(sequences.zipped([sequences.positions(items), items]))
+        return _lazily(sequences.zipped([sequences.positions(items), items]))
     return _lazily(list(enumerate(run.fixed_items(items, "`enumerate` with a start"), start)))
 
 
@@ -384,6 +457,8 @@ def _extreme(
 
 
 def _one_number(name: str, value: Any) -> Any:
+    if isinstance(value, tuple):
+        raise CompileError(f"gdsl does not take the `{name}` of tuples.", "Compare by `key=`.")
     x = as_tracer(value)
     if x.node.size != 1 or x.rows:
         advice = (

@@ -83,6 +83,8 @@ def moved(value: Any, scopes: dict[Any, Any]) -> Any:
         return Each(scopes.get(loop, loop), *parts)
     if dataclasses.is_dataclass(value) and getattr(value, "scope", None) in filter(None, scopes):
         return dataclasses.replace(value, scope=scopes[value.scope])  # type: ignore[type-var, union-attr]
+    if id(value) in current().interpreter.outside.origins:
+        return value
     if isinstance(value, list | tuple):
         items = [moved(item, scopes) for item in value[:]]
         return value._make(items) if hasattr(value, "_make") else type(value)(items)
@@ -145,6 +147,13 @@ def positions(items: list[Any]) -> list[Any]:
 
 
 def at_position(items: list[Any], position: Any) -> Any:
+    fixed = next((i for i, item in enumerate(items) if isinstance(item, Each)), len(items))
+    if type(position) is int and 0 <= position < fixed:
+        return items[position]
+    if isinstance(position, slice) and position.step is None:
+        bounds = [bound for bound in (position.start, position.stop) if bound is not None]
+        if all(type(bound) is int and 0 <= bound <= fixed for bound in bounds):
+            return Edges(items[position]) if varies(items[position]) else items[position]
     if not isinstance(position, Position):
         raise CompileError(
             "A list with an item for each edge is indexed, but its length and order depend on the "

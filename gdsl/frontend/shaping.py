@@ -27,7 +27,8 @@ from gdsl.ir.relations import TOTAL, gather
 
 
 def as_shape(shape: Any) -> tuple[Any, ...]:
-    return tuple(shape) if isinstance(shape, list | tuple) else (shape,)
+    is_sequence = isinstance(shape, list | tuple) or getattr(shape, "ndim", 0) > 0
+    return tuple(shape) if is_sequence else (shape,)
 
 
 def row_of(x: Tracer, axes: Sequence[int] = ()) -> tuple[Node, int]:

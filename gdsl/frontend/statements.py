@@ -16,7 +16,8 @@ from gdsl.errors import CompileError
 from gdsl.frontend import control, indexing, literal
 from gdsl.frontend.accumulators import Carried, escaped
 from gdsl.frontend.control import Path
-from gdsl.frontend.expressions import Expressions
+from gdsl.frontend.expressions import OPERATORS, Expressions
+from gdsl.frontend.frames import Generator
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.sequences import Each, guarded
 from gdsl.frontend.state import State
@@ -107,6 +108,10 @@ class Statements(Expressions):
             self.assign(node.target, self.value(node.value))
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
+        if isinstance(target := node.target, ast.Subscript):  # its key is evaluated only once
+            key = ast.copy_location(ast.Constant(self.value(target.slice)), target)
+            target = ast.copy_location(ast.Subscript(target.value, key, ast.Store()), target)
+            node = ast.AugAssign(target, node.op, node.value)
         old, other = self.value(_loaded(node.target)), self.value(node.value)
         if isinstance(old, list) and isinstance(node.op, ast.Add):
             self.run.call_with(self.run.attribute(old, "extend"), other)
@@ -116,9 +121,12 @@ class Statements(Expressions):
             self.value(node.target.value), State
         ):
             self.assign(node.target, self.operate(node.op, old, other))
+        elif isinstance(old, list | dict | set):
+            self.run.before_change(old)
+            getattr(operator, f"i{OPERATORS[type(node.op)].__name__.rstrip('_')}")(
+                old, self.run.plain(other)
+            )
         elif not self._added_into_part(node, other):
-            if isinstance(old, list | dict | set):
-                self.run.before_change(old)
             self._replace(node.target, old, self.operate(node.op, old, other))
 
     def _added_into_part(self, node: ast.AugAssign, term: Any) -> bool:
@@ -138,7 +146,7 @@ class Statements(Expressions):
         assert isinstance(target, ast.Attribute | ast.Subscript)
         owner = self.value(target.value)
         if isinstance(target, ast.Attribute):
-            self.run.set_attribute(owner, target.attr, value)
+            self.run.set_attribute(owner, self.frame.mangled(target.attr), value)
         elif isinstance(owner, State):
             owner.value = indexing.with_item(owner, self.value(target.slice), value)
         elif isinstance(owner, Tracer | np.ndarray):
@@ -159,6 +167,9 @@ class Statements(Expressions):
         if in_place:
             _refuse_argument(old)
         self.assign(target, new)
+        if in_place:
+            variable = self.frame, getattr(target, "id", None)
+            self.trace.effects.overwrite(control.memory_of(old), variable)
         for frame in dict.fromkeys([*self.run.frames, self.frame]) if in_place else ():
             for name, value in frame.variables.items():
                 if control.shares_memory(value, old):
@@ -261,7 +272,16 @@ class Statements(Expressions):
         return self._loop(node, turns())
 
     def _For(self, node: ast.For) -> bool:
-        items = self.run.items(self.value(node.iter))
+        iterable = self.value(node.iter)
+        changed = _assigned_names(node, self.frame.variables)
+        if isinstance(iterable, Generator) and (late := iterable.reads.intersection(changed)):
+            raise CompileError(
+                f"The loop changes `{min(late)}`, which the generator that it runs over reads.",
+                "Make a list of the generator first, or rename the variable.",
+            )
+        items = self.run.items(iterable)
+        if type(iterable) is list and id(iterable) not in self.run.outside.origins:
+            items = iterable  # it may grow on the way
         return self._loop(node, (functools.partial(self._for_item, node, item) for item in items))
 
     def _for_item(self, node: ast.For, item: Any) -> bool:
@@ -324,13 +344,23 @@ class Statements(Expressions):
     def _With(self, node: ast.With) -> bool:
         with contextlib.ExitStack() as contexts:
             for item in node.items:
-                entered = contexts.enter_context(self.value(item.context_expr))
+                entered = contexts.enter_context(self.run.plain(self.value(item.context_expr)))
                 if item.optional_vars:
                     self.assign(item.optional_vars, entered)
             return self.block(node.body)
 
     def _Try(self, node: ast.Try) -> bool:
         state = len(self.trace.control), len(self.frame.exits)
+        parts = (part for line in node.body for part in ast.walk(line))
+        if (
+            node.handlers
+            and self.trace.scope
+            and any(isinstance(x, ast.comprehension) for x in parts)
+        ):
+            raise CompileError(
+                "A reduction over edges never raises, so this `except` would be passed over.",
+                "Test for the case instead, as with `if v.in_degree == 0`.",
+            )
         try:
             goes_on = self.block(node.body)
         except CompileError:

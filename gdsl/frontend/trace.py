@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import CompileError, DataTypeError, Error, ShapeError, SourceLine
+from gdsl.frontend.effects import Effects
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.recorder import Recorder, Source
 from gdsl.frontend.scopes import Scope
@@ -62,10 +63,12 @@ class Trace:
         # The enclosing decorated functions, edge loops and conditions on data, outermost first.
         self.control: list[Scope | Tracer] = []
         self.unusable: dict[Node, CompileError] = {}
+        self.effects = Effects(self)
         self.user_line: SourceLine | None = None
         self.differentiates = False
         self.empty_shapes: dict[Any, list[Any]] = {}  # for the literal run, by call site
         self.indexed_by: dict[Node, Any] = {}  # a handle that has indexed each array
+        self.rules: list[Any] = []  # for hand-written gradients
         self.layer_calls: list[Any] = []  # for debug mode
         self._scalars: dict[tuple[Source, np.dtype], Node] = {}
 

@@ -39,9 +39,9 @@ class Tracer(NDArrayOperatorsMixin):
     def __init__(self, node: Node, scope: Scope | None = None, argument: str = "") -> None:
         self.node, self.scope = node, scope
         self.argument = argument  # the argument whose memory it shares in plain Python
-        self.memory: Any = object()  # shared with its views
-        self.is_matrix = False  # of a class whose `*` is a matrix product
-        self.sparse_source = ""  # where a sparse argument comes from
+        self.memory: tuple[Any, ...] = (object(),)  # what it may share with other arrays
+        self.python_type: Any = np.ndarray  # what it was there
+        self.source = ""  # where an array from outside comes from
         self.counts: Any = None  # the edges whose number it is
 
     @property
@@ -189,7 +189,13 @@ class Tracer(NDArrayOperatorsMixin):
         return self.reshape(())
 
     def astype(self, dtype: Any, copy: bool = True) -> Tracer:
-        return self.like(ew.cast(self.node, traced_dtype(np.dtype(dtype))))
+        wanted = np.dtype(dtype)
+        if wanted.kind == "u" or (wanted.kind in "fi" and wanted.itemsize < 4):
+            raise CompileError(
+                f"gdsl does not round or wrap values to {wanted}.",
+                "Use `float`, `int` or `bool`, and `np.round` or `%` for the effect.",
+            )
+        return self.like(ew.cast(self.node, traced_dtype(wanted)))
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.example_shape}>"
@@ -225,6 +231,7 @@ def as_tracer(value: Any, dtype: np.dtype | None = None) -> Tracer:
     if isinstance(value, State):
         value = value.value
     if isinstance(value, Tracer):
+        current().effects.require_intact(value.memory)
         return value
     if isinstance(value, Number):
         dtype = dtype or traced_dtype(np.dtype({"b": bool, "i": int, "f": float}[kind_of(value)]))
@@ -247,5 +254,6 @@ def as_tracer(value: Any, dtype: np.dtype | None = None) -> Tracer:
     tracer = Tracer(
         rows.broadcast(constant(array.flat[0] if uniform else array, dtype), array.shape)
     )
-    tracer.memory = array
+    tracer.memory = (value,) if array.ndim else ()
+    current().effects.require_intact(tracer.memory)
     return tracer

@@ -20,8 +20,6 @@ from gdsl.io import weights
 class Parameter(State):
     """An array that training changes. Use it as an array; `.value` reads and sets it."""
 
-    trainable = True
-
     def __init__(self, value: Any) -> None:
         super().__init__(value)
         if self._array.dtype.kind != "f":

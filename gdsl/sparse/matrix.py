@@ -73,8 +73,9 @@ def as_matrix(matrix: Any) -> Matrix:
     if trace is None:
         return _matrix_of(matrix)
     outside = trace.interpreter.outside
-    if not isinstance(matrix := outside.adopt(matrix), Tracer) or not matrix.sparse_source:
+    matrix = outside.adopt(matrix)
+    if not isinstance(matrix, Tracer) or not hasattr(matrix.python_type, "tocsr"):
         raise DataTypeError(
             "`A` must be a scipy.sparse matrix or a `Matrix`, just as it was given."
         )
-    return outside.admit(trace.recorder.call(_matrix_of, matrix.sparse_source), "A", GIVEN)
+    return outside.admit(trace.recorder.call(_matrix_of, matrix.source), "A", GIVEN)

@@ -175,7 +175,7 @@ class Settings:
     factor = 1
 
     def __init__(self):
-        self.mode, self.table, self.layers, self.unread = "add", np.ones(2), [1.0], []
+        self.mode, self.table, self.layers, self.unread = "add", np.ones(2, "f4"), [1.0], []
         self.options = {"shift": 0.0}
 
     @property
