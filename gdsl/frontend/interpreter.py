@@ -19,6 +19,7 @@ from typing import Any, cast
 
 import numpy as np
 
+import gdsl.frontend.builtin_api  # noqa: F401  (it registers the handlers)
 from gdsl.errors import ArgumentError, CompileError, Error, SourceLine
 from gdsl.frontend import edge_reductions, opaque, python_api, sequences, shaping
 from gdsl.frontend.arithmetic import as_bool, shapes_differ
