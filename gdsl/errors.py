@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import importlib
+from typing import Any, NamedTuple
 
 
 class SourceLine(NamedTuple):
@@ -59,3 +60,18 @@ class ShapeError(CompileError, DataError):
 
 class ArgumentError(CompileError, TypeError):
     """A type does not fit. The fault may lie with the function or with its arguments."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs a package that gdsl does not install by default."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """`purpose` starts the message, as in "Drawing a chart"."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs `{module.partition('.')[0]}`, which cannot be imported ({error}). "
+            f"Install the extra `gdsl[{extra}]`: in a clone, `pip install '.[{extra}]'`."
+        ) from error
