@@ -42,6 +42,8 @@ _HOMES = {
     "training.loop": "fit",
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+# Only the first two are in `__all__`: a star import must not need PyTorch or MPI, nor hide `torch`.
+_SUBPACKAGES = ("nn", "sparse", "frontier", "torch", "distributed")
 
 __all__ = [
     "CompileError", "Error", "Graph", "batch", "check_grad", "constant", "debug", "device", "edge",
@@ -52,7 +54,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("nn", "sparse"):
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"gdsl.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gdsl' has no attribute {name!r}")
