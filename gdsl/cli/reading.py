@@ -1,0 +1,95 @@
+"""The options that say how to read a user's files, for every command that reads them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from gdsl.errors import DataError
+
+_TABLES = ("edges", "features", "labels")
+_FILES, _COLUMNS, _TEXT = "Files", "Columns", "Text files (VALUE for all, or TABLE=VALUE for one)"
+
+# For each keyword of `load_dataset`: its type, metavar, panel and help.
+_OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
+    "features": (str, "FILE", _FILES, "A row of features for each vertex id, or JSON lists."),
+    "labels": (str, "FILE", _FILES, "A label for some or all of the ids."),
+    "undirected": (bool, None, _FILES, "Add the reverse of each edge that lacks one."),
+    "split": (str, "T,V,T", _FILES, "Shares to train, validate and test on: 0.7,0.15,0.15."),
+    "split_seed": (int, "N", _FILES, "The seed of that split."),
+    "max_bytes": (int, "N", _FILES, "The most that compressed files may expand to."),
+    "src_column": (str, "COLUMN", _COLUMNS, "The edges' sources, by name or number from 1."),
+    "dst_column": (str, "COLUMN", _COLUMNS, "The edges' destinations."),
+    "relation_column": (str, "COLUMN", _COLUMNS, "The edges' types."),
+    "id_column": (list[str], "COLUMN", _COLUMNS, "The ids. For one table: labels=COLUMN."),
+    "graph_column": (str, "COLUMN", _COLUMNS, "Which of many graphs a vertex belongs to."),
+    "label_column": (list[str], "COLUMN", _COLUMNS, "What to predict. May be repeated."),
+    "label_type": (str, "TYPE", _COLUMNS, "classes, multilabel or regression."),
+    "unlabelled": (list[str], "TEXT", _COLUMNS, "A label that means none. May be repeated."),
+    "categorical": (list[str], "COLUMN", _COLUMNS, "One-hot encode it. May be repeated."),
+    "ignore": (list[str], "COLUMN", _COLUMNS, "Leave it out. May be repeated."),
+    "fill": (str, "HOW", _COLUMNS, "Fill in missing features: zero or mean."),
+    "letter_case": (str, "HOW", _COLUMNS, "keep or fold, where classes differ only in case."),
+    "text_ids": (bool, None, _COLUMNS, "Take every id as text, exactly as it is written."),
+    "header": (list[str], "yes|no", _TEXT, "Whether the first row names the columns."),
+    "separator": (list[str], "CHAR", _TEXT, "Between cells: a character, tab or space."),
+    "decimal": (list[str], "CHAR", _TEXT, "The decimal mark: a point or a comma."),
+    "comment": (list[str], "CHAR", _TEXT, "What starts a comment line, or none."),
+    "skip_rows": (list[str], "N", _TEXT, "Lines to skip at the top."),
+    "encoding": (list[str], "NAME", _TEXT, "The text encoding, such as cp1251."),
+}
+_BY_TABLE = {"id_column", *(name for name, option in _OPTIONS.items() if option[2] == _TEXT)}
+
+
+def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace the command's parameter `reading` by the options above.
+
+    It receives those that were given, as plain JSON and as keywords for `load_dataset`.
+    """
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in _OPTIONS}
+        reading = {
+            name: _by_table(name, value) if name in _BY_TABLE else value
+            for name, value in given.items()
+            if value is not None and value is not False and value != []
+        }
+        command(**arguments, reading=reading)
+
+    own = inspect.signature(command, eval_str=True).parameters
+    parameters = [parameter for name, parameter in own.items() if name != "reading"]
+    parameters += [_parameter(name, *option) for name, option in _OPTIONS.items()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _parameter(name: str, kind: Any, metavar: str | None, panel: str, help: str) -> Any:
+    flag = "--" + name.replace("_", "-")
+    option = typer.Option(flag, metavar=metavar, help=help, rich_help_panel=panel)
+    annotation: Any = Annotated[kind if kind is bool else kind | None, option]
+    default = False if kind is bool else None
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _by_table(name: str, values: list[str]) -> str | dict[str, str]:
+    named, general = {}, set()
+    for value in values:
+        table, equals, rest = value.partition("=")
+        if equals and table in _TABLES:
+            named[table] = rest
+        else:
+            general.add(value)
+    if len(general) > 1:
+        flag = "--" + name.replace("_", "-")
+        raise DataError(f"{flag} has several values. Name each table: {flag} edges={values[0]}")
+    if not named:
+        return general.pop()
+    return {table: value for table in _TABLES for value in general} | named
