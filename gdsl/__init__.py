@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gdsl.io.datasets import load_dataset
     from gdsl.runtime.devices import device
     from gdsl.training.loop import fit
+    from gdsl.training.sampling import negative_edges, sample_neighbors
 
 # Names load on first use, so that importing the package takes no time.
 _HOMES = {
@@ -40,6 +41,7 @@ _HOMES = {
     "io.datasets": "load_dataset",
     "runtime.devices": "device",
     "training.loop": "fit",
+    "training.sampling": "negative_edges sample_neighbors",
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 # Only the first two are in `__all__`: a star import must not need PyTorch or MPI, nor hide `torch`.
@@ -47,9 +49,9 @@ _SUBPACKAGES = ("nn", "sparse", "frontier", "torch", "distributed")
 
 __all__ = [
     "CompileError", "Error", "Graph", "batch", "check_grad", "constant", "debug", "device", "edge",
-    "explain", "fit", "grad", "jit", "load_dataset", "logsumexp", "max", "mean", "min", "nn",
-    "profile", "reduce", "seed", "softmax", "sparse", "std", "sum", "value_and_grad", "var",
-    "vertex",
+    "explain", "fit", "grad", "jit", "load_dataset", "logsumexp", "max", "mean", "min",
+    "negative_edges", "nn", "profile", "reduce", "sample_neighbors", "seed", "softmax", "sparse",
+    "std", "sum", "value_and_grad", "var", "vertex",
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""A module's weights as a safetensors file, whose metadata names the format and its version."""
+"""Named arrays as a safetensors file, whose metadata names the format and its version."""
 
 from __future__ import annotations
 
@@ -11,20 +11,26 @@ import numpy as np
 from gdsl.errors import DataError
 from gdsl.native.files import write_atomically
 
-_VERSION = "1"
+_VERSIONS = {"weights": "1", "checkpoint": "1"}
 
 
-def _checksum(arrays: dict[str, np.ndarray]) -> str:
+def checksum(arrays: dict[str, np.ndarray]) -> str:
     total = 0
     for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].tobytes(), total)
+        total = zlib.crc32(np.ascontiguousarray(arrays[name]), total)
     return f"{total:08x}"
 
 
-def save(path: str | os.PathLike[str], arrays: dict[str, np.ndarray]) -> None:
+def save(
+    path: str | os.PathLike[str], arrays: dict[str, np.ndarray], kind: str = "weights"
+) -> None:
     from safetensors.numpy import save as serialised
 
-    metadata = {"gdsl_format": "weights", "gdsl_version": _VERSION, "gdsl_crc32": _checksum(arrays)}
+    metadata = {
+        "gdsl_format": kind,
+        "gdsl_version": _VERSIONS[kind],
+        "gdsl_crc32": checksum(arrays),
+    }
     content = serialised(arrays, metadata)
     try:
         write_atomically(Path(path), content)
@@ -32,7 +38,7 @@ def save(path: str | os.PathLike[str], arrays: dict[str, np.ndarray]) -> None:
         raise DataError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def load(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+def load(path: str | os.PathLike[str], kind: str = "weights") -> dict[str, np.ndarray]:
     """A safetensors file from elsewhere has no version, and is read as it is."""
     from safetensors import SafetensorError, safe_open
 
@@ -42,8 +48,10 @@ def load(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError, TypeError) as error:
         raise DataError(f"Cannot read {path} as a safetensors file of weights: {error}.") from None
-    if (version := metadata.get("gdsl_version", _VERSION)) != _VERSION:
-        raise DataError(f"{path} has weights format {version}, which needs a newer gdsl.")
-    if "gdsl_crc32" in metadata and metadata["gdsl_crc32"] != _checksum(arrays):
+    if (found := metadata.get("gdsl_format", "weights")) != kind:
+        raise DataError(f"{path} is a {found} file, not a {kind} file.")
+    if (version := metadata.get("gdsl_version", _VERSIONS[kind])) != _VERSIONS[kind]:
+        raise DataError(f"{path} has {kind} format {version}, which needs a newer gdsl.")
+    if "gdsl_crc32" in metadata and metadata["gdsl_crc32"] != checksum(arrays):
         raise DataError(f"{path} is damaged: its weights do not match its checksum.")
     return arrays

@@ -19,7 +19,7 @@ from gdsl.nn.module import Buffer, Parameter
 class Optimizer(abc.ABC):
     """`params` are a module's parameters, or dicts of `"params"` and options for that group."""
 
-    moments: ClassVar[int]  # arrays kept for each parameter
+    moments: ClassVar[tuple[str, ...]]  # the arrays kept for each parameter
 
     def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
         given = list(params.values() if isinstance(params, Mapping) else params)
@@ -33,7 +33,7 @@ class Optimizer(abc.ABC):
         self._state = [
             [
                 Buffer(np.zeros((), np.int64)),
-                *(Buffer(np.zeros_like(p.value)) for _ in range(self.moments)),
+                *(Buffer(np.zeros_like(p.value)) for _ in self.moments),
             ]
             for p in self._parameters
         ]
@@ -48,6 +48,47 @@ class Optimizer(abc.ABC):
         _check_option("lr", value)
         for group in self.param_groups:
             group["lr"] = value
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Copies of each parameter's step count and moments, and of each group's options."""
+        arrays = {name: buffer.value.copy() for name, buffer in self._buffers().items()}
+        options = self._options().items()
+        return arrays | {name: np.array(group[key], np.float64) for name, (group, key) in options}
+
+    def load_state_dict(self, arrays: Mapping[str, Any]) -> None:
+        """Nothing is changed unless every name and shape fits."""
+        own, new = self.state_dict(), {name: np.asarray(array) for name, array in arrays.items()}
+        faults = [f"`{name}` is missing" for name in own if name not in new]
+        for name, array in new.items():
+            if name not in own:
+                faults.append(f"`{name}` is not in the optimiser")
+            elif array.shape != own[name].shape or array.dtype.kind not in "fiub":
+                faults.append(f"`{name}` is {array.dtype} {array.shape}, not {own[name].shape}")
+        if faults:
+            raise DataError(f"The state does not fit `{type(self).__name__}`: {'; '.join(faults)}.")
+        for name, (_, key) in self._options().items():
+            _check_option(key, new[name].tolist())
+        for name, (group, key) in self._options().items():
+            # An option that is equal keeps its type, which is part of what selects a trace.
+            if not np.array_equal(value := new[name].tolist(), group[key]):
+                group[key] = {"betas": tuple, "nesterov": bool}.get(key, float)(value)
+        for name, buffer in self._buffers().items():
+            buffer.value = new[name]
+
+    def _buffers(self) -> dict[str, Buffer]:
+        return {
+            f"state.{position}.{name}": buffer
+            for position, state in enumerate(self._state)
+            for name, buffer in zip(("step", *self.moments), state)
+        }
+
+    def _options(self) -> dict[str, tuple[dict[str, Any], str]]:
+        return {
+            f"group.{position}.{key}": (group, key)
+            for position, group in enumerate(self.param_groups)
+            for key in group
+            if key != "params"
+        }
 
     def minimize(self, loss: Any) -> None:
         """Take one step down the gradient of `loss`. Only inside `gdsl.jit`."""
@@ -136,7 +177,7 @@ def _check_option(name: str, value: Any) -> None:
 
 
 class SGD(Optimizer):
-    moments = 1
+    moments = ("velocity",)
 
     def __init__(
         self,
@@ -163,7 +204,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Weight decay is added to the gradient."""
 
-    moments = 2
+    moments = ("mean", "square")
 
     def __init__(
         self,
