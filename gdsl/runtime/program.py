@@ -10,6 +10,7 @@ import numpy as np
 
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node
+from gdsl.ir.functors import APPLY
 from gdsl.ir.leaves import Port
 from gdsl.passes import stages
 from gdsl.passes.fuse import fuse
@@ -42,8 +43,12 @@ def _executable(plan: Plan, states: Sequence[Port], device: str) -> Executable:
     return CudaExecutable(plan, states, functools.partial(driver_for, device))
 
 
-def build(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Program | Evaluated:
+def build(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Any:
     """The last outputs are new values of `states`. The others are returned by `run`."""
+    if outputs and outputs[0].op is APPLY:
+        from gdsl.runtime.functors import FunctorProgram
+
+        return FunctorProgram(outputs, device)
     if device == "python":
         return Evaluated(outputs, states)
     return Program(optimise(outputs), states, device)

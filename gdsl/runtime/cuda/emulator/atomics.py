@@ -51,6 +51,7 @@ def _compare_and_swap(elements: Array, index: Array, expected: Array, value: Arr
 
 # Each takes (elements, index, *operands), updates `elements`, and returns what each thread saw.
 OPERATIONS: dict[str, Callable[..., Array]] = {
+    "load": lambda elements, index, _: elements[index],
     "add": _add,
     "min": functools.partial(_extreme, np.minimum),
     "max": functools.partial(_extreme, np.maximum),

@@ -33,6 +33,7 @@ _CARRY = Register("carry", BOOL)
 _SPACE = r"(?:\.(global|shared|local|const))?"
 _TYPE = rf"\.({'|'.join(TYPES)})"
 _ACCESS = re.compile(rf"(ld|st){_SPACE}(\.nc)?(?:\.v([24]))?{_TYPE}")
+_RELAXED = re.compile(rf"ld\.relaxed\.gpu\.global{_TYPE}")
 _ATOMIC = re.compile(rf"(atom|red){_SPACE}\.({'|'.join(atomics.OPERATIONS)}){_TYPE}")
 _SHUFFLE = re.compile(r"shfl\.sync\.(idx|up|down|bfly)\.b32")
 _VOTE = re.compile(r"vote\.sync\.(?:(all|any)\.pred|ballot\.b32)")
@@ -91,6 +92,8 @@ class _Decoder:
             if name == "st":
                 return self._store(space, TYPES[kind])
             return self._load(space, TYPES[kind], int(count or 1), bool(cached))
+        if match := _RELAXED.fullmatch(opcode):
+            return self._atomic("atom", "global", "load", match[1])
         if match := _ATOMIC.fullmatch(opcode):
             return self._atomic(*match.groups(""))
         if match := integers.WITH_CARRY.fullmatch(opcode):
@@ -216,7 +219,8 @@ class _Decoder:
         write = self._writer(target, TYPES[kind])
 
         def run(registers: Registers, threads: Array, memory: Memory) -> None:
-            values = [read(registers) for read in inputs]
+            # A load has no operand, and gets one only to show its type.
+            values = [read(registers) for read in inputs] or [np.zeros(1, TYPES[kind])]
             write(registers, memory.update(space, threads, address(registers), apply, values))
 
         return run
