@@ -17,6 +17,7 @@ from gdsl.frontend.handles import TracedGraph
 from gdsl.frontend.interpreter import Interpreter
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.outside import Outside
+from gdsl.frontend.pullback import Gradients, Pullback
 from gdsl.frontend.recorder import Recorder
 from gdsl.frontend.state import State, randomness
 from gdsl.frontend.trace import NO_FAULT, Check, FloatType, OtherFloatType, Trace
@@ -25,7 +26,7 @@ from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node, at_line
 from gdsl.native.library import log_compile
 from gdsl.passes import notes
-from gdsl.runtime import program
+from gdsl.runtime import foreign, program
 from gdsl.runtime.binding import Binding, Formulas, Memo
 
 _MOST_FUNCTIONS = 512
@@ -47,6 +48,7 @@ class Call(NamedTuple):
     binding: Binding
     passed_on: tuple[Any, ...]
     effects: Callable[[], None] | None
+    tensors: tuple[Any, ...]  # one for each of `compiled.tensor_ports`
 
 
 class Compiled:
@@ -56,7 +58,10 @@ class Compiled:
         self.template = trees.mapped(lambda value: self._slot(trace, value), result)
         self.differentiates, self.empty_shapes = trace.differentiates, trace.empty_shapes
         self.notes: dict[notes.Note, None] = {}
-        self._keys, self.float = trace.keys, trace.float
+        self.keys, self.float = trace.keys, trace.float
+        self.tensor_ports = list(trace.tensors)
+        # Taken now, since a hand-written gradient is traced like any other code.
+        self.gradients = Gradients.of_trace(trace, self.results)
 
         # Checks on integer arguments run before any kernel. The others are further outputs, and
         # hold back the new state when they fail.
@@ -77,6 +82,7 @@ class Compiled:
         roots = [*self.outputs, *(check.fault for check in early)]
         trace.refuse_unusable(roots)
 
+        roots += self.gradients.nodes.values()
         self._ports = [
             p for p in dict.fromkeys([*Formulas(roots).ports, *self._states]) if p in trace.sources
         ]
@@ -97,11 +103,12 @@ class Compiled:
             [trace.sizes[space].source for space in self._spaces],
             [trace.groupings[port] for port in self._indices],
             self._passed_on,
+            [source for source, _ in trace.tensors.values()],
         )
         self._bind = trace.recorder.finish(
             ", ".join(f"({''.join(f'{x}, ' for x in column)})" for column in columns)
         )
-        self._programs: dict[str, Any] = {}
+        self._programs: dict[Hashable, Any] = {}
 
     def _slot(self, trace: Trace, value: Any) -> Any:
         origin = trace.interpreter.outside.origins.get(id(value))
@@ -123,13 +130,13 @@ class Compiled:
         bound = self._bind(function, args, keywords)
         if isinstance(bound, str):
             return bound
-        arrays, sizes, groupings, passed_on, effects = bound
+        arrays, sizes, groupings, passed_on, tensors, effects = bound
         binding = Binding(
             dict(zip(self._ports, arrays)),
             dict(zip(self._spaces, sizes)),
             dict(zip(self._indices, groupings)),
         )
-        return Call(self, binding, passed_on, effects)
+        return Call(self, binding, passed_on, effects, tensors)
 
     def program(self, device: str) -> Any:
         if device not in self._programs:
@@ -137,31 +144,46 @@ class Compiled:
                 self._programs[device] = program.build(self.outputs, self._states, device)
         return self._programs[device]
 
+    def pullback(self, wanted: tuple[Port, ...], device: str) -> Pullback:
+        """The program in two parts, for the gradients of the `wanted` tensors."""
+        if (wanted, device) not in self._programs:
+            with at_line(None):
+                pullback = Pullback(self.outputs, self._states, self.gradients, wanted, device)
+            self._programs[wanted, device] = pullback
+        return self._programs[wanted, device]
+
     def check_arguments(self, binding: Binding) -> None:
         for check, formulas, memo in self._early:
             _raise_fault(check, memo.get(binding, formulas)[0], binding)
 
     def draw_keys(self, binding: Binding, advance: bool = True) -> None:
-        if self._keys:
-            keys = randomness.take(len(self._keys))
-            binding.arrays.update({port: np.array(key) for port, key in zip(self._keys, keys)})
+        if self.keys:
+            keys = randomness.take(len(self.keys))
+            binding.arrays.update({port: np.array(key) for port, key in zip(self.keys, keys)})
             if not advance:
                 randomness.give_back(len(keys))
 
     def run(self, call: Call, device: str) -> Any:
-        binding = call.binding
-        self.draw_keys(binding)
+        if call.tensors:
+            return foreign.tensors.run(call, device)
+        self.draw_keys(call.binding)
         try:
-            self.check_arguments(binding)
-            values = self.program(device).run(binding)
-            for check, fault in zip(self._late, values[len(self.results) :]):
-                _raise_fault(check, fault, binding)
+            values = self.execute(call, self.program(device))
         except Exception:
-            randomness.give_back(len(self._keys))
+            randomness.give_back(len(self.keys))
             raise
+        return self.filled([x if x.ndim else x[()] for x in values], call.passed_on)
+
+    def execute(self, call: Call, program: Any) -> list[Any]:
+        """Run a program that begins with `outputs`, along with the call's checks and effects."""
+        binding = call.binding
+        self.check_arguments(binding)
+        values = program.run(binding)
+        for check, fault in zip(self._late, values[len(self.results) :]):
+            _raise_fault(check, fault, binding)
         if call.effects:
             call.effects()
-        return self.filled([x if x.ndim else x[()] for x in values], call.passed_on)
+        return values
 
     def filled(self, values: Sequence[Any], passed_on: Sequence[Any]) -> Any:
         def fill(leaf: Any) -> Any:

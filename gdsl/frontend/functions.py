@@ -10,10 +10,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from gdsl.errors import CompileError, DataTypeError, ShapeError
-from gdsl.frontend import compiled, debugging, literal
+from gdsl.frontend import compiled, debugging, literal, trees
 from gdsl.frontend.context import active_trace, assumed_float, setting
 from gdsl.frontend.definitions import remember_file
 from gdsl.frontend.interpreter import Interpreter, Traceable
+from gdsl.runtime import foreign
 from gdsl.runtime.devices import current_device
 
 
@@ -35,6 +36,8 @@ class Function(Traceable):
         return self if owner is None else types.MethodType(self, owner)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if foreign.torch_is_compiling():
+            return foreign.custom_op.call(self, args, keywords)
         if trace := active_trace.get():
             return trace.interpreter.call_with(self, *args, **keywords)
         if literal.running.get():
@@ -56,6 +59,8 @@ class Function(Traceable):
         if call and call.compiled.differentiates:
             return call.compiled.run(call, "python")
         with setting(assumed_float, call.compiled.float if call else assumed_float.get()):
+            if call.tensors if call else any(map(foreign.is_tensor, trees.leaves([args, keywords]))):
+                return foreign.tensors.on_python(self, args, keywords, call)
             return self.literally(args, keywords, call)
 
     def literally(

@@ -11,6 +11,7 @@ import numpy as np
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.graph import Graph
 from gdsl.ir.core import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from gdsl.runtime import foreign
 from gdsl.runtime.binding import same_contents
 from gdsl.runtime.foreign import ForeignArray, is_cuda_array
 
@@ -40,7 +41,7 @@ def constant(array: T) -> T:
         for part in ("data", "indices", "indptr"):
             setattr(matrix, part, constant(getattr(matrix, part)))
         return matrix
-    marked: Any = np.asarray(array)
+    marked: Any = array_from(array, "array") if foreign.is_tensor(array) else np.asarray(array)
     stored_dtype("array", marked)
     marked.flags.writeable = False
     if marked.base is not None and not is_constant(marked):
@@ -96,10 +97,15 @@ def is_list_of_numbers(value: Any) -> bool:
 
 def array_from(value: Any, name: str) -> Any:
     """A NumPy array, or a `ForeignArray` for one that is on a GPU."""
+    if foreign.is_tensor(value):
+        if foreign.tensors.needs_gradient(value):
+            raise DataTypeError(
+                f"`{name}` is a tensor that needs a gradient, which it gets only through a "
+                f"decorated function. Call this inside `gdsl.jit`, or pass `{name}.detach()`."
+            )
+        return foreign.tensors.array_of(value, name)
     if is_cuda_array(value):
         return ForeignArray(value, name)
-    if type(value).__module__.partition(".")[0] == "torch":
-        raise DataTypeError(f"`{name}` is a PyTorch tensor on the CPU. Pass `{name}.numpy()`.")
     try:
         return np.asarray(value)
     except ValueError:

@@ -28,8 +28,9 @@ from gdsl.frontend.tracer import Tracer
 from gdsl.graph.graph import Graph
 from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node, Type
-from gdsl.ir.leaves import Port
+from gdsl.ir.leaves import Port, variable
 from gdsl.ir.relations import DENSIFY
+from gdsl.runtime import foreign
 
 BY_VALUE = (bool, np.bool_, str, bytes, complex, range, frozenset, np.dtype, enum.Enum)
 CONTAINERS = (list, dict, set)
@@ -65,10 +66,10 @@ class Outside:
         """As `admit`, but anything that is an array in all but type becomes one."""
         value = self.recorder.value(expression)
         numbers = inputs.is_list_of_numbers(value)
-        foreign = hasattr(type(value), "__array__") and not isinstance(
+        array_like = hasattr(type(value), "__array__") and not isinstance(
             value, np.ndarray | np.generic | State
         )
-        if not numbers and not foreign:
+        if foreign.is_tensor(value) or not (numbers or array_like):
             return self.admit(expression, name, GIVEN)
         self._require_type(expression, value, name)
         array = self.recorder.call(inputs.array_from, expression, repr(name))
@@ -92,6 +93,8 @@ class Outside:
             return value
         if isinstance(value, np.ndarray):
             return self._array(source, name, firmness)
+        if foreign.is_tensor(value):
+            return self._tensor(source, name, firmness)
         if isinstance(value, float):  # NumPy's float64 too, as a schedule may give either
             recorder.require(f"isinstance({source}, float)", name)
             return Number(source, name)
@@ -158,6 +161,14 @@ class Outside:
             trace.captured.add(port)
         node = trace.add_input(port, recorder.call(inputs.prepared, source, hold(dtype)))
         return self._whole(node, source, name)
+
+    def _tensor(self, source: Source, name: str, firmness: int) -> Tracer:
+        """Its floats are marked as variables, since PyTorch may ask for their gradient."""
+        array = self.recorder.call(foreign.tensors.array_of, source, repr(name))
+        node = self._array(array, name, firmness).node
+        marked = variable(node) if node.is_float else node
+        self.trace.tensors[node.attrs["port"]] = source, marked
+        return self._whole(marked, array, name)
 
     def _sparse(self, source: Source, name: str, firmness: int) -> Tracer:
         trace, parts = self.trace, self.recorder.call(inputs.sparse_parts, source, repr(name))

@@ -20,6 +20,8 @@ from gdsl.runtime.residency import on_host
 class State(NDArrayOperatorsMixin):
     """An array that a compiled step may replace. It can be used wherever an array can."""
 
+    _is_trained = False
+
     def __init__(self, value: Any) -> None:
         array = np.asanyarray(value)
         dtype = stored_dtype("value", array)

@@ -55,6 +55,7 @@ class Trace:
         self.sources: dict[Port, str] = {}  # an expression for each input's array
         self.groupings: dict[Port, str] = {}
         self.captured: set[Port] = set()
+        self.tensors: dict[Port, tuple[Source, Node]] = {}  # inputs that PyTorch holds
         self.sizes: dict[Space, Number] = {}
         self.keys: list[Port] = []
         self.checks: dict[Node, Check] = {}

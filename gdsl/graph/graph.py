@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -10,9 +12,14 @@ import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.grouping import Grouping
+from gdsl.graph.remembered import remembered
 from gdsl.graph.validation import checked_count, checked_ids
 
 End = Literal["src", "dst"]
+
+# An op of `torch.compile` takes only tensors and numbers, so it is given a graph's serial number.
+by_serial: weakref.WeakValueDictionary[int, Graph] = weakref.WeakValueDictionary()
+_serials = itertools.count(2)  # it would compile anew for 0 and for 1
 
 
 def other_end(end: End) -> End:
@@ -42,6 +49,38 @@ class Graph:
         # mirrored (None where it added self-loops).
         self._history: tuple[tuple[int, np.ndarray | None], ...] = ()
         self._memory: dict[Any, Any] = {}
+        self._num_edges, self._serial = len(src), next(_serials)
+        by_serial[self._serial] = self
+
+    @classmethod
+    def from_edge_index(
+        cls, edge_index: Any, num_nodes: int | tuple[int, int] | None = None
+    ) -> Graph:
+        """The graph of a tensor or an array of shape (2, edges), whose rows are `src` and `dst`.
+
+        For as long as a tensor lives and holds the same ids, it gives the same graph.
+        """
+        is_tensor = hasattr(edge_index, "is_sparse")
+        if is_tensor and str(edge_index.layout) != "torch.strided":
+            raise DataTypeError(
+                "`edge_index` is a sparse matrix, not a tensor of shape (2, edges). Multiply by it "
+                "with `gdsl.torch.matmul`, or pass its `.to_sparse_coo().indices()`."
+            )
+
+        def build() -> Graph:
+            try:
+                ends = edge_index.numpy(force=True) if is_tensor else np.asarray(edge_index)
+            except (TypeError, ValueError) as error:
+                raise DataError(f"`edge_index` is not two rows of vertex ids: {error}") from None
+            if ends.ndim != 2 or len(ends) != 2:
+                raise DataError(f"`edge_index` must have shape (2, edges), not {ends.shape}.")
+            return cls(ends[0], ends[1], num_nodes)
+
+        if not is_tensor:
+            return build()
+        if hasattr(edge_index, "as_tensor"):  # PyG's `EdgeIndex`
+            edge_index = edge_index.as_tensor()
+        return remembered(edge_index, [edge_index], (cls, repr(num_nodes)), build)
 
     @classmethod
     def from_scipy(cls, matrix: Any, *, rows: End) -> tuple[Graph, np.ndarray]:
@@ -71,7 +110,7 @@ class Graph:
 
     @property
     def num_edges(self) -> int:
-        return len(self._ids["src"])
+        return self._num_edges
 
     @property
     def num_src(self) -> int:

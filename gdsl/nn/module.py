@@ -10,15 +10,19 @@ from typing import Any, Self
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend import literal
+from gdsl.frontend import literal, trees
 from gdsl.frontend.context import active_trace
+from gdsl.frontend.functions import Function, jit
 from gdsl.frontend.python_api import at_each_call, takes_traced_values
 from gdsl.frontend.state import State
 from gdsl.io import weights
+from gdsl.runtime import foreign
 
 
 class Parameter(State):
     """An array that training changes. Use it as an array; `.value` reads and sets it."""
+
+    _is_trained = True
 
     def __init__(self, value: Any) -> None:
         super().__init__(value)
@@ -109,13 +113,21 @@ class Module:
 @takes_traced_values
 def _call(forward: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """A module may be called from code that the interpreter does not run."""
+    if foreign.torch_is_compiling():
+        return _compiled_call(forward.__self__, *args, **keywords)
     if trace := active_trace.get():
         return trace.interpreter.call(forward, args, keywords)
-    return (
-        literal.substituted(forward)(*args, **keywords)
-        if literal.running.get()
-        else forward(*args, **keywords)
-    )
+    if literal.running.get():
+        return literal.substituted(forward)(*args, **keywords)
+    is_compiled = isinstance(getattr(forward, "__func__", forward), Function)
+    if not is_compiled and any(map(foreign.is_tensor, trees.leaves([args, keywords]))):
+        return jit(forward)(*args, **keywords)  # since its own code is written for NumPy
+    return forward(*args, **keywords)
+
+
+@jit
+def _compiled_call(module: Module, /, *args: Any, **keywords: Any) -> Any:
+    return module(*args, **keywords)
 
 
 @at_each_call

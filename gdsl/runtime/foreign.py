@@ -1,14 +1,13 @@
-"""CuPy and PyTorch arrays on a GPU, which kernels read where they lie."""
+"""Other libraries' arrays: those on a GPU, which kernels read where they lie, and tensors."""
 
 from __future__ import annotations
 
+import importlib
 import math
 import sys
 from typing import Any
 
 import numpy as np
-
-from gdsl.errors import DataTypeError
 
 _ALIGNMENT = 16  # of a vector load
 
@@ -47,9 +46,26 @@ class _Torch:
         return array.device.index
 
     def finish_writing(self) -> None:
-        stream = sys.modules["torch"].cuda.current_stream()
-        if stream.cuda_stream:
-            stream.synchronize()
+        pass  # the adapter has ordered the streams
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def torch_is_compiling() -> bool:
+    """Whether `torch.compile` is reading this code, rather than Python running it."""
+    return "torch.compiler" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+_ADAPTERS = {"tensors": "gdsl.torch.tensors", "custom_op": "gdsl.torch.custom_op"}
+
+
+def __getattr__(name: str) -> Any:
+    """An adapter is loaded when it is first needed, in a way that `torch.compile` can follow."""
+    if name not in _ADAPTERS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, importlib.import_module(_ADAPTERS[name]))
 
 
 def is_cuda_array(value: Any) -> bool:
@@ -61,11 +77,6 @@ class ForeignArray:
     """Another library's array on a GPU. It has what tracing asks of an array."""
 
     def __init__(self, array: Any, name: str) -> None:
-        if getattr(array, "requires_grad", False):
-            raise DataTypeError(
-                f"`{name}` requires a gradient, which PyTorch cannot take through this call. "
-                f"Pass `{name}.detach()`."
-            )
         self.library = _Torch() if hasattr(array, "is_cuda") else _CuPy()
         self.array, self.name, interface = array, name, array.__cuda_array_interface__
         self.shape, self.dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])

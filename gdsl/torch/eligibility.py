@@ -1,0 +1,109 @@
+"""Whether a call of a PyG layer means just what our version of that layer computes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn.dense.linear import Linear
+
+from gdsl.torch.tensors import unsupported_mode
+
+
+class LeftToPyG(Exception):
+    """With the reason why."""
+
+
+_STEPS = "message aggregate update message_and_aggregate edge_update".split()
+_DRIVERS = "propagate edge_updater".split()
+_METHODS = frozenset(_STEPS + _DRIVERS)
+_HOOKS = [
+    f"_{step}_forward{when}_hooks"
+    for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+    for when in ("_pre", "")
+]
+_REDUCTIONS = {
+    aggr.SumAggregation: "sum",
+    aggr.MeanAggregation: "mean",
+    aggr.MaxAggregation: "max",
+    aggr.MinAggregation: "min",
+}
+
+
+def require(condition: Any, reason: str) -> None:
+    if not condition:
+        raise LeftToPyG(reason)
+
+
+def require_plain_mode(x: torch.Tensor) -> None:
+    if mode := unsupported_mode():
+        raise LeftToPyG(f"it runs under {mode}")
+    require(not torch.is_autocast_enabled(x.device.type), "it runs under autocast")
+    if x.dtype is not torch.float32 and x.dtype is not torch.float64:
+        raise LeftToPyG(f"the features are {x.dtype}")
+
+
+def require_unchanged(layer: MessagePassing, base: type) -> None:
+    """That `layer` passes its messages as PyG's class `base` does."""
+    kind, fields = type(layer), vars(layer)
+    require(not layer._explain, "it is being explained")
+    require(layer._decomposed_layers == 1, "it has `decomposed_layers`")
+    require(not any(map(fields.get, _HOOKS)), "it has a hook on its message passing")
+    require(
+        not (modules._global_forward_hooks or modules._global_forward_pre_hooks)
+        and not (modules._global_backward_hooks or modules._global_backward_pre_hooks),
+        "there is a hook on all modules",
+    )
+    require(layer.node_dim in (0, -2), "it has its own `node_dim`")
+    owner = kind if _METHODS.isdisjoint(fields) else layer
+    for name in _STEPS:
+        method = getattr(owner, name)
+        method = getattr(method, "__func__", method)
+        if method is not getattr(base, name) or not _is_pygs(method):
+            raise LeftToPyG(f"it has its own `{name}`")
+    for name in _DRIVERS:
+        # PyG generates these for each class, in a module that it names after them.
+        method = getattr(owner, name)
+        if not _is_pygs(method) and not getattr(method, "__module__", "").endswith(f"_{name}"):
+            raise LeftToPyG(f"it has its own `{name}`")
+
+
+def _is_pygs(method: Any) -> bool:
+    # By its globals, which `functools.wraps` does not copy.
+    return getattr(method, "__globals__", {}).get("__name__", "").startswith("torch_geometric.")
+
+
+def _is_plain(module: torch.nn.Module) -> bool:
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in vars(module)
+    )
+
+
+def reduction_of(layer: MessagePassing, is_matrix: bool) -> str:
+    module = layer._modules.get("aggr_module")
+    how = _REDUCTIONS.get(type(module))
+    if how is None or not _is_plain(module):
+        raise LeftToPyG(f"it aggregates with {module}" + (", which has a hook" if how else ""))
+    # On a matrix, PyG goes by the name instead, or else ignores the stored values.
+    if is_matrix and layer.fuse and layer.aggr.replace("add", "sum") != how:
+        raise LeftToPyG("its `aggr` and its `aggr_module` differ")
+    return how
+
+
+def linear(layer: MessagePassing, name: str) -> tuple[Any, Any] | None:
+    """The weight and the bias of one of its linear maps, if it has that one."""
+    module = layer._modules.get(name)
+    if module is None:
+        return None
+    if type(module) is not Linear and type(module) is not torch.nn.Linear:
+        raise LeftToPyG(f"its `{name}` is a {type(module).__name__}")
+    if not _is_plain(module):
+        is_lazy = torch.nn.parameter.is_lazy(module.weight)
+        raise LeftToPyG(f"its `{name}` " + ("has no size yet" if is_lazy else "has a hook"))
+    return module.weight, module.bias

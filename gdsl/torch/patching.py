@@ -1,0 +1,202 @@
+"""`patch`, `unpatch` and `report`: putting our versions of PyG's layers in place, and back."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from gdsl.errors import DataTypeError, Error, MissingExtraError
+from gdsl.torch.matrices import matmul
+
+_ACCELERATED = "accelerated"
+_MOST_REPORTED = 1000
+
+
+class _Log:
+    """How often each layer has met each outcome."""
+
+    def __init__(self) -> None:
+        self.lines: collections.deque[tuple[str, collections.Counter[str]]] = collections.deque(
+            maxlen=_MOST_REPORTED
+        )
+        # By id, since a layer may define equality: a watcher, its counts, and whether we ran it.
+        self._known: dict[int, list[Any]] = {}
+
+    def add(self, layer: Any, outcome: str, ours: bool = True) -> None:
+        entry = self._known.get(id(layer))
+        if entry is None:
+            watcher = weakref.ref(layer, functools.partial(self._known.pop, id(layer)))
+            entry = self._known[id(layer)] = [watcher, collections.Counter(), False]
+            self.lines.append((_label(layer), entry[1]))
+        entry[1][outcome] += 1
+        entry[2] |= ours
+
+    def saw_ours(self, layer: Any) -> bool:
+        return id(layer) in self._known and self._known[id(layer)][2]
+
+
+def _label(layer: Any) -> str:
+    if isinstance(layer, types.FunctionType | type):
+        return layer.__name__
+    text = repr(layer)
+    return text if "\n" not in text and len(text) <= 60 else type(layer).__name__
+
+
+class _State:
+    def __init__(self) -> None:
+        self.lock, self.log = threading.RLock(), _Log()
+        self.undo: list[Callable[[], None]] = []
+        self.by_patch = False
+        self.blocks = 0  # of `patched`, in any thread
+
+    def update(self) -> None:
+        if not self.by_patch and not self.blocks:
+            while self.undo:
+                self.undo.pop()()
+        elif not self.undo:
+            self.undo, self.log = _install(), _Log()
+
+
+_state = _State()
+
+
+def _require_pyg() -> None:
+    try:
+        import torch_geometric  # noqa: F401
+    except ImportError as error:
+        raise MissingExtraError(
+            f"There is no PyG to patch ({error}). Install it with `pip install torch_geometric`."
+        ) from error
+
+
+def patch() -> None:
+    """From now on, PyG's common layers and its `spmm` run on fused kernels, in every thread."""
+    _require_pyg()
+    with _state.lock:
+        _state.by_patch = True
+        _state.update()
+
+
+def unpatch() -> None:
+    """Put PyG back as it was, even inside a `patched` block."""
+    with _state.lock:
+        _state.by_patch, _state.blocks = False, 0
+        _state.update()
+
+
+def patched(function: Any = None) -> Any:
+    """Patch for a `with` block, or for each call of a decorated function. Blocks may nest."""
+    if function is not None and not callable(function):
+        raise DataTypeError(f"`patched` takes a function or nothing, not {function!r}.")
+    return _block() if function is None else _block()(function)
+
+
+@contextlib.contextmanager
+def _block() -> Iterator[None]:
+    _require_pyg()
+    with _state.lock:
+        _state.blocks += 1
+        _state.update()
+    try:
+        yield
+    finally:
+        with _state.lock:
+            _state.blocks = max(_state.blocks - 1, 0)
+            _state.update()
+
+
+class _Report(str):
+    __repr__ = str.__str__  # so that it reads well at a prompt
+
+
+def report() -> str:
+    """A line for each layer that has run since PyG was patched: "accelerated", or why not."""
+    lines = [
+        f"{label}: " + "; ".join(f"{what} ({n} call{'s' * (n > 1)})" for what, n in [*counts.items()])
+        for label, counts in [*_state.log.lines]
+    ]
+    return _Report("\n".join(lines) or "No layer of PyG's has run while it was patched.")
+
+
+def _install() -> list[Callable[[], None]]:
+    from torch_geometric.nn import MessagePassing
+    from torch_geometric.utils import _spmm
+
+    from gdsl.torch import convs, eligibility
+
+    def attempt(subject: Any, ours: Callable[..., Any], args: Any, keywords: Any) -> Any:
+        """Our result, or None. Bad input is left to PyG too, which has its own errors for it."""
+        try:
+            result = ours(*args, **keywords) if _state.undo else None
+        except (eligibility.LeftToPyG, Error) as reason:
+            _state.log.add(subject, f"left to PyG: {str(reason).splitlines()[0]}")
+            return None
+        _state.log.add(subject, _ACCELERATED)
+        return result() if callable(result) else result
+
+    def forward(base: type, layer: Any, *args: Any, **keywords: Any) -> Any:
+        eligibility.require_unchanged(layer, base)
+        return convs.FORWARDS[base](layer, *args, **keywords)
+
+    def product(src: Any, other: Any, reduce: str = "sum") -> Any:
+        is_matrix = type(other) in convs.DENSE and other.ndim == 2
+        eligibility.require(is_matrix, "the features are not a plain dense matrix")
+        eligibility.require_plain_mode(other)
+        return matmul(src, other, reduce)
+
+    @torch.compiler.assume_constant_result
+    def note_compiling(subject: Any) -> None:
+        _state.log.add(subject, "left to PyG: it is inside `torch.compile`")
+
+    def in_place_of(theirs: Any, ours: Callable[..., Any], is_method: bool) -> Any:
+        is_compiling = torch.compiler.is_compiling
+
+        def either(*args: Any, **keywords: Any) -> Any:
+            subject = args[0] if is_method else theirs
+            if is_compiling():
+                note_compiling(type(subject) if is_method else theirs)
+                return theirs(*args, **keywords)
+            result = attempt(subject, ours, args, keywords)
+            return theirs(*args, **keywords) if result is None else result
+
+        # TorchScript compiles the wrapped source, and looks its names up in these globals.
+        copy = types.FunctionType(either.__code__, theirs.__globals__, closure=either.__closure__)
+        return functools.wraps(theirs)(copy)
+
+    supported = tuple(convs.FORWARDS)
+
+    def call(layer: Any, *args: Any, **keywords: Any) -> Any:
+        """Only to list the layers whose `forward` is not ours."""
+        result = super(MessagePassing, layer).__call__(*args, **keywords)
+        if not torch.compiler.is_compiling() and not _state.log.saw_ours(layer):
+            is_known = isinstance(layer, supported)
+            reason = "it has its own `forward`" if is_known else "gdsl has no version of this layer"
+            _state.log.add(layer, f"left to PyG: {reason}", ours=False)
+        return result
+
+    undo: list[Callable[[], None]] = [functools.partial(delattr, MessagePassing, "__call__")]
+    MessagePassing.__call__ = call
+    for base in supported:
+        theirs = vars(base)["forward"]
+        base.forward = in_place_of(theirs, functools.partial(forward, base), True)  # type: ignore[attr-defined]
+        undo.append(functools.partial(setattr, base, "forward", theirs))
+    spmm = _spmm.spmm
+    ours = in_place_of(spmm, product, False)
+    _rebind_spmm(spmm, ours)
+    return [*undo, functools.partial(_rebind_spmm, ours, spmm)]
+
+
+def _rebind_spmm(old: Any, new: Any) -> None:
+    """In every module that has imported it."""
+    for module in list(sys.modules.values()):
+        if isinstance(module, types.ModuleType) and vars(module).get("spmm") is old:
+            vars(module)["spmm"] = new
