@@ -135,6 +135,15 @@ class _Randomness:
         finally:
             self._counter = counter
 
+    def state(self) -> dict[str, Any]:
+        """As JSON, for a checkpoint."""
+        weights = self.generator.bit_generator.state
+        return {"origin": self._origin, "counter": self._counter, "weights": weights}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._origin, self._counter = state["origin"], state["counter"]
+        self.generator.bit_generator.state = state["weights"]
+
     def give_back(self, count: int) -> None:
         with self.lock:
             self._counter -= count
@@ -153,8 +162,12 @@ if hasattr(os, "register_at_fork"):
 
 def seed(n: int) -> None:
     """Make the initial weights and the dropout masks that follow repeatable."""
+    randomness.restart(checked_seed(n))
+
+
+def checked_seed(n: Any) -> int:
     if isinstance(n, bool) or not isinstance(n, int | np.integer):
         raise DataTypeError(f"The seed must be a whole number, but it is {n!r}.")
     if n < 0:
         raise DataError(f"The seed is {n}, but it cannot be negative.")
-    randomness.restart(int(n))
+    return int(n)
