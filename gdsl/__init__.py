@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gdsl.graph.graph import Graph
     from gdsl.io.datasets import load_dataset
     from gdsl.runtime.devices import device
-    from gdsl.training.loop import fit
+    from gdsl.training.fitting import fit
     from gdsl.training.sampling import negative_edges, sample_neighbors
 
 # Names load on first use, so that importing the package takes no time.
@@ -40,7 +40,7 @@ _HOMES = {
     "graph.graph": "Graph",
     "io.datasets": "load_dataset",
     "runtime.devices": "device",
-    "training.loop": "fit",
+    "training.fitting": "fit",
     "training.sampling": "negative_edges sample_neighbors",
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}

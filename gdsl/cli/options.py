@@ -7,6 +7,17 @@ from typing import Annotated, Any
 
 import typer
 
+Data = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME_OR_PATH",
+        help="cora, citeseer, pubmed, or a data set's file, folder or archive.",
+        show_default=False,
+    ),
+]
+Edges = Annotated[
+    str | None, typer.Option(metavar="FILE", help="An edge list.", rich_help_panel="Files")
+]
 Device = Annotated[
     str | None,
     typer.Option(

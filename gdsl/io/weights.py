@@ -17,7 +17,7 @@ _VERSIONS = {"weights": "1", "checkpoint": "1"}
 def checksum(arrays: dict[str, np.ndarray]) -> str:
     total = 0
     for name in sorted(arrays):
-        total = zlib.crc32(np.ascontiguousarray(arrays[name]), total)
+        total = zlib.crc32(np.ascontiguousarray(arrays[name]).data, total)
     return f"{total:08x}"
 
 

@@ -1,1 +1,1 @@
-"""The training loop, and the node classifiers with their published settings."""
+"""Tasks, the loop that trains on them, sampling, the named models, and run folders."""

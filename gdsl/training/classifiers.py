@@ -1,9 +1,14 @@
-"""Node classifiers. Each is made from its numbers of features and classes, and gives logits."""
+"""The models behind the named recipes. Each is made from its numbers of features and outputs.
+
+`embeddings` takes the arguments of `forward`, and gives the last hidden layer.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from gdsl import nn
 
@@ -20,9 +25,11 @@ class TwoLayers(nn.Module):
         self.first, self.second = layer(features, hidden), layer(hidden, classes)
         self.dropout = nn.Dropout(dropout)
 
+    def embeddings(self, graph: Any, x: Any) -> Any:
+        return nn.relu(self.first(graph, self.dropout(x)))
+
     def forward(self, graph: Any, x: Any) -> Any:
-        x = nn.relu(self.first(graph, self.dropout(x)))
-        return self.second(graph, self.dropout(x))
+        return self.second(graph, self.dropout(self.embeddings(graph, x)))
 
 
 class Embedded(nn.Module):
@@ -35,11 +42,14 @@ class Embedded(nn.Module):
         self.layers = [layer(hidden, hidden), layer(hidden, hidden)]
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, graph: Any, x: Any) -> Any:
+    def embeddings(self, graph: Any, x: Any) -> Any:
         x = self.embed(self.dropout(x))
         for layer in self.layers:
             x = self.dropout(nn.relu(layer(graph, x)))
-        return self.classify(x)
+        return x
+
+    def forward(self, graph: Any, x: Any) -> Any:
+        return self.classify(self.embeddings(graph, x))
 
 
 class SGC(nn.Module):
@@ -62,9 +72,11 @@ class GAT(nn.Module):
         self.second = nn.GATConv(64, classes, heads=output_heads, concat=False, dropout=dropout)
         self.dropout = nn.Dropout(dropout)
 
+    def embeddings(self, graph: Any, x: Any) -> Any:
+        return nn.elu(self.first(graph, self.dropout(x)))
+
     def forward(self, graph: Any, x: Any) -> Any:
-        x = nn.elu(self.first(graph, self.dropout(x)))
-        return self.second(graph, self.dropout(x))
+        return self.second(graph, self.dropout(self.embeddings(graph, x)))
 
 
 class APPNP(nn.Module):
@@ -74,6 +86,9 @@ class APPNP(nn.Module):
         self.first, self.second = nn.Linear(features, hidden), nn.Linear(hidden, classes)
         self.propagate = nn.APPNP(K=10, alpha=0.1)
         self.dropout = nn.Dropout(dropout)
+
+    def embeddings(self, graph: Any, x: Any) -> Any:
+        return self.propagate(graph, nn.relu(self.first(x)))
 
     def forward(self, graph: Any, x: Any) -> Any:
         x = nn.relu(self.first(self.dropout(x)))
@@ -90,8 +105,60 @@ class GCNII(nn.Module):
         self.layers = [nn.GCN2Conv(hidden, 0.1, theta=0.5, layer=i + 1) for i in range(depth)]
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, graph: Any, x: Any) -> Any:
+    def embeddings(self, graph: Any, x: Any) -> Any:
         x = initial = nn.relu(self.embed(self.dropout(x)))
         for layer in self.layers:
             x = nn.relu(layer(graph, self.dropout(x), initial))
-        return self.classify(self.dropout(x))
+        return x
+
+    def forward(self, graph: Any, x: Any) -> Any:
+        return self.classify(self.dropout(self.embeddings(graph, x)))
+
+
+class Pooled(nn.Module):
+    """A model of vertices as a model of graphs: the mean and the maximum of its rows."""
+
+    def __init__(self, inner: nn.Module, width: int, classes: int) -> None:
+        self.inner, self.classify = inner, nn.Linear(2 * width, classes)
+
+    def embeddings(self, batch: Any, x: Any) -> Any:
+        x = nn.relu(self.inner(batch.graph, x))
+        return np.concatenate([nn.readout(batch, x, "mean"), nn.readout(batch, x, "max")], -1)
+
+    def forward(self, batch: Any, x: Any) -> Any:
+        return self.classify(self.embeddings(batch, x))
+
+
+class GIN(nn.Module):
+    """Xu et al. 2019, for graphs: the input's and every layer's sum readouts are classified."""
+
+    def __init__(
+        self, features: int, classes: int, depth: int = 5, hidden: int = 32, dropout: float = 0.5
+    ) -> None:
+        widths = [features] + [hidden] * depth
+        self.layers = [
+            nn.GINConv(nn.Sequential(*_normed(width, hidden), *_normed(hidden, hidden)))
+            for width in widths[:-1]
+        ]
+        self.heads = [nn.Linear(width, classes) for width in widths]
+        self.dropout = nn.Dropout(dropout)
+
+    def _readouts(self, batch: Any, x: Any) -> list[Any]:
+        sums = [nn.readout(batch, x)]
+        for layer in self.layers:
+            x = layer(batch.graph, x)
+            sums.append(nn.readout(batch, x))
+        return sums
+
+    def embeddings(self, batch: Any, x: Any) -> Any:
+        return np.concatenate(self._readouts(batch, x), -1)
+
+    def forward(self, batch: Any, x: Any) -> Any:
+        readouts = self._readouts(batch, x)
+        return sum(self.dropout(head(rows)) for head, rows in zip(self.heads, readouts))
+
+
+def _normed(inputs: int, outputs: int) -> list[nn.Module]:
+    # The norm takes the mean away, and a bias with it.
+    norm = nn.BatchNorm(outputs, allow_single_element=True)
+    return [nn.Linear(inputs, outputs, bias=False), norm, nn.ReLU()]

@@ -1,4 +1,4 @@
-"""`fit`: full-graph training of a node classifier."""
+"""The training loop, for every task."""
 
 from __future__ import annotations
 
@@ -6,194 +6,235 @@ import contextlib
 import math
 import statistics
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend.functions import jit
+from gdsl.errors import DataError
+from gdsl.frontend.state import randomness
 from gdsl.graph.validation import checked_count
-from gdsl.nn.functional import cross_entropy
 from gdsl.nn.module import Module
-from gdsl.nn.optim import Adam, Optimizer
+from gdsl.nn.optim import Optimizer
 from gdsl.runtime import devices
+from gdsl.training.metrics import LOWER_IS_BETTER, shown
 from gdsl.training.progress import progress_bar
-from gdsl.training.task import Split, Task, checked_task
+from gdsl.training.task import Task
 
-Criterion = Literal["accuracy", "loss"]
+Scores = dict[str, float]  # the loss and some metrics. Empty for a split that the data lacks
 
 
-class Epoch(NamedTuple):
-    """The training loss before this epoch's update, and the validation scores after it."""
+def _score(split: str, metric: str) -> Any:
+    return property(lambda self: getattr(self, split).get(metric))
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The mean training loss before each step's update, and the validation scores at the end."""
 
     number: int
     loss: float
-    val_loss: float | None
-    val_accuracy: float | None
+    val: Scores
+
+    val_loss = _score("val", "loss")
+    val_accuracy = _score("val", "accuracy")
 
 
 @dataclass(frozen=True)
 class Result:
-    """The scores are those of `best_epoch`, and None for a split that the data lacks."""
+    """The scores are those of `best_epoch`. The times are None if no epoch was left to run."""
 
     history: list[Epoch] = field(repr=False)
     best_epoch: int
-    val_loss: float | None
-    val_accuracy: float | None
-    test_accuracy: float | None
-    epoch_ms: float  # the median training step after the first
-    compile_s: float  # what the first epoch took beyond a later one
+    metric: str
+    val: Scores
+    test: Scores
+    epoch_ms: float | None  # the median after the first, without validation
+    compile_s: float | None  # what the first epoch took beyond a later one
     device: str
 
+    val_loss = _score("val", "loss")
+    val_accuracy = _score("val", "accuracy")
+    test_accuracy = _score("test", "accuracy")
 
-@jit
-def train_step(model: Module, optimizer: Optimizer, ids: Any, labels: Any, *inputs: Any) -> Any:
-    loss = cross_entropy(model(*inputs)[ids], labels)
-    optimizer.minimize(loss)
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int = 200
+    patience: int | None = None
+    select: str | None = None  # "loss" or a metric, and by default the objective's usual one
+    halve_lr_every: int | None = None
+
+    def __post_init__(self) -> None:
+        if checked_count("epochs", self.epochs) < 1:
+            raise DataError("`epochs` is 0, but it must be at least 1.")
+        if self.patience is not None and checked_count("patience", self.patience) < 1:
+            raise DataError("`patience` is 0, but it must be at least 1, or None.")
+
+
+class Snapshot(NamedTuple):
+    """All that a trainer needs to go on bit for bit."""
+
+    weights: dict[str, Any]
+    best: dict[str, Any]  # empty until an epoch has been validated
+    optimizer: dict[str, Any]
+    progress: dict[str, Any]  # as JSON
+
+
+class Trainer:
+    def __init__(self, model: Module, optimizer: Optimizer, task: Task, schedule: Schedule) -> None:
+        self.model, self.optimizer, self.task, self.schedule = model, optimizer, task, schedule
+        objective, select = task.objective, schedule.select
+        if select not in (None, "loss", *objective.metrics):
+            choices = ", ".join(map(repr, objective.metrics))
+            raise DataError(f"`select` is {select!r}. Use {choices} or 'loss'.")
+        if schedule.patience is not None and "val" not in task.splits:
+            raise DataError("`patience` needs validation examples, but `data.val` holds none.")
+        self.metric = objective.usual if select in (None, "loss") else str(select)
+        self.history: list[Epoch] = []
+        self._best, self._clock = _Best(self.metric, select == "loss"), _Clock()
+        self._steps, self._loss = 0, 0.0  # of the epoch under way
+
+    @property
+    def finished(self) -> bool:
+        out_of_patience = self._best.stale_epochs >= (self.schedule.patience or math.inf)
+        return len(self.history) >= self.schedule.epochs or out_of_patience
+
+    @property
+    def best_epoch(self) -> int:
+        return self._best.number
+
+    def run(self, progress: bool = True, after_step: Callable[[], None] = lambda: None) -> Result:
+        """Train to the end, and leave the model in eval mode with the best epoch's weights.
+
+        `after_step` may take a snapshot, or raise. An epoch's last step includes its validation.
+        """
+        try:
+            with progress_bar(self.schedule.epochs, progress, len(self.history)) as advance:
+                while not self.finished:
+                    for _ in self._epoch():
+                        after_step()
+                    advance(_status(self.history[-1], self.metric))
+        finally:
+            self.model.eval()
+            if self._best.weights:
+                self.model.load_state_dict(self._best.weights)
+        metrics = self.task.objective.metrics
+        val, test = (self.task.scores(self.model, split, metrics) for split in ("val", "test"))
+        times, device = self._clock.summary(), devices.current_device()
+        return Result(self.history, self.best_epoch, self.metric, val, test, *times, device)
+
+    def snapshot(self) -> Snapshot:
+        progress = {
+            "history": [vars(epoch) for epoch in self.history],
+            "steps": self._steps,
+            "loss": self._loss,
+            "generator": randomness.state(),
+        }
+        weights, optimizer = self.model.state_dict(), self.optimizer.state_dict()
+        return Snapshot(weights, self._best.weights, optimizer, progress)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.model.load_state_dict(snapshot.weights)
+        self.optimizer.load_state_dict(snapshot.optimizer)
+        progress = snapshot.progress
+        self.history = [Epoch(**fields) for fields in progress["history"]]
+        for epoch in self.history:
+            self._best.consider(epoch)
+        self._best.weights = snapshot.best
+        self._steps, self._loss = progress["steps"], progress["loss"]
+        randomness.restore(progress["generator"])
+
+    def _epoch(self) -> Iterator[None]:
+        """Yields after each step."""
+        number, task = len(self.history) + 1, self.task
+        with self._clock.timing(self._clock.training, new=True):
+            batches = task.batches(number)
+            self.model.train()
+        for batch in batches[self._steps :]:
+            with self._clock.timing(self._clock.training):
+                loss = _finite(task.step(self.model, self.optimizer, batch), number)
+            self._loss += loss * (len(batch.ids) / len(task.splits["train"]))
+            self._steps += 1
+            if self._steps == len(batches):
+                with self._clock.timing(self._clock.validation, new=True):
+                    self._end_epoch(number)
+            yield
+
+    def _end_epoch(self, number: int) -> None:
+        val = self.task.scores(self.model.eval(), "val", [self.metric])
+        _finite(val.get("loss", 0.0), number)
+        self.history.append(Epoch(number, self._loss, val))
+        if self._best.consider(self.history[-1]):
+            self._best.weights = self.model.state_dict()
+        self._steps, self._loss = 0, 0.0
+        if (period := self.schedule.halve_lr_every) and number % period == 0:
+            for group in self.optimizer.param_groups:
+                group["lr"] /= 2
+
+
+def rank(scores: Scores, metric: str, by_loss: bool = False) -> tuple[float, float]:
+    """Lower is better. The metric decides and the loss breaks ties, or the other way round."""
+    score, loss = scores.get(metric, math.nan), scores.get("loss", math.inf)
+    cost = math.inf if math.isnan(score) else score if metric in LOWER_IS_BETTER else -score
+    return (loss, cost) if by_loss else (cost, loss)
+
+
+def _finite(loss: float, epoch: int) -> float:
+    if not math.isfinite(loss):
+        raise DataError(
+            f"The loss became {loss} in epoch {epoch}. Lower the learning rate, or find the line "
+            "that causes it with `gdsl.debug()` or `gdsl train --debug`."
+        )
     return loss
 
 
-@jit
-def _loss_and_hits(model: Module, ids: Any, labels: Any, *inputs: Any) -> Any:
-    logits = model(*inputs)[ids]
-    return cross_entropy(logits, labels), logits.argmax(-1) == labels
-
-
-def fit(
-    model: Module,
-    data: Any,
-    epochs: int = 200,
-    *,
-    optimizer: Optimizer | None = None,
-    lr: float | None = None,
-    weight_decay: float | None = None,
-    patience: int | None = None,
-    select: Criterion = "accuracy",
-    progress: bool = True,
-) -> Result:
-    """Train `model(graph, x)` to give the classes `data.y` of the vertices `data.train`.
-
-    Without an `optimizer` it uses Adam, with `lr` 0.01 and `weight_decay` 5e-4. It stops once the
-    validation loss and accuracy have both failed to improve for `patience` epochs. The model is
-    left in eval mode, with the weights of the epoch whose validation `select` was best.
-    """
-    if not isinstance(model, Module):
-        raise DataTypeError(f"`model` must be an instance of `nn.Module`, but it is {model!r}.")
-    if checked_count("epochs", epochs) < 1:
-        raise DataError("`epochs` is 0, but it must be at least 1.")
-    if patience is not None and checked_count("patience", patience) < 1:
-        raise DataError("`patience` is 0, but it must be at least 1, or None.")
-    if select not in ("accuracy", "loss"):
-        raise DataError(f"`select` is {select!r}. Use 'accuracy' or 'loss'.")
-    optimizer = _checked_optimizer(model, optimizer, lr, weight_decay)
-
-    with on_best_device():
-        started = time.perf_counter()
-        task = checked_task(model.eval(), data)
-        if patience is not None and task.val is None:
-            raise DataError("`patience` needs validation vertices, but `data.val` holds none.")
-        best, clock = _Best(model, select), _Clock(time.perf_counter() - started)
-        history: list[Epoch] = []
-        with progress_bar(epochs, progress) as advance, contextlib.closing(best):
-            while len(history) < epochs and best.stale_epochs != patience:
-                history.append(_epoch(len(history) + 1, model, optimizer, task, clock))
-                best.consider(history[-1])
-                advance(_status(history[-1]))
-        chosen = history[best.number - 1]
-        return Result(
-            history=history,
-            best_epoch=chosen.number,
-            val_loss=chosen.val_loss,
-            val_accuracy=chosen.val_accuracy,
-            test_accuracy=_scores(model, task, task.test)[1],
-            epoch_ms=1e3 * clock.step_seconds(),
-            compile_s=clock.compile_seconds(),
-            device=devices.current_device(),
-        )
-
-
-def on_best_device() -> contextlib.AbstractContextManager[Any]:
-    """Use the device that is set, with its options, or else the fastest that works."""
-    best = devices.best_device()
-    return contextlib.nullcontext() if best == devices.current_device() else devices.device(best)
-
-
-def _checked_optimizer(
-    model: Module, optimizer: Any, lr: float | None, weight_decay: float | None
-) -> Optimizer:
-    if optimizer is None:
-        decay = 5e-4 if weight_decay is None else weight_decay
-        return Adam(model.parameters(), lr=0.01 if lr is None else lr, weight_decay=decay)
-    if not isinstance(optimizer, Optimizer):
-        raise DataTypeError(f"`optimizer` is {optimizer!r}, not one such as `nn.Adam(...)`.")
-    if lr is not None or weight_decay is not None:
-        raise DataError("With an `optimizer`, give `lr` and `weight_decay` to it, not to `fit`.")
-    return optimizer
-
-
-def _epoch(number: int, model: Module, optimizer: Optimizer, task: Task, clock: _Clock) -> Epoch:
-    started = time.perf_counter()
-    loss = float(train_step(model.train(), optimizer, *task.train, *task.inputs))
-    clock.steps.append(time.perf_counter() - started)
-    val_loss, val_accuracy = _scores(model, task, task.val)
-    clock.epochs.append(time.perf_counter() - started)
-    if not math.isfinite(loss + (val_loss or 0)):
-        raise DataError(
-            f"The loss became {loss + (val_loss or 0)} in epoch {number}. Lower the learning "
-            "rate, or find the line that causes it with `gdsl.debug()` or `gdsl train --debug`."
-        )
-    return Epoch(number, loss, val_loss, val_accuracy)
-
-
-def _scores(model: Module, task: Task, split: Split | None) -> tuple[float | None, float | None]:
-    """The loss and the accuracy."""
-    if split is None:
-        return None, None
-    loss, hits = _loss_and_hits(model.eval(), *split, *task.inputs)
-    return float(loss), float(hits.mean())
-
-
-def _status(epoch: Epoch) -> str:
-    scored = epoch.val_accuracy is not None
-    return f"loss {epoch.loss:.3f}" + (f"  validation {epoch.val_accuracy:.1%}" if scored else "")
+def _status(epoch: Epoch, metric: str) -> str:
+    scored = f"  validation {shown(metric, epoch.val[metric])}" if epoch.val else ""
+    return f"loss {epoch.loss:.3f}{scored}"
 
 
 class _Best:
-    """The best epoch so far. `close` gives the model its weights, even after an interruption."""
+    """The best epoch so far. With no validation it is the last, whose weights need no copy."""
 
-    def __init__(self, model: Module, select: Criterion) -> None:
-        self._model, self._select = model, select
-        self._weights: dict[str, Any] | None = None
-        self._rank, self._loss, self._accuracy = (math.inf, math.inf), math.inf, -math.inf
+    def __init__(self, metric: str, by_loss: bool) -> None:
+        self._metric, self._by_loss = metric, by_loss
+        self._rank, self._lowest = (math.inf, math.inf), [math.inf, math.inf]
+        self.weights: dict[str, Any] = {}
         self.number = self.stale_epochs = 0
 
-    def consider(self, epoch: Epoch) -> None:
-        loss, accuracy = epoch.val_loss, epoch.val_accuracy
-        if loss is None or accuracy is None:
+    def consider(self, epoch: Epoch) -> bool:
+        """Whether its weights should be kept."""
+        if not epoch.val:
             self.number = epoch.number
-            return
-        improved = loss < self._loss or accuracy > self._accuracy
-        self.stale_epochs = 0 if improved else self.stale_epochs + 1
-        self._loss, self._accuracy = min(loss, self._loss), max(accuracy, self._accuracy)
-        rank = (-accuracy, loss) if self._select == "accuracy" else (loss, -accuracy)
-        if rank < self._rank:
-            self._rank, self.number, self._weights = rank, epoch.number, self._model.state_dict()
-
-    def close(self) -> None:
-        self._model.eval()
-        if self._weights is not None:
-            self._model.load_state_dict(self._weights)
+            return False
+        costs = rank(epoch.val, self._metric, self._by_loss)
+        lowest = list(map(min, costs, self._lowest))
+        self.stale_epochs = self.stale_epochs + 1 if lowest == self._lowest else 0
+        self._lowest = lowest
+        if costs < self._rank:
+            self._rank, self.number = costs, epoch.number
+        return self.number == epoch.number
 
 
-@dataclass
 class _Clock:
-    """Seconds. With a single epoch, compiling and running cannot be told apart: each is both."""
+    """Seconds for each epoch. With one alone, compiling and running cannot be told apart."""
 
-    setup: float
-    steps: list[float] = field(default_factory=list)
-    epochs: list[float] = field(default_factory=list)  # with validation
+    def __init__(self) -> None:
+        self.training: list[float] = []
+        self.validation: list[float] = []
 
-    def step_seconds(self) -> float:
-        return statistics.median(self.steps[1:] or self.steps)
+    @contextlib.contextmanager
+    def timing(self, epochs: list[float], new: bool = False) -> Iterator[None]:
+        if new:
+            epochs.append(0.0)
+        started = time.perf_counter()
+        yield
+        epochs[-1] += time.perf_counter() - started
 
-    def compile_seconds(self) -> float:
-        return self.setup + max(0.0, self.epochs[0] - statistics.median(self.epochs[1:] or [0.0]))
+    def summary(self) -> tuple[float | None, float | None]:
+        """Milliseconds for an epoch's steps, and seconds of compiling."""
+        if not self.training:
+            return None, None
+        first, *later = map(sum, zip(self.training, self.validation))
+        usual = statistics.median(self.training[1:] or self.training)
+        return 1e3 * usual, max(0.0, first - statistics.median(later or [0.0]))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar(epochs: int, shown: bool) -> Iterator[Callable[[str], None]]:
+def progress_bar(epochs: int, shown: bool, done: int = 0) -> Iterator[Callable[[str], None]]:
     """Gives a function to call after each epoch, with a status. It draws on stderr."""
     if not shown:
         yield lambda status: None
@@ -20,5 +20,5 @@ def progress_bar(epochs: int, shown: bool) -> Iterator[Callable[[str], None]]:
     with Progress(
         *columns, "{task.description}", console=console, refresh_per_second=5, redirect_stdout=False
     ) as bar:
-        task = bar.add_task("compiling", total=epochs)
+        task = bar.add_task("compiling" if done < epochs else "", total=epochs, completed=done)
         yield lambda status: bar.update(task, advance=1, description=status)

@@ -1,9 +1,9 @@
-"""The named node classifiers, with the settings under which they were published."""
+"""The named models, with the settings under which they were published."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +11,38 @@ import numpy as np
 from gdsl import nn
 from gdsl.errors import DataError
 from gdsl.frontend import state
+from gdsl.graph.graph import Graph
 from gdsl.io.dataset import Dataset
-from gdsl.training.classifiers import APPNP, GAT, GCNII, SGC, Embedded, LayerMaker, TwoLayers
-from gdsl.training.loop import Criterion, Result, fit
+from gdsl.nn.optim import Optimizer
+from gdsl.training import links
+from gdsl.training.checks import checked_dataset, required
+from gdsl.training.classifiers import (
+    APPNP,
+    GAT,
+    GCNII,
+    GIN,
+    SGC,
+    Embedded,
+    LayerMaker,
+    Pooled,
+    TwoLayers,
+)
+from gdsl.training.fitting import TASKS, TaskMaker, on_best_device
+from gdsl.training.loop import Result, Schedule, Trainer, rank
+from gdsl.training.task import Options
 
-Builder = Callable[[Dataset], nn.Module]
+EMBEDDING_WIDTH = 64  # of a vertex, where it is pooled or paired
+
+
+class Sizes(NamedTuple):
+    """What a model is built from."""
+
+    graph: Graph
+    num_features: int
+    num_classes: int
+
+
+Builder = Callable[[Sizes], nn.Module]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +54,18 @@ class Recipe:
     lr: float = 0.01
     weight_decays: tuple[float, ...] = (5e-4,)  # of several, the best on validation is kept
     patience: int | None = None
-    select: Criterion = "accuracy"
+    select: str | None = None
     groups: Callable[[Any], list[Any]] = nn.Module.parameters  # what the optimiser is given
+    task: str = "node"
+    halve_lr_every: int | None = None
+    batch_size: int | None = None
+    fanouts: Sequence[int] | None = None
+    class_weights: bool | None = False
 
 
 class Trained(NamedTuple):
     model: nn.Module
-    optimizer: nn.Adam
+    optimizer: Optimizer
     weight_decay: float
     result: Result
 
@@ -51,7 +83,7 @@ def _mlp(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Linear(outputs, outputs))
 
 
-def _pna(data: Dataset) -> nn.Module:
+def _pna(data: Sizes) -> nn.Module:
     histogram = np.bincount(np.bincount(data.graph.dst, minlength=data.graph.num_dst))
     aggregators = ["mean", "min", "max", "std"]
     scalers = ["identity", "amplification", "attenuation"]
@@ -94,33 +126,76 @@ _EXCEPTIONS = {
 }
 
 
-def recipe_for(model: str, dataset: str = "") -> Recipe:
+_WIDE_GCN = _stack(TwoLayers, nn.GCNConv, hidden=128, dropout=0.0).build
+_FOR_TASK = {
+    ("gin", "graph"): Recipe(sized(GIN), weight_decays=(0.0,), task="graph", halve_lr_every=50),
+    ("gcn", "link"): Recipe(_WIDE_GCN, 500, weight_decays=(0.0,), patience=100, task="link"),
+}
+
+
+def recipe_for(model: str, dataset: str = "", task: str = "node") -> Recipe:
     if model not in RECIPES:
         raise DataError(
             f"There is no model {model!r}. Use one of {', '.join(RECIPES)}, or FILE.py:CLASS."
         )
-    return _EXCEPTIONS.get((model, dataset), RECIPES[model])
-
-
-def train(recipe: Recipe, data: Dataset, seed: int = 0, progress: bool = True) -> Trained:
-    """Train from `seed` with each of the recipe's decays, and keep the best on validation."""
-    runs = [_trained(recipe, data, seed, decay, progress) for decay in recipe.weight_decays]
-    best = max(runs, key=lambda run: (run.result.val_accuracy or 0, -(run.result.val_loss or 0)))
-    compile_s = sum(run.result.compile_s for run in runs)
-    return best._replace(result=dataclasses.replace(best.result, compile_s=compile_s))
-
-
-def _trained(recipe: Recipe, data: Dataset, seed: int, decay: float, progress: bool) -> Trained:
-    state.seed(seed)
-    model = recipe.build(data)
-    optimizer = nn.Adam(recipe.groups(model), lr=recipe.lr, weight_decay=decay)
-    result = fit(
-        model,
-        data,
-        recipe.epochs,
-        optimizer=optimizer,
-        patience=recipe.patience,
-        select=recipe.select,
-        progress=progress,
+    if task == "node":
+        return _EXCEPTIONS.get((model, dataset), RECIPES[model])
+    build = RECIPES[model].build
+    return _FOR_TASK.get((model, task)) or plain_recipe(
+        _pooled(build) if task == "graph" else build, task
     )
-    return Trained(model, optimizer, decay, result)
+
+
+def plain_recipe(build: Builder, task: str) -> Recipe:
+    """For a model with no published settings."""
+    return Recipe(build) if task == "node" else Recipe(build, weight_decays=(0.0,), task=task)
+
+
+def _pooled(build: Builder) -> Builder:
+    return lambda sizes: Pooled(
+        build(sizes._replace(num_classes=EMBEDDING_WIDTH)), EMBEDDING_WIDTH, sizes.num_classes
+    )
+
+
+def num_outputs(data: Dataset, task: str) -> int:
+    return EMBEDDING_WIDTH if task == "link" else data.num_classes
+
+
+def _sizes(data: Dataset, task: str) -> Sizes:
+    for field in ("x",) if task == "link" else ("x", "y"):
+        required(data, field)
+    # A model may be built from the graph's degrees, which must not count held-out edges.
+    seen = links.without_held_out(links.with_edge_split(data)) if task == "link" else data
+    return Sizes(seen.graph, data.num_features, num_outputs(data, task))
+
+
+def trainer_for(
+    recipe: Recipe, data: Dataset, seed: int, decay: float, make_task: TaskMaker | None = None
+) -> Trainer:
+    """A new model, ready to train. `make_task` stands in for the class of the recipe's task."""
+    state.seed(seed)
+    data = checked_dataset(data)
+    model = recipe.build(_sizes(data, recipe.task))
+    optimizer = nn.Adam(recipe.groups(model), lr=recipe.lr, weight_decay=decay)
+    options = Options(recipe.batch_size, recipe.fanouts, recipe.class_weights, seed)
+    schedule = Schedule(recipe.epochs, recipe.patience, recipe.select, recipe.halve_lr_every)
+    task = (make_task or TASKS[recipe.task])(model, data, options)
+    return Trainer(model, optimizer, task, schedule)
+
+
+def train(
+    recipe: Recipe,
+    data: Dataset,
+    seed: int = 0,
+    progress: bool = True,
+    make_task: TaskMaker | None = None,
+) -> Trained:
+    """Train from `seed` with each of the recipe's decays, and keep the best on validation."""
+    runs = []
+    with on_best_device():
+        for decay in recipe.weight_decays:
+            trainer = trainer_for(recipe, data, seed, decay, make_task)
+            runs.append(Trained(trainer.model, trainer.optimizer, decay, trainer.run(progress)))
+    best = min(runs, key=lambda run: rank(run.result.val, run.result.metric))
+    compile_s = sum(run.result.compile_s or 0 for run in runs)
+    return best._replace(result=dataclasses.replace(best.result, compile_s=compile_s))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend.state import randomness
+from gdsl.frontend.state import checked_seed, randomness
 from gdsl.graph.batching import offsets
 from gdsl.graph.graph import Graph
 from gdsl.graph.routines import run_over
@@ -237,8 +237,5 @@ def _key(seed: Any) -> int:
     """With no seed, the next key of the stream that `gdsl.seed` restarts."""
     if seed is None:
         return randomness.take(1)[0]
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
-        raise DataTypeError(f"`seed` must be a whole number, but it is {seed!r}.")
-    if seed < 0:
-        raise DataError(f"`seed` is {seed}, but it cannot be negative.")
-    return int(np.random.SeedSequence(int(seed)).generate_state(1, np.uint64).view(np.int64)[0])
+    words = np.random.SeedSequence(checked_seed(seed)).generate_state(1, np.uint64)
+    return int(words.view(np.int64)[0])

@@ -1,110 +1,81 @@
-"""A data set checked for node classification, in private arrays that are marked constant."""
+"""A task is all that the training loop knows of the data: its batches, and how to score it."""
 
 from __future__ import annotations
 
-import inspect
-import itertools
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdsl.errors import DataError, DataTypeError
+from gdsl.errors import DataError
 from gdsl.frontend.functions import jit
-from gdsl.frontend.inputs import array_from, constant, is_constant, is_sparse, stored_dtype
-from gdsl.graph.graph import Graph
-from gdsl.graph.validation import checked_ids
+from gdsl.frontend.inputs import constant
+from gdsl.frontend.state import checked_seed
+from gdsl.graph.validation import checked_count
+from gdsl.io.dataset import Dataset
 from gdsl.nn.module import Module
+from gdsl.nn.optim import Optimizer
+from gdsl.training import checks
+from gdsl.training.feeds import Arguments, ManyGraphs, OneGraph
+from gdsl.training.objectives import Classes, Labels, Objective, Regression
+from gdsl.training.sampling import checked_fanouts
 
-SPLITS = ("train", "val", "test")
+GRAPHS_IN_A_BATCH = 32
+SEEDS_IN_A_BATCH = 512
 
 
-class Split(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Options:
+    batch_size: int | None = None
+    fanouts: Sequence[int] | None = None
+    class_weights: bool | None = False  # None: only where a class is rare
+    seed: int = 0  # for the order of batches, and for samples
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None and checked_count("batch_size", self.batch_size) < 1:
+            raise DataError("`batch_size` is 0, but it must be at least 1.")
+        if self.fanouts is not None and not checked_fanouts(self.fanouts):
+            raise DataError("`fanouts` is empty, but it needs a count for each graph layer.")
+        checked_seed(self.seed)
+
+
+class Examples(NamedTuple):
+    """`forward(model, *inputs)` gives an output for each target."""
+
+    targets: np.ndarray
+    inputs: Arguments
+
+
+class Minibatch(NamedTuple):
     ids: np.ndarray
-    labels: np.ndarray
+    key: int  # the seed of whatever is drawn for it
 
 
-class Task(NamedTuple):
-    inputs: tuple[Any, ...]  # the model's arguments
-    train: Split
-    val: Split | None
-    test: Split | None
+@jit
+def train_step(
+    model: Module,
+    optimizer: Optimizer,
+    objective: Objective,
+    forward: Callable[..., Any],
+    targets: Any,
+    *inputs: Any,
+) -> Any:
+    loss = objective.loss(forward(model, *inputs), targets)
+    optimizer.minimize(loss)
+    return loss
 
 
-def checked_task(model: Module, data: Any) -> Task:
-    """Raises for whatever would spoil training, and runs no kernel. `model` is in eval mode."""
-    graph = getattr(data, "graph", None)
-    if not isinstance(graph, Graph):
-        raise DataTypeError(
-            f"`data` is a {type(data).__name__}, with no `gdsl.Graph` as its `graph`. "
-            "Use `gdsl.load_dataset`, or make a `gdsl.io.dataset.Dataset`."
-        )
-    if isinstance(graph.num_nodes, tuple):
-        raise DataError("`data.graph` is bipartite, but `fit` needs one set of vertices.")
-    for field in ("x", "y", "train"):
-        if getattr(data, field, None) is None:
-            raise DataError(f"`data.{field}` is missing, and training needs it.")
-    count = graph.num_nodes
-    inputs = [graph, _features("data.x", data.x, count, "vertices")]
-    if getattr(data, "edge_attr", None) is not None and _takes_edge_features(model):
-        inputs.append(_features("data.edge_attr", data.edge_attr, graph.num_edges, "edges"))
-
-    ids = {name: _members(f"data.{name}", getattr(data, name, None), count) for name in SPLITS}
-    if not len(ids["train"]):
-        raise DataError("`data.train` holds no vertices.")
-    for first, second in itertools.combinations(SPLITS, 2):
-        if len(shared := np.intersect1d(ids[first], ids[second])):
-            raise DataError(f"Vertex {shared[0]} is in both `data.{first}` and `data.{second}`.")
-
-    y = array_from(data.y, "data.y")
-    if y.shape not in ((count,), (count, 1)):
-        raise DataError(
-            f"`data.y` has shape {y.shape}, not one class for each of {count} vertices."
-        )
-    if y.dtype.kind not in "fiub":
-        raise DataTypeError(f"`data.y` must hold integer classes, but its dtype is {y.dtype}.")
-    classes = _classes(model, inputs)
-    train, val, test = (_labelled(name, ids[name], y.ravel(), classes) for name in SPLITS)
-    return Task(
-        tuple(inputs), train, val if len(val.ids) else None, test if len(test.ids) else None
-    )
+@jit
+def called(function: Callable[..., Any], *inputs: Any) -> Any:
+    return function(*inputs)
 
 
-def _takes_edge_features(model: Module) -> bool:
-    parameters = inspect.signature(model.forward).parameters.values()
-    return sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) >= 3
-
-
-def _features(name: str, given: Any, rows: int, of: str) -> Any:
-    sparse = is_sparse(given)
-    array = given.tocsr(copy=True) if sparse else array_from(given, name)
-    values = array.data if sparse else array
-    stored_dtype(name, values)
-    if array.shape[:1] != (rows,):
-        raise DataError(f"`{name}` has shape {array.shape}, but the graph has {rows} {of}.")
-    if not np.isfinite(values).all():
-        at = int(np.isfinite(values).argmin())
-        row = np.searchsorted(array.indptr, at, "right") - 1 if sparse else at // array[0].size
-        raise DataError(f"Row {row} of `{name}` holds {values.flat[at]}. Fill it in first.")
-    if sparse or is_constant(array):
-        return constant(array)
-    # Python's numbers have no type of their own, and models are float32 unless converted.
-    from_python = isinstance(given, list | tuple) and array.dtype.kind == "f"
-    return constant(np.array(array, np.float32 if from_python else None, order="C"))
-
-
-def _members(name: str, given: Any, count: int) -> np.ndarray:
-    """Vertex ids, from ids or a mask."""
-    array = array_from([] if given is None else given, name)
-    if array.dtype == bool:
-        if array.shape != (count,):
-            raise DataError(f"The mask `{name}` has shape {array.shape}, not ({count},).")
-        array = np.flatnonzero(array)
-    ids = checked_ids(name, array, count)
-    if len(repeated := np.flatnonzero(np.bincount(ids) > 1)):
-        raise DataError(
-            f"`{name}` lists vertex {repeated[0]} more than once. If it is a mask, make it boolean."
-        )
-    return ids
+@jit
+def rows_of(model: Module, ids: Any, *inputs: Any) -> Any:
+    return model(*inputs)[ids]
 
 
 @jit
@@ -114,21 +85,124 @@ def _output_row(model: Module, *inputs: Any) -> Any:
     return getattr(scores, "shape", ())[1:]
 
 
-def _classes(model: Module, inputs: list[Any]) -> int:
-    row = _output_row(model, *inputs)
+def output_width(model: Module, inputs: Arguments, shape: str) -> int:
+    row = _output_row(model.eval(), *inputs)
     if len(row) != 1:
-        raise DataError(
-            f"`{type(model).__name__}` must return one array of shape (vertices, classes)."
-        )
+        raise DataError(f"`{type(model).__name__}` must return one array of shape {shape}.")
     return int(row[0])
 
 
-def _labelled(name: str, ids: np.ndarray, y: np.ndarray, classes: int) -> Split:
-    wrong = ~np.isin(y[ids], np.arange(classes))
-    if wrong.any():
-        vertex = ids[wrong.argmax()]
-        raise DataError(
-            f"`data.y[{vertex}]` is {y[vertex]}, but that vertex is in `data.{name}`, and the "
-            f"model has {classes} classes, from 0 to {classes - 1}."
-        )
-    return Split(constant(ids), constant(y[ids].astype(np.int32)))
+class Task(abc.ABC):
+    """Making one raises for whatever would spoil training, and runs no layer."""
+
+    objective: Objective
+    splits: checks.Splits  # the ids of the examples
+    forward: Any  # compiled, and called as `forward(model, *inputs)`
+
+    def __init__(self, options: Options, default_batch_size: int | None) -> None:
+        self.options, self.batch_size = options, options.batch_size or default_batch_size
+
+    @abc.abstractmethod
+    def examples(self, batch: Minibatch) -> Examples:
+        """What one training step reads."""
+
+    @abc.abstractmethod
+    def evaluate(self, model: Module, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """The exact outputs for a split, with nothing sampled, and their targets."""
+
+    def batches(self, epoch: int) -> list[Minibatch]:
+        """They depend on the seed and the epoch alone, so a run can resume at any of them."""
+        rng, ids = np.random.default_rng([self.options.seed, epoch]), self.splits["train"]
+        parts = [ids]
+        if size := self.batch_size:
+            parts = np.split(rng.permutation(ids), range(size, len(ids), size))
+        return list(map(Minibatch, parts, rng.integers(2**63, size=len(parts)).tolist()))
+
+    def step_arguments(self, model: Module, optimizer: Optimizer, batch: Minibatch) -> Arguments:
+        targets, inputs = self.examples(batch)
+        return model, optimizer, self.objective, self.forward, targets, *inputs
+
+    def step(self, model: Module, optimizer: Optimizer, batch: Minibatch) -> float:
+        """Update the model, and give the loss from before."""
+        return float(train_step(*self.step_arguments(model, optimizer, batch)))
+
+    def scores(self, model: Module, split: str, metrics: Iterable[str]) -> dict[str, float]:
+        """The loss and `metrics`, or nothing for a split that the data lacks."""
+        if split not in self.splits:
+            return {}
+        return self.objective.scores(metrics, *self.evaluate(model, split))
+
+
+class _Supervised(Task):
+    def _read_labels(self, data: Dataset, count: int, member: str, outputs: int) -> None:
+        self.y = checks.checked_targets(data, self.splits, count, member, outputs)
+        self.targets = {name: constant(self.y[ids]) for name, ids in self.splits.items()}
+        known, weighted = self.targets["train"], self.options.class_weights
+        if data.label_type == "classes":
+            self.objective = Classes(np.bincount(known, minlength=outputs), weighted)
+        elif data.label_type == "multilabel":
+            self.objective = Labels(known, weighted)
+        elif weighted:
+            raise DataError("Class weights have no meaning in regression.")
+        else:
+            self.objective = Regression.around(known)
+
+
+class NodeTask(_Supervised):
+    """A label for each vertex, from `model(graph, x)`."""
+
+    forward = staticmethod(rows_of)
+
+    def __init__(self, model: Module, data: Dataset, options: Options) -> None:
+        super().__init__(options, None if options.fanouts is None else SEEDS_IN_A_BATCH)
+        if data.level != "node":
+            raise DataError(
+                f"The data has a label or a split for each {data.level}, not for each vertex. "
+                f"Its task is {'graph' if data.level == 'graph' else 'link'!r}."
+            )
+        count, self.feed = data.graph.num_nodes, OneGraph(model, data)
+        checks.required(data, "y")
+        self.splits = checks.checked_splits(data, count, "vertex")
+        outputs = output_width(model, self.feed.whole, "(vertices, classes)")
+        self._read_labels(data, count, "vertex", outputs)
+
+    def examples(self, batch: Minibatch) -> Examples:
+        ids, fanouts = batch.ids, self.options.fanouts
+        if fanouts is not None:
+            sample = self.feed.around(ids, fanouts, batch.key)
+            return Examples(self.y[ids], (np.arange(len(ids), dtype=np.int32), *sample))
+        targets = self.y[ids] if self.batch_size else self.targets["train"]
+        return Examples(targets, (ids, *self.feed.whole))
+
+    def evaluate(self, model: Module, split: str) -> tuple[np.ndarray, np.ndarray]:
+        # The compiled model runs layer by layer over all the vertices, and stores nothing for an
+        # edge. So a model that trains on samples needs no other path to be scored exactly.
+        return rows_of(model, self.splits[split], *self.feed.whole), self.targets[split]
+
+
+class GraphTask(_Supervised):
+    """A label for each of many graphs, from `model(batch, x)`."""
+
+    forward = staticmethod(called)
+
+    def __init__(self, model: Module, data: Dataset, options: Options) -> None:
+        super().__init__(options, GRAPHS_IN_A_BATCH)
+        if data.level != "graph":
+            raise DataError(
+                "The graph task needs many graphs with a label for each, but the data is one "
+                "graph. In tables, name the column of graph ids with --graph-column."
+            )
+        if options.fanouts is not None:
+            raise DataError("Fan-outs sample one large graph. The graph task takes whole graphs.")
+        self.feed = ManyGraphs(model, data)
+        checks.required(data, "y")
+        self.splits = checks.checked_splits(data, self.feed.num_graphs, "graph")
+        outputs = output_width(model, self.feed.take(self.splits["train"][:2]), "(graphs, classes)")
+        self._read_labels(data, self.feed.num_graphs, "graph", outputs)
+
+    def examples(self, batch: Minibatch) -> Examples:
+        return Examples(self.y[batch.ids], self.feed.take(batch.ids))
+
+    def evaluate(self, model: Module, split: str) -> tuple[np.ndarray, np.ndarray]:
+        outputs = self.feed.apply(functools.partial(called, model), self.splits[split])
+        return outputs, self.targets[split]

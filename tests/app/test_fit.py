@@ -54,11 +54,11 @@ def test_it_stops_early_and_restores_the_best_weights(small, select):
 def test_an_interruption_restores_the_best_weights(small, monkeypatch):
     seen, status = [], loop._status
 
-    def interrupt(epoch):
+    def interrupt(epoch, metric):
         seen.append(epoch.val_loss)
         if len(seen) > np.argmin(seen) + 3:
             raise KeyboardInterrupt
-        return status(epoch)
+        return status(epoch, metric)
 
     monkeypatch.setattr(loop, "_status", interrupt)
     model = gcn()

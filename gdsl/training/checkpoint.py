@@ -1,0 +1,101 @@
+"""A checkpoint: one safetensors file that is enough to resume a run, or to predict with it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdsl.errors import DataError
+from gdsl.frontend.inputs import is_sparse
+from gdsl.io import weights
+from gdsl.io.dataset import SPLITS, Dataset
+from gdsl.training.encoding import Encoding
+from gdsl.training.loop import Snapshot
+from gdsl.training.objectives import OBJECTIVES, Objective
+from gdsl.training.settings import Settings
+
+_GROUPS = ("weights", "best", "optimizer")
+
+
+class Meaning(NamedTuple):
+    """What the model's outputs stand for, and how the data was read."""
+
+    objective: str
+    objective_state: dict[str, Any]
+    outputs: int
+    class_names: list[str]
+    directed: bool
+    data_name: str  # a recipe may depend on it
+    schema: dict[str, Any]
+    fingerprint: str
+
+    def made_objective(self) -> Objective:
+        return OBJECTIVES[self.objective](**self.objective_state)
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    settings: Settings
+    encoding: Encoding
+    meaning: Meaning
+    snapshot: Snapshot
+
+    def save(self, path: Path) -> None:
+        encoding = vars(self.encoding)
+        record = {
+            "settings": vars(self.settings),
+            "encoding": {name: encoding[name] for name in ("kind", "width")},
+            "meaning": self.meaning._asdict(),
+            "progress": self.snapshot.progress,
+        }
+        # JSON goes in as bytes: the checksum then covers it, and a header's size is limited.
+        arrays = {"record": _packed(record)}
+        for group in _GROUPS:
+            arrays |= {f"{group}/{name}": a for name, a in getattr(self.snapshot, group).items()}
+        for name in ("ids", "shift", "scale"):
+            if (array := encoding[name]) is not None:
+                is_text = array.dtype.kind not in "iuf"
+                arrays[f"encoding/{name}"] = _packed(array.tolist()) if is_text else array
+        weights.save(path, {k: np.asarray(a, order="C") for k, a in arrays.items()}, "checkpoint")
+
+    @classmethod
+    def load(cls, path: Path) -> Checkpoint:
+        arrays = weights.load(path, "checkpoint")
+
+        def group(name: str) -> dict[str, Any]:
+            return {k.partition("/")[2]: a for k, a in arrays.items() if k.startswith(f"{name}/")}
+
+        try:
+            record, encoding = json.loads(arrays["record"].tobytes()), group("encoding")
+            if "ids" in encoding and encoding["ids"].dtype == np.uint8:
+                encoding["ids"] = np.array(json.loads(encoding["ids"].tobytes()), dtype=object)
+            return cls(
+                Settings(**record["settings"]),
+                Encoding(**record["encoding"], **encoding),
+                Meaning(**record["meaning"]),
+                Snapshot(group("weights"), group("best"), group("optimizer"), record["progress"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise DataError(f"{path} is not a whole checkpoint: {error!r}.") from None
+
+
+def fingerprint(data: Dataset) -> str:
+    """A checksum of all that training reads, by which a changed file is noticed."""
+    x = data.x.tocsr() if is_sparse(data.x) else data.x
+    features = (x.indptr, x.indices, x.data) if is_sparse(x) else (x,)
+    splits, total = (getattr(data, name) for name in SPLITS), 0
+    ends = data.graph._ids.values()
+    for array in (*ends, *features, data.y, data.edge_attr, data.node_offsets, *splits):
+        if array is not None:
+            total = zlib.crc32(repr(np.shape(array)).encode(), total)
+            total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return f"{total:08x}"
+
+
+def _packed(value: Any) -> np.ndarray:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)

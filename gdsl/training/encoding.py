@@ -1,0 +1,101 @@
+"""How a data set's features become a model's input, alike in training and in prediction."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gdsl.errors import DataError
+from gdsl.frontend.inputs import constant, is_sparse
+from gdsl.io.dataset import Dataset
+
+_MOST_DEGREE = 63  # higher in-degrees share a column
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """`kind` is "given", or what stands in for missing features: a one-hot "id" or "degree"."""
+
+    kind: str
+    width: int
+    ids: np.ndarray | None = None  # those of the training graph, where it has its own
+    # A given feature becomes `(x - shift) * scale`.
+    shift: np.ndarray | None = None
+    scale: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, standardize: bool) -> Encoding:
+        if data.x is None and data.level == "graph":
+            degree = int(data.graph._degree("dst").max(initial=0))
+            return cls("degree", min(degree, _MOST_DEGREE) + 1)
+        if data.x is None:
+            return cls("id", data.graph.num_dst, data.ids)
+        shift, scale = _statistics(data.x) if standardize else (None, None)
+        return cls("given", data.num_features, data.ids, shift, scale)
+
+    def applied(self, data: Dataset) -> Dataset:
+        """`data` with the model's input as `x`, and a note of what was done."""
+        if self.kind == "given":
+            x, note = self._scaled(data)
+        elif data.x is not None:
+            raise DataError("The model was trained without features, but this data has some.")
+        elif self.kind == "degree":
+            degree = np.minimum(data.graph._degree("dst"), self.width - 1)
+            x = np.eye(self.width, dtype=np.float32)[degree]
+            note = "There are no features, so each vertex's degree stands in for them."
+        else:
+            x, note = self._one_hot_ids(data)
+        return dataclasses.replace(data, x=x, notes=[*data.notes, *filter(None, [note])])
+
+    def _scaled(self, data: Dataset) -> tuple[Any, str]:
+        if data.num_features != self.width:
+            raise DataError(
+                f"The model takes {self.width} features, but this data has {data.num_features}."
+            )
+        if self.shift is None or self.scale is None:
+            return data.x, ""
+        if is_sparse(data.x) and not self.shift.any():
+            x = data.x.tocsr().astype(np.float32)
+            x.data *= self.scale[x.indices]
+        else:
+            x = np.array(data.x.toarray() if is_sparse(data.x) else data.x, np.float32)
+            x -= self.shift
+            x *= self.scale
+        changed = np.count_nonzero((self.shift != 0) | (self.scale != 1))
+        return constant(x), f"Rescaled {changed:,} of {self.width:,} features that pass -1 or 1."
+
+    def _one_hot_ids(self, data: Dataset) -> tuple[Any, str]:
+        count = data.graph.num_dst
+        known = {name: i for i, name in enumerate(map(str, names_or_numbers(self.ids, self.width)))}
+        columns = np.array([known.get(str(v), -1) for v in names_or_numbers(data.ids, count)], int)
+        rows = np.flatnonzero(columns >= 0)
+        if not len(rows):
+            raise DataError(
+                "The model was trained without features, so it knows vertices by their ids, and "
+                "this graph has none of them."
+            )
+        entries = np.ones(len(rows), np.float32), (rows, columns[rows])
+        note = "There are no features, so the model learns a vector for each id."
+        if new := count - len(rows):
+            note = f"{new:,} ids are new to the model, which knows only their neighbours."
+        return scipy.sparse.csr_matrix(entries, (count, self.width)), note
+
+
+def names_or_numbers(ids: Any, count: int) -> np.ndarray:
+    return np.arange(count) if ids is None else np.asarray(ids)
+
+
+def _statistics(x: Any) -> tuple[Any, Any]:
+    """Columns within -1 to 1 are left alone. A sparse one is not shifted, which would fill it."""
+    peak = abs(x).max(0).toarray().ravel() if is_sparse(x) else np.maximum(x.max(0), -x.min(0))
+    # A column that is not finite is left for the checks to name.
+    wide = (peak > 1) & np.isfinite(peak)
+    if not wide.any():
+        return None, None
+    with np.errstate(invalid="ignore"):
+        shift, spread = (0, peak) if is_sparse(x) else (x.mean(0, "f8"), x.std(0, "f8"))
+    scale = 1 / np.where(wide & (spread > 0), spread, 1)
+    return np.where(wide, shift, 0).astype(np.float32), scale.astype(np.float32)

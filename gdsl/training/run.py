@@ -1,0 +1,184 @@
+"""A run's folder, and training into it in a way that any interruption can resume from."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from gdsl.errors import DataError, MissingExtraError
+from gdsl.io.csv_writer import write_csv
+from gdsl.native.files import write_atomically
+from gdsl.training import plot
+from gdsl.training.checkpoint import Checkpoint
+from gdsl.training.loop import Result, Snapshot, Trainer
+
+CHECKPOINT, SETTINGS, METRICS = "checkpoint.safetensors", "settings.json", "metrics.csv"
+PLOT, WEIGHTS, RESULT = "metrics.png", "weights.safetensors", "result.json"
+_FILES = CHECKPOINT, SETTINGS, METRICS, PLOT, WEIGHTS, RESULT
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, after a checkpoint was saved."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class Run:
+    """The checkpoint is written first and is all that is ever read. The rest is for people."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(os.path.expanduser(folder))
+        if self.folder.exists() and not self.folder.is_dir():
+            raise DataError(f"{self.folder} is a file, but a run is a folder.")
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return (self.folder / CHECKPOINT).exists()
+
+    def checkpoint(self) -> Checkpoint:
+        if not self.has_checkpoint:
+            raise DataError(
+                f"{self.folder} holds no run: it has no {CHECKPOINT}. "
+                f"`gdsl train --out {self.folder}` makes one."
+            )
+        return Checkpoint.load(self.folder / CHECKPOINT)
+
+    def holds(self, path: Path) -> bool:
+        return path.name in _FILES and path.parent.resolve() == self.folder.resolve()
+
+    def require_unused(self) -> None:
+        if found := [name for name in _FILES if (self.folder / name).exists()]:
+            resume = "--resume to continue it, " if CHECKPOINT in found else ""
+            raise DataError(
+                f"{self.folder} already holds a run's {found[0]}. Pass {resume}--overwrite to "
+                "replace it, or choose another --out."
+            )
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Make the folder, and keep other writers out. The lock goes when the process does."""
+        with contextlib.ExitStack() as stack:
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                if sys.platform != "win32":
+                    stack.callback(os.close, handle := os.open(self.folder, os.O_RDONLY))
+                    _lock(handle)
+            except BlockingIOError:
+                raise DataError(f"Another process is training into {self.folder}.") from None
+            except OSError as error:
+                raise DataError(f"Cannot make {self.folder}: {error.strerror}.") from None
+            yield
+
+    def train(
+        self,
+        trainer: Trainer,
+        checkpoint_of: Callable[[Snapshot], Checkpoint],
+        every: float,
+        progress: bool = True,
+    ) -> Result:
+        """Save at the start, after `every` seconds, at the end, and on Ctrl-C or SIGTERM."""
+        due = 0.0
+
+        def save() -> None:
+            nonlocal due
+            checkpoint = checkpoint_of(trainer.snapshot())
+            checkpoint.save(self.folder / CHECKPOINT)
+            self._write_json(SETTINGS, vars(checkpoint.settings))
+            self._write_metrics(trainer)
+            due = time.monotonic() + every
+
+        def after_step() -> None:
+            # Read first, or a signal that came after the test would stop the run unsaved.
+            stop = signals[:1]
+            if stop or trainer.finished or time.monotonic() >= due:
+                save()
+            if stop:
+                self._draw(trainer)
+                raise Interrupted(stop[0])
+
+        with _signals_deferred() as signals:
+            self._clear()
+            save()
+            result = trainer.run(progress, after_step)
+            trainer.model.save(self.folder / WEIGHTS)
+            self._draw(trainer)
+        return result
+
+    def finish(self, facts: dict[str, Any]) -> None:
+        self._write_json(RESULT, facts)
+
+    def _clear(self) -> None:
+        """Remove what describes an earlier end, and the drafts of a writer that was killed."""
+        drafts = [path for name in _FILES for path in self.folder.glob(f".{name}.*.tmp")]
+        try:
+            for path in (*(self.folder / name for name in (RESULT, WEIGHTS, PLOT)), *drafts):
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            raise DataError(f"Cannot replace {error.filename}: {error.strerror}.") from None
+
+    def _write_metrics(self, trainer: Trainer) -> None:
+        history = trainer.history
+        columns = {"epoch": [e.number for e in history], "loss": [e.loss for e in history]}
+        for name in ("loss", trainer.metric) if "val" in trainer.task.splits else ():
+            columns[f"val_{name}"] = [epoch.val[name] for epoch in history]
+        write_csv(self.folder / METRICS, columns)
+
+    def _draw(self, trainer: Trainer) -> None:
+        if trainer.history:
+            try:
+                self._write(PLOT, plot.chart(trainer.history, trainer.metric, trainer.best_epoch))
+            except MissingExtraError as error:
+                print(f"{error} The figures are in {METRICS}.", file=sys.stderr)
+
+    def _write_json(self, name: str, facts: dict[str, Any]) -> None:
+        self._write(name, (as_json(facts, indent=2) + "\n").encode())
+
+    def _write(self, name: str, content: bytes) -> None:
+        try:
+            write_atomically(self.folder / name, content)
+        except OSError as error:
+            raise DataError(f"Cannot write {self.folder / name}: {error.strerror}.") from None
+
+
+def as_json(facts: dict[str, Any], indent: int | None = None) -> str:
+    """With null for a score that is undefined, since JSON has no NaN."""
+    plain = {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in facts.items()}
+    return json.dumps(plain, indent=indent)
+
+
+def _lock(handle: int) -> None:
+    import fcntl
+
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:  # some network file systems cannot lock a folder
+        return
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[list[int]]:
+    """Gives the list of signals so far. A step is not cut short, unless a second one comes."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, note))
+        yield received

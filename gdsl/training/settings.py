@@ -1,0 +1,55 @@
+"""Everything that decides a run of `gdsl train`, as plain JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from gdsl.errors import DataError
+from gdsl.training.recipes import Recipe
+
+# On resuming, the first two only move the end. The others may name the same things in a new place.
+_MAY_CHANGE = ("epochs", "patience", "data", "reading")
+_IN_RECIPE = ("epochs", "lr", "patience", "select", "batch_size", "fanouts", "class_weights")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """None leaves the choice to the data or to the model's recipe."""
+
+    data: str | None = None
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `load_dataset`
+    task: str | None = None
+    model: str | None = None
+    seed: int = 0
+    epochs: int | None = None
+    lr: float | None = None
+    weight_decay: float | None = None
+    patience: int | None = None
+    select: str | None = None
+    batch_size: int | None = None
+    fanouts: list[int] | None = None
+    class_weights: bool | None = None
+    standardize: bool = True
+
+    def laid_over(self, recipe: Recipe) -> Recipe:
+        given = {name: v for name in _IN_RECIPE if (v := getattr(self, name)) is not None}
+        if self.weight_decay is not None:
+            given["weight_decays"] = (self.weight_decay,)
+        given["class_weights"] = self.class_weights  # None leaves it to the data here too
+        return dataclasses.replace(recipe, **given)
+
+    def filled_from(self, recipe: Recipe, decay: float) -> Settings:
+        chosen = {name: getattr(recipe, name) for name in _IN_RECIPE}
+        return dataclasses.replace(self, **chosen, weight_decay=decay)
+
+    def resumed_with(self, given: dict[str, Any]) -> Settings:
+        for name, value in given.items():
+            if name not in _MAY_CHANGE and value != (old := getattr(self, name)):
+                flag = "--" + name.replace("_", "-")
+                raise DataError(
+                    f"The run began with {flag} {'unset' if old is None else old}, and cannot "
+                    f"resume with {value}. Leave {flag} out, or start another run."
+                )
+        reading = self.reading | given.get("reading", {})
+        return dataclasses.replace(self, **given | {"reading": reading})
