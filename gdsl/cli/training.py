@@ -68,6 +68,8 @@ def carry_out(request: Request, stack: contextlib.ExitStack) -> Report:
             ).weight_decay
         settings = settings.filled_from(recipe, decay)
         trainer = recipes.trainer_for(recipe, data, settings.seed, decay, request.make_task)
+        if request.given.keys() & {"patience", "select"} and "val" not in trainer.task.splits:
+            raise DataError("--patience and --select need validation examples, and there are none.")
         _describe_choices(trainer, data)
         if saved:
             _restore(trainer, saved)
@@ -96,7 +98,7 @@ def carry_out(request: Request, stack: contextlib.ExitStack) -> Report:
 
 def _saved(run: Run, request: Request) -> Checkpoint | None:
     """The checkpoint to go on from. A run that was killed before its first one starts afresh."""
-    if request.resume and (run.has_checkpoint or not request.given.keys() - {"epochs", "patience"}):
+    if request.resume and (run.has_checkpoint or not request.given):
         return run.checkpoint()
     if not request.overwrite:
         run.require_unused()

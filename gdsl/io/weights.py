@@ -47,7 +47,7 @@ def load(path: str | os.PathLike[str], kind: str = "weights") -> dict[str, np.nd
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError, TypeError) as error:
-        raise DataError(f"Cannot read {path} as a safetensors file of weights: {error}.") from None
+        raise DataError(f"Cannot read {path} as a safetensors file: {error}.") from None
     if (found := metadata.get("gdsl_format", "weights")) != kind:
         raise DataError(f"{path} is a {found} file, not a {kind} file.")
     if (version := metadata.get("gdsl_version", _VERSIONS[kind])) != _VERSIONS[kind]:

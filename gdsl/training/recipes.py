@@ -178,8 +178,9 @@ def trainer_for(
     model = recipe.build(_sizes(data, recipe.task))
     optimizer = nn.Adam(recipe.groups(model), lr=recipe.lr, weight_decay=decay)
     options = Options(recipe.batch_size, recipe.fanouts, recipe.class_weights, seed)
-    schedule = Schedule(recipe.epochs, recipe.patience, recipe.select, recipe.halve_lr_every)
     task = (make_task or TASKS[recipe.task])(model, data, options)
+    patience = recipe.patience if "val" in task.splits else None
+    schedule = Schedule(recipe.epochs, patience, recipe.select, recipe.halve_lr_every)
     return Trainer(model, optimizer, task, schedule)
 
 
