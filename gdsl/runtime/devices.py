@@ -1,10 +1,11 @@
-"""Which device the current thread or task uses, and how it shares edges among CUDA threads."""
+"""Which device the current thread or task uses, with what memory, and how it shares out edges."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from gdsl.runtime.foreign import is_cuda_array
 
 DEVICES = ("cpu", "cuda", "cuda-emulated", "python")
 BALANCES = ("auto", "thread", "warp", "block", "merge_path")
+_SIZE = re.compile(r"(\d+\.?\d*) ?(?:([kmgt])(i)?)?b?")
 
 
 class Balance(NamedTuple):
@@ -20,9 +22,13 @@ class Balance(NamedTuple):
     cut: int | None = None
 
 
-_chosen: contextvars.ContextVar[tuple[str, Balance] | None] = contextvars.ContextVar(
-    "device", default=None
-)
+class _Choice(NamedTuple):
+    name: str
+    balance: Balance
+    limit: int | None
+
+
+_chosen: contextvars.ContextVar[_Choice | None] = contextvars.ContextVar("device", default=None)
 
 
 def checked_device(name: str, setting: str = "The device") -> str:
@@ -33,7 +39,7 @@ def checked_device(name: str, setting: str = "The device") -> str:
 
 def _set_device() -> str | None:
     if chosen := _chosen.get():
-        return chosen[0]
+        return chosen.name
     name = os.environ.get("GDSL_DEVICE")
     return checked_device(name, "GDSL_DEVICE") if name else None
 
@@ -45,7 +51,25 @@ def current_device(arguments: Iterable[Any] = ()) -> str:
 
 def current_balance() -> Balance:
     chosen = _chosen.get()
-    return chosen[1] if chosen else Balance()
+    return chosen.balance if chosen else Balance()
+
+
+def current_limit() -> int | None:
+    chosen = _chosen.get()
+    return chosen.limit if chosen else None
+
+
+def checked_bytes(value: Any, setting: str = "`memory_limit`") -> int:
+    """From a count of bytes, or from text such as "512MB" or "1.5GiB"."""
+    found = _SIZE.fullmatch(str(value).strip().lower().replace(",", ""))
+    if found:
+        number, prefix, binary = found.groups("")
+        count = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    if not found or count < 1:
+        raise DataError(
+            f"{setting} is {value!r}. Give a size such as '512MB', or a count of bytes."
+        )
+    return count
 
 
 def best_device() -> str:
@@ -61,12 +85,17 @@ def best_device() -> str:
 
 
 def device(
-    name: str, balance: str = "auto", cut: int | None = None
+    name: str,
+    balance: str = "auto",
+    cut: int | None = None,
+    *,
+    memory_limit: int | str | None = None,
 ) -> contextlib.AbstractContextManager[None]:
     """Run the block on "cpu", "cuda" or "cuda-emulated", or literally on "python".
 
     `balance` is how CUDA kernels share the edges among threads, and `cut` how many edges a worker
-    takes before a vertex is split. The choice is local to the thread or task.
+    takes before a vertex is split. A call that needs more than `memory_limit`, such as "512MB",
+    is streamed in chunks. The choice is local to the thread or task.
     """
     checked_device(name)
     if balance not in BALANCES:
@@ -75,12 +104,15 @@ def device(
         raise DataError(f"`cut` is a number of edges, 1 or more, but it is {cut!r}.")
     if Balance(balance, cut) != Balance() and not name.startswith("cuda"):
         raise DataError(f"`balance` and `cut` are for the CUDA devices, not for {name!r}.")
-    return _using(name, Balance(balance, cut))
+    if memory_limit is not None and name == "python":
+        raise DataError("The 'python' device runs a function literally, so it has no memory limit.")
+    limit = None if memory_limit is None else checked_bytes(memory_limit)
+    return _using(_Choice(name, Balance(balance, cut), limit))
 
 
 @contextlib.contextmanager
-def _using(name: str, balance: Balance) -> Iterator[None]:
-    token = _chosen.set((name, balance))
+def _using(choice: _Choice) -> Iterator[None]:
+    token = _chosen.set(choice)
     try:
         yield
     finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -18,8 +18,13 @@ from gdsl.passes.kernels import Plan
 from gdsl.passes.pipeline import optimise
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
+from gdsl.runtime.devices import current_limit
 from gdsl.runtime.foreign import ForeignArray, is_cuda_array
 from gdsl.runtime.residency import on_host
+from gdsl.runtime.streaming.ranks import ALONE, current_ranks
+
+if TYPE_CHECKING:
+    from gdsl.runtime.streaming.streamer import Streamer
 
 
 class Executable(Protocol):
@@ -51,7 +56,7 @@ def build(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Any:
         return FunctorProgram(outputs, device)
     if device == "python":
         return Evaluated(outputs, states)
-    return Program(optimise(outputs), states, device)
+    return Divisible(optimise(outputs), states, device)
 
 
 class Evaluated:
@@ -71,19 +76,32 @@ class Program:
     def __init__(
         self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
     ) -> None:
-        self.outputs, self.once = outputs, once
+        self.outputs, self.device, self.once = outputs, device, once
         self._earlier: list[_Stage] = []
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
             earlier, outputs = cut(outputs)
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [_Stage(values, device) for values in groups if values]
-        self.executable = _executable(fuse(outputs), states, device)
+        plan = fuse(outputs)
+        self.kernels, self.executable = plan.kernels, _executable(plan, states, device)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:
             stage.run(binding)
         return self.executable.run(binding)
+
+    def placed(self, array: np.ndarray) -> Any:
+        """An input for several runs, in the device's memory."""
+        return array if self.device == "cpu" else self.executable.placed(array)  # type: ignore[attr-defined]
+
+    def run_leaving(self, binding: Binding, count: int) -> list[Any]:
+        """As `run`, with the first `count` results left in the device's memory."""
+        if self.device == "cpu":
+            return self.run(binding)
+        for stage in self._earlier:
+            stage.run(binding)
+        return self.executable.run(binding, count)  # type: ignore[call-arg]
 
     def prepare(self, binding: Binding) -> None:
         """Add what all earlier stages give to `binding`, for inspection. It needs no GPU."""
@@ -102,6 +120,27 @@ class Program:
     def kept_bytes(self, binding: Binding) -> int:
         """What the earlier stages hold for a prepared binding."""
         return sum(binding.arrays[port].nbytes for stage in self._earlier for port in stage.ports)
+
+
+class Divisible(Program):
+    """It runs whole unless a memory limit, a ring or a GPU that is too small says otherwise."""
+
+    def __init__(self, outputs: Sequence[Node], states: Sequence[Port], device: str) -> None:
+        super().__init__(outputs, states, device)
+        self.states = states
+
+    @functools.cached_property
+    def streamer(self) -> Streamer:
+        from gdsl.runtime.streaming.streamer import Streamer
+
+        return Streamer(self)
+
+    def run(self, binding: Binding) -> list[np.ndarray]:
+        if self.device == "cpu" and current_limit() is None and current_ranks.get() is ALONE:
+            return self.run_whole(binding)
+        return self.streamer.run(binding)
+
+    run_whole = Program.run
 
 
 class _Stage:

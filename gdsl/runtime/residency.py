@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,16 @@ from gdsl.runtime.foreign import ForeignArray
 
 if TYPE_CHECKING:
     from gdsl.runtime.cuda.arrays import DeviceArray
+
+
+class Placed:
+    """An array that is left on a device for the next run."""
+
+    def __init__(self, copy: DeviceArray, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.copy, self.shape, self.dtype, self.size = copy, shape, dtype, math.prod(shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.copy.read(self.shape, self.dtype), dtype)
 
 
 class Loan(NamedTuple):
@@ -32,7 +43,7 @@ def lend(array: np.ndarray, copy: DeviceArray, is_newer: bool) -> None:
 
 def on_host(array: Any) -> np.ndarray:
     """The present value in host memory. A state is taken back, since the caller may change it."""
-    if isinstance(array, ForeignArray):
+    if isinstance(array, ForeignArray | Placed):
         return np.asarray(array)
     if loan := loans.get(id(array)):
         array.flags.writeable = True

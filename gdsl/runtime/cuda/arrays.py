@@ -71,6 +71,12 @@ def kept_with(owner: Any, key: Hashable, make: Callable[[], T]) -> T:
     return known[key]
 
 
+def forget_copies(driver: Driver) -> None:
+    """Make room on the device. What is needed again is uploaded again."""
+    for _, known in list(_kept.values()):
+        known.pop(driver, None)
+
+
 def resident(driver: Driver, array: np.ndarray) -> DeviceArray:
     """The copy of an array that never changes."""
     return kept_with(array, driver, lambda: uploaded(driver, array))

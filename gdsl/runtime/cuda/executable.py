@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gdsl.errors import DataError, DeviceError
+from gdsl.errors import DataError
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import CONSTANT, INPUT, Port, constant_array
 from gdsl.passes.kernels import Plan, buffer_of, dense_operands, is_given
@@ -44,14 +44,19 @@ class CudaExecutable:
             s: [x for x in s.kernel.reads if last_reader.get(x) is s] for s in self.steps
         }
 
-    def run(self, binding: Binding) -> list[Any]:
+    def run(self, binding: Binding, left: int = 0) -> list[Any]:
+        """The first `left` results are left on the device."""
         with self._started(binding) as run:
             for step in self.steps:
                 self._run_step(run, step)
-            results = [self._result(run, node) for node in self._results]
+            results = [self._result(run, node, i < left) for i, node in enumerate(self._results)]
             for port, node in self._commits:
                 residency.lend(binding.arrays[port], run.buffers[buffer_of(node)], is_newer=True)
         return results
+
+    def placed(self, array: np.ndarray) -> residency.Placed:
+        """An input for several runs, uploaded once."""
+        return residency.Placed(arrays.uploaded(self._driver(), array), array.shape, array.dtype)
 
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
@@ -83,7 +88,7 @@ class CudaExecutable:
             yield run
         except OutOfMemory as error:
             given = sum(x.size * x.dtype.itemsize for x in binding.arrays.values())
-            raise DeviceError(
+            raise OutOfMemory(
                 f"{error} The whole call needs {self.peak_bytes(binding):,} bytes, besides "
                 f"{given:,} for its arguments."
             ) from None
@@ -98,10 +103,12 @@ class CudaExecutable:
         for node in self._dying[step]:
             run.buffers.pop(node, None)
 
-    def _result(self, run: Run, node: Node) -> Any:
+    def _result(self, run: Run, node: Node, is_left: bool) -> Any:
         """In the library of the arguments, if they are on this GPU."""
         array = run.buffers[buffer_of(node)]
         shape = (run.binding.sizes[node.space], *node.shape) if node.space else node.shape
+        if is_left:
+            return residency.Placed(array, shape, node.dtype)
         for given in run.binding.arrays.values():
             if isinstance(given, ForeignArray) and run.driver.gpu is not None:
                 return given.library.adopted(arrays.Exported(array, shape, node.dtype))
@@ -117,6 +124,8 @@ def _given(driver: Driver, binding: Binding, node: Node) -> DeviceArray:
     array: Any = binding.arrays[port]
     if not array.size:  # a clamped index into an empty array still reads one row
         return arrays.zeros(driver, row_bytes(node))
+    if isinstance(array, residency.Placed):
+        return array.copy
     if isinstance(array, ForeignArray) and driver.gpu is not None:
         if (gpu := array.library.gpu(array.array)) != driver.gpu:
             raise DataError(f"`{array.name}` is on GPU {gpu}, but gdsl is using GPU {driver.gpu}.")

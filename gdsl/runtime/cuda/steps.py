@@ -83,6 +83,7 @@ class Step:
             found["lanes"] = self.main().lanes
         if self.kernel.index:
             found["balance"] = self._mapping(None)
+        if self.kernel.index and binding.arrays:  # a streamed kernel has no one graph
             found["busiest_share"] = {name: self._busiest(binding, name) for name in MAPPINGS}
         return found
 

@@ -1,0 +1,192 @@
+"""A phase as ordinary programs: one on a chunk of edges, and one on a block of rows."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gdsl.ir import elementwise as ew
+from gdsl.ir import reducers, rows
+from gdsl.ir.core import BOOL, INT32, Node, Space, Type, at_line
+from gdsl.ir.leaves import ROW_ID, Port, input_of, placeholder
+from gdsl.ir.reducers import Field, Groups, Item, Nodes, Reducer, Winner
+from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, gather
+from gdsl.passes.partition.phases import Partition, Phase, unshaped
+
+# A value is read whole, at the block that is swept, at the other ends of a chunk, or at its edges.
+Role = Literal["whole", "near", "far", "edges"]
+_EXTREMES = {winner: extreme for extreme, winner in reducers.WINNERS.items()}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class StateField(Reducer):
+    """One field of another reducer's state. Reductions in one pass share their fields.
+
+    The operands are a value of the field's type, the edges' original ids, and then `inner`'s own.
+    """
+
+    inner: Reducer
+    position: int
+    name = "state"
+
+    @property
+    def arity(self) -> int:  # type: ignore[override]
+        return self.inner.arity + 2
+
+    def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
+        raise TypeError("a part of a state exists only in kernels")
+
+    def start(self, item: Item, extras: Nodes) -> list[Field]:
+        return self._moved(self.inner.start(self._unwrapped(item), extras), self.position, None)
+
+    def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
+        new = self.inner.step(self._restored(state), self._unwrapped(item), extras)
+        return self._moved(new, self.position, None)
+
+    def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
+        new = self.inner.merge(self._restored(first), self._restored(second), extras)
+        return self._moved(new, self.position, None)
+
+    def _unwrapped(self, item: Item) -> Item:
+        return Item(item.active, item.values[2:], item.values[1])
+
+    def _restored(self, state: Nodes) -> list[Node]:
+        return self._moved(state, -1, self.position)
+
+    @staticmethod
+    def _moved(fields: Sequence, source: int, target: int | None) -> list:
+        rest = list(fields)
+        field = rest.pop(source)
+        rest.insert(len(rest) if target is None else target, field)
+        return rest
+
+
+class Total(NamedTuple):
+    """A value that every block adds to. `outputs` hold one block's state for `reducer`."""
+
+    node: Node
+    reducer: Reducer
+    outputs: list[int]
+
+
+class Local:
+    """What one run on a block computes, and where each input comes from and each output goes."""
+
+    def __init__(self, partition: Partition, phase: Phase, on_edges: bool) -> None:
+        self._partition, self._index = partition, phase.index if on_edges else None
+        name = repr(phase.space)
+        self.spaces: dict[Role, Space] = {"near": Space(name)}
+        self.role: Role = "edges" if on_edges else "near"
+        if self._index:
+            far = self._index.attrs["port"].opposite.target
+            edges = Space(repr(self._index.space), edges=True)
+            self.spaces |= {"far": Space(f"{far}'"), "edges": edges}
+            self.ends = self._ends(self._index.attrs["port"])
+            # Whether a chunk is its block's first, so that there are no states to continue.
+            self.is_first = Port("is_first", Type(None, (), BOOL))
+        self.loads: dict[Role, dict[Node, Port]] = {"whole": {}, "near": {}, "far": {}, "edges": {}}
+        self.states: list[Port] = []  # the first outputs are their new values
+        self.reductions: dict[Node, int] = {}  # each one's result among the states
+        self.stores: dict[Node, int] = {}
+        self.totals: list[Total] = []
+        self.outputs: list[Node] = []
+        self._fields: dict[Hashable, int] = {}
+        self._new: dict[Node, Node] = {}
+
+        members = phase.on_edges if on_edges else phase.on_rows
+        for node in partition.work(members):
+            with at_line(node.line):
+                loaded = partition.is_given(node) or (
+                    node in partition.home and node not in members
+                )
+                self._new[node] = self._load(node, self.role) if loaded else self._rebuilt(node)
+                self._new[node].name = self._new[node].name or node.name
+        for node in members:
+            if partition.is_total(node):
+                self._add_total(node)
+            elif node in phase.writes and node not in self.reductions:
+                self.stores[node] = self._output(self._new[node])
+
+    def _ends(self, index: Port) -> tuple[Port, Port]:
+        assert index.opposite is not None
+        kind = Type(self.spaces["edges"], (), INT32)
+        near, far = Port(index.name, kind), Port(index.opposite.name, kind)
+        near.opposite, near.target = far, self.spaces["near"]
+        far.opposite, far.target = near, self.spaces["far"]
+        return near, far
+
+    def _output(self, node: Node) -> int:
+        self.outputs.append(node)
+        return len(self.outputs) - 1
+
+    def _load(self, node: Node, role: Role) -> Node:
+        stored = unshaped(node)
+        role = role if self._partition.is_cut(stored) else "whole"
+        if stored not in self.loads[role]:
+            kind = stored.type._replace(space=self.spaces.get(role, stored.space))
+            self.loads[role][stored] = Port(stored.name or stored.op.name, kind)
+        return rows.reshape(input_of(self.loads[role][stored]), node.shape)
+
+    def _rebuilt(self, node: Node) -> Node:
+        is_cut = self._partition.is_cut
+        if node.op is GATHER and is_cut(node.args[0]):
+            far = node.args[1] is not self._index
+            return GATHER(
+                self._load(node.args[0], "far" if far else "near"), input_of(self.ends[far])
+            )
+        if node.op in (REDUCE, SCAN) and is_cut(node):
+            return self._continued(node)
+        args = [self._new[arg] for arg in node.args]
+        if node.op is rows.BROADCAST and is_cut(node):
+            return rows.broadcast(args[0], node.shape, self.spaces[self.role])
+        return node.with_args(*args)
+
+    def _continued(self, node: Node) -> Node:
+        """Merge the chunk's state of a reduction or a scan with that of the chunks before it."""
+        reducer, near, index = node.attrs["reducer"], self.spaces["near"], input_of(self.ends[0])
+        last = 2 + reducer.arity
+        active, *values = (self._new[x] for x in node.args[1:last])
+        extras = [
+            self._load(x, "near") if self._partition.is_cut(x) else self._new[x]
+            for x in node.args[last:]
+        ]
+        numbered = isinstance(reducer, Winner)  # a tie goes to the least original id
+        ids = self._load(ROW_ID(space=node.args[0].space), "edges") if numbered else active
+        fields = reducer.start(Item(active, values, ids), extras)
+
+        def of_chunk(position: int, field: Field) -> Node:
+            if field is fields[-1] and not numbered:
+                return REDUCE(index, active, *values, *extras, reducer=reducer, space=near)
+            like = rows.filled(0, field.start.type._replace(space=None))
+            part = StateField(reducer, position)
+            return REDUCE(index, active, like, ids, *values, *extras, reducer=part, space=near)
+
+        chunk = [of_chunk(position, field) for position, field in enumerate(fields)]
+        fresh = [i for i, field in enumerate(fields) if field.key not in self._fields]
+        for i in fresh:
+            self._fields[fields[i].key] = len(self.states)
+            self.states.append(Port(fields[i].name, chunk[i].type))
+        before = [input_of(self.states[self._fields[field.key]]) for field in fields]
+        merged, is_first = reducer.merge(before, chunk, extras), input_of(self.is_first)
+        self.outputs += [ew.where(is_first, chunk[i], merged[i]) for i in fresh]
+        if node.op is REDUCE:
+            self.reductions[node] = self._fields[fields[-1].key]
+            return chunk[-1]
+        within = SCAN(index, active, *values, *extras, **node.attrs | {"space": near})
+        carried, *at_edges = (gather(x, index) for x in (*before, *extras))
+        return ew.where(is_first, within, reducer.merge([carried], [within], at_edges)[0])
+
+    def _add_total(self, node: Node) -> None:
+        new, reducer = self._new[node], node.attrs.get("reducer", reducers.SUM)
+        best = [TOTAL(*new.args, reducer=_EXTREMES[reducer])] if reducer in _EXTREMES else []
+        self.totals.append(Total(node, reducer, [self._output(x) for x in (*best, new)]))
+
+
+def merging(total: Total, outputs: Sequence[Node]) -> tuple[list[Node], Nodes]:
+    """Stand-ins for the fields of two states, and the state that merging them gives."""
+    kinds = [outputs[position].type for position in total.outputs]
+    first, second = ([placeholder(kind) for kind in kinds] for _ in range(2))
+    return [*first, *second], total.reducer.merge(first, second, [])

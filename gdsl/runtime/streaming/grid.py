@@ -1,0 +1,213 @@
+"""A space's rows in blocks, and a graph's edges in a grid of chunks."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gdsl.graph.grouping import Grouping
+from gdsl.graph.mapped import rows_of
+from gdsl.ir.core import INT32
+from gdsl.native.pool import address
+from gdsl.runtime.streaming.storage import Block, Store
+
+_SPARSE = 0.75  # of a block's rows: a cell that uses fewer moves only those
+_VERTEX_COST = 4  # in ends of edges
+
+Cell = tuple[int, int]  # a block of each end
+Ends = tuple[np.ndarray | None, np.ndarray]  # None stands for each edge's own id
+
+
+class Layout:
+    """Block b holds the rows at the positions `bounds[b]` to `bounds[b + 1]`, on `owners[b]`."""
+
+    def __init__(self, bounds: np.ndarray, owners: np.ndarray) -> None:
+        self.bounds, self.owners = bounds, owners
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def size(self, block: int) -> int:
+        return int(self.bounds[block + 1] - self.bounds[block])
+
+    def blocks_of(self, rank: int) -> list[int]:
+        return np.flatnonzero(self.owners == rank).tolist()
+
+    def ids(self, block: int) -> slice | np.ndarray:
+        """The original ids of a block's rows, which ascend."""
+        return slice(int(self.bounds[block]), int(self.bounds[block + 1]))
+
+    def positions(self, ids: np.ndarray) -> np.ndarray:
+        return ids
+
+
+def intervals(shares: np.ndarray, most: int) -> Layout:
+    """Rank r has the rows `shares[r]` to `shares[r + 1]`, in one or more equal blocks."""
+    bounds, owners = [0], []
+    for rank, (low, high) in enumerate(itertools.pairwise(shares.tolist())):
+        count = max(1, -(-(high - low) // most))
+        bounds += [low + (high - low) * (i + 1) // count for i in range(count)]
+        owners += [rank] * count
+    return Layout(np.array(bounds), np.array(owners))
+
+
+def balanced_shares(count: int, ends: Sequence[np.ndarray], ranks: int, slab: int) -> np.ndarray:
+    """Bounds that give each rank as many of the `ends` of edges as any other."""
+    if ranks == 1 or not ends:
+        return np.arange(ranks + 1) * count // ranks
+    work, slab = np.full(count, _VERTEX_COST), max(slab, count)
+    for ids in ends:
+        for start in range(0, len(ids), slab):
+            work += np.bincount(rows_of(ids, slice(start, start + slab)), minlength=count)
+    middles = np.cumsum(work) - work / 2
+    return np.searchsorted(middles, np.arange(ranks + 1) * int(work.sum()) / ranks)
+
+
+class Chunk(NamedTuple):
+    """Edges with ends that number the rows of the near block, and the far rows that were moved."""
+
+    near: np.ndarray
+    far: np.ndarray
+    grouping: Grouping
+
+
+class Grid(Layout):
+    """The edges between two blocks are a cell, and a cell is cut into chunks of `most` edges.
+
+    The chunks are the blocks of the edges' own space. A rank keeps the cells that touch its blocks.
+    `transient` says that nothing built for a chunk may stay in memory after its use.
+    """
+
+    def __init__(
+        self,
+        ends: Ends,
+        layouts: tuple[Layout, Layout],
+        most: int,
+        store: Store,
+        rank: int,
+        slab: int,
+        transient: bool,
+        is_indexed: bool,
+    ) -> None:
+        self.layouts, self._store, self._transient = layouts, store, transient
+        counts: dict[Cell, int] = {}
+        for cell, ids, _ in self._runs(ends, slab):
+            counts[cell] = counts.get(cell, 0) + len(ids)
+        self.cells: dict[Cell, range] = {}  # the chunks of each that has edges
+        self._cell_of: list[Cell] = []
+        bounds = [0]
+        for cell, count in sorted(counts.items()):
+            pieces, first = -(-count // most), bounds[-1]
+            self.cells[cell] = range(len(self._cell_of), len(self._cell_of) + pieces)
+            self._cell_of += [cell] * pieces
+            bounds += [first + count * (i + 1) // pieces for i in range(pieces)]
+        owners = layouts[0].owners[[cell[0] for cell in self._cell_of]]
+        super().__init__(np.array(bounds), owners)
+
+        # For each cell: the two ends within their blocks, and the original ids.
+        self._edges: dict[Cell, list[Block]] = {
+            cell: [store.empty((count,), INT32) for _ in range(3)]
+            for cell, count in counts.items()
+            if rank in (layouts[0].owners[cell[0]], layouts[1].owners[cell[1]])
+        }
+        self._positions = np.empty(len(ends[1]) if is_indexed else 0, INT32)
+        filled = dict.fromkeys(counts, 0)
+        for cell, ids, positions in self._runs(ends, slab):
+            span = slice(filled[cell], filled[cell] + len(ids))
+            filled[cell] = span.stop
+            if is_indexed:
+                first = bounds[self.cells[cell].start]
+                self._positions[ids] = np.arange(first + span.start, first + span.stop)
+            if cell in self._edges:
+                within = (at - side.bounds[b] for at, side, b in zip(positions, layouts, cell))
+                for block, column in zip(self._edges[cell], (*within, ids)):
+                    block[span] = column
+        self._used: dict[tuple[Cell, int], Block | None] = {}
+        self._chunks: dict[tuple[int, int], tuple[Block, Block, _StoredGrouping | Grouping]] = {}
+
+    def _runs(self, ends: Ends, slab: int) -> Iterator[tuple[Cell, np.ndarray, list[np.ndarray]]]:
+        """The edges, a slab at a time and by cell: their ids, and the positions of their ends."""
+        width = len(self.layouts[1])
+        if not all(layout.bounds[-1] for layout in self.layouts):
+            return  # an index into no rows names none
+        for start in range(0, len(ends[1]), slab):
+            span = slice(start, min(start + slab, len(ends[1])))
+            ids = np.arange(span.start, span.stop, dtype=INT32)
+            positions = [
+                layout.positions(ids if end is None else rows_of(end, span))
+                for layout, end in zip(self.layouts, ends)
+            ]
+            row, column = (
+                np.searchsorted(layout.bounds[1:], at, "right")
+                for layout, at in zip(self.layouts, positions)
+            )
+            # Narrow keys are sorted by radix.
+            keys = (row * width + column).astype(np.min_scalar_type(len(self.layouts[0]) * width))
+            order = np.argsort(keys, kind="stable")
+            for run in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+                yield divmod(int(keys[run[0]]), width), ids[run], [at[run] for at in positions]
+
+    def ids(self, block: int) -> np.ndarray:
+        return self._column(block, 2)
+
+    def positions(self, ids: np.ndarray) -> np.ndarray:
+        return self._positions[ids]
+
+    def used(self, cell: Cell, side: int) -> np.ndarray | None:
+        """The rows of one of a cell's blocks that its edges name, or None for nearly all."""
+        block = self._used_block(cell, side)
+        return None if block is None else block[:]
+
+    def moved_rows(self, cell: Cell, side: int) -> int:
+        block = self._used_block(cell, side)
+        return self.layouts[side].size(cell[side]) if block is None else block.shape[0]
+
+    def chunk(self, number: int, side: int) -> Chunk:
+        """A chunk grouped by the end `side`. That is worked out at its first use."""
+        if (number, side) not in self._chunks:
+            cell, near = self._cell_of[number], self._column(number, side)
+            far = self._column(number, 1 - side)
+            if (used := self.used(cell, 1 - side)) is not None:
+                far = np.searchsorted(used, far).astype(INT32)
+            grouping = Grouping(near, self.layouts[side].size(cell[side]), far)
+            kept = _StoredGrouping(grouping, self._store) if self._transient else grouping
+            self._chunks[number, side] = self._store.kept(near), self._store.kept(far), kept
+        near, far, kept = self._chunks[number, side]
+        return Chunk(near[:], far[:], kept if isinstance(kept, Grouping) else kept.loaded())
+
+    def _column(self, number: int, column: int) -> np.ndarray:
+        cell = self._cell_of[number]
+        start = int(self.bounds[number] - self.bounds[self.cells[cell].start])
+        return self._edges[cell][column][start : start + self.size(number)]
+
+    def _used_block(self, cell: Cell, side: int) -> Block | None:
+        if (cell, side) not in self._used:
+            named = np.zeros(self.layouts[side].size(cell[side]), bool)
+            for number in self.cells[cell]:
+                named[self._column(number, side)] = True
+            used = np.flatnonzero(named).astype(INT32)
+            is_sparse = len(used) < _SPARSE * len(named)
+            self._used[cell, side] = self._store.kept(used) if is_sparse else None
+        return self._used[cell, side]
+
+
+class _StoredGrouping:
+    """Each load is a new object with new arrays, so a GPU's copies of them die with it."""
+
+    def __init__(self, grouping: Grouping, store: Store) -> None:
+        arrays = {name: x for name, x in vars(grouping).items() if isinstance(x, np.ndarray)}
+        names = {address(array): name for name, array in arrays.items()}
+        self._addressed = [names[at] for at in grouping.addresses]
+        self._blocks = {name: store.kept(array) for name, array in arrays.items()}
+        self._rest = copy.copy(grouping)
+        vars(self._rest).update(dict.fromkeys(arrays))
+
+    def loaded(self) -> Grouping:
+        grouping = copy.copy(self._rest)
+        vars(grouping).update({name: block[:] for name, block in self._blocks.items()})
+        grouping.addresses = tuple(address(getattr(grouping, name)) for name in self._addressed)
+        return grouping

@@ -1,0 +1,37 @@
+"""What a sweep asks of the processes that share it."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Ranks:
+    """One process alone. `gdsl.distributed.Ring` is the same over MPI."""
+
+    rank, size = 0, 1
+
+    def exchange(
+        self, shift: int, sent: Sequence[np.ndarray], received: Sequence[np.ndarray]
+    ) -> Callable[[], None]:
+        """Start to send to the rank `shift` before this one, and to hear from the one as far after.
+
+        The result waits for both.
+        """
+        for source, target in zip(sent, received, strict=True):
+            target[...] = source
+        return lambda: None
+
+    def summed(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return arrays
+
+    def gathered(self, value: Any) -> list[Any]:
+        """Every rank's value, in order."""
+        return [value]
+
+
+ALONE = Ranks()
+current_ranks = contextvars.ContextVar("ranks", default=ALONE)

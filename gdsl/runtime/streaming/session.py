@@ -1,0 +1,99 @@
+"""What lasts from call to call on the same graphs: blocks, grids, and values computed once."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdsl.ir.core import Node, Space, walk
+from gdsl.ir.leaves import INPUT, Port
+from gdsl.passes.partition.relations import Relation, target_of
+from gdsl.runtime.binding import Binding, Formulas, Memo
+from gdsl.runtime.cuda.arrays import kept_with
+from gdsl.runtime.streaming.grid import Ends, Grid, Layout, balanced_shares, intervals
+from gdsl.runtime.streaming.plan import Plan
+from gdsl.runtime.streaming.ranks import Ranks
+from gdsl.runtime.streaming.storage import Block, Disk, Memory, Store
+
+_SLAB_EDGES = 1 << 12, 1 << 18  # that are sorted into cells together
+_SORTING_BYTES = 256  # of the limit, for each of those
+
+
+class Session:
+    """It holds no argument, so that it can be dropped when a graph dies."""
+
+    def __init__(self, plan: Plan, binding: Binding, limit: int | None, ranks: Ranks) -> None:
+        self.plan, self.ranks, self.limit = plan, ranks, limit
+        self._relations = relations = plan.partition.relations
+        self.sizes = dict(binding.sizes)
+        self.sizes |= {s: self.sizes[r.targets[0]] for s, r in relations.items() if r.ids}
+        self._slab = int(np.clip((limit or 1 << 40) // _SORTING_BYTES, *_SLAB_EDGES))
+        graph_ends = [end for r in relations.values() if not r.ids for end in r.ends]
+        shares = {}
+        for space in plan.spaces:
+            ends = [_array(binding, end) for end in graph_ends if target_of(end) is space]
+            shares[space] = balanced_shares(self.sizes[space], ends, ranks.size, self._slab)
+        largest = {space: int(np.diff(bounds).max()) for space, bounds in shares.items()}
+        self.blocking = plan.blocking(self.sizes, largest, ranks.size, limit)
+        self.on_disk = limit is not None and plan.device == "cpu"
+        self.store = self._new_store()
+        self.layouts: dict[Space, Layout] = {
+            space: intervals(bounds, self.blocking.most[space]) for space, bounds in shares.items()
+        }
+        for space, relation in relations.items():
+            if not relation.ids:
+                self.layouts[space] = self._graph_grid(relation, binding)
+        self._indices = {
+            space: (formulas := Formulas([r.ids]), Memo[Grid](formulas))
+            for space, r in relations.items()
+            if r.ids and not r.computed
+        }
+        inputs = [node for node in walk(plan.partition.constants) if node.op is INPUT]
+        scalars = [node for node in inputs if node.attrs["port"].kind == "scalar"]
+        self.constants = Memo[dict[Node, Any]](Formulas(scalars))
+        self.laid: dict[tuple[Port, int], Block] = {}  # constant edge arrays, by chunk
+
+    def index_grid(self, space: Space, binding: Binding, computed: Callable[[Node], Any]) -> Grid:
+        """The grid of an index array, which is built again whenever that changes."""
+        relation = self._relations[space]
+        assert relation.ids is not None
+        if relation.computed:
+            return self._grid(relation, (None, computed(relation.ids)))
+        formulas, memo = self._indices[space]
+        return memo.get(binding, lambda _: self._grid(relation, (None, formulas(binding)[0])))
+
+    def _graph_grid(self, relation: Relation, binding: Binding) -> Grid:
+        """Programs that cut a graph alike, such as training and evaluation, share its grid."""
+        first, second = (_array(binding, end) for end in relation.ends)
+        layouts = [self.layouts[target] for target in relation.targets]
+        cut = [(layout.bounds.tobytes(), layout.owners.tobytes()) for layout in layouts]
+        settings = self.blocking.most[relation.space], self._is_indexed(relation), self.on_disk
+        key = *cut, *settings, self.limit is None, self.ranks.rank, os.getpid()
+        return kept_with(first, key, functools.partial(self._grid, relation, (first, second)))
+
+    def _grid(self, relation: Relation, ends: Ends) -> Grid:
+        first, second = (self.layouts[target] for target in relation.targets)
+        return Grid(
+            ends,
+            (first, second),
+            self.blocking.most[relation.space],
+            self._new_store(),
+            self.ranks.rank,
+            self._slab,
+            transient=self.limit is not None,
+            is_indexed=self._is_indexed(relation),
+        )
+
+    def _is_indexed(self, relation: Relation) -> bool:
+        return any(relation.space in other.targets for other in self._relations.values())
+
+    def _new_store(self) -> Store:
+        return Disk() if self.on_disk else Memory()
+
+
+def _array(binding: Binding, node: Node) -> np.ndarray:
+    return binding.arrays[node.attrs["port"]]

@@ -1,0 +1,140 @@
+"""Decides whether a call runs whole or by blocks, and remembers how it was cut up."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gdsl.errors import DataError
+from gdsl.ir.core import Space
+from gdsl.ir.leaves import ROW_ID, input_of
+from gdsl.native.library import log_compile
+from gdsl.passes.partition.relations import lookup_tables
+from gdsl.runtime.binding import Binding, Formulas, Memo
+from gdsl.runtime.cuda import arrays
+from gdsl.runtime.cuda.driver import OutOfMemory
+from gdsl.runtime.cuda.drivers import driver_for
+from gdsl.runtime.devices import current_limit
+from gdsl.runtime.foreign import ForeignArray
+from gdsl.runtime.program import Divisible
+from gdsl.runtime.residency import on_host
+from gdsl.runtime.streaming.plan import LimitTooSmall, Plan, needed_bytes, usable_share
+from gdsl.runtime.streaming.ranks import ALONE, Ranks, current_ranks
+from gdsl.runtime.streaming.session import Session
+from gdsl.runtime.streaming.sweeps import Sweeps
+
+_SMALL_TABLE = 1 << 20  # bytes. Every block gets the whole of a table this small
+_REMEMBERED_LIMITS = 4
+
+
+class Streamer:
+    def __init__(self, program: Divisible) -> None:
+        self._program, self._device, ports = (
+            program,
+            program.device,
+            Formulas(program.outputs).ports,
+        )
+        self._ports = list(dict.fromkeys([*ports, *(p.opposite for p in ports if p.opposite)]))
+        self._plans: dict[frozenset[Space], Plan] = {}
+        self._sessions: dict[Hashable, Memo[Session | None]] = {}
+        self._overflowed: dict[tuple[int, ...], int] = {}  # the limit for sizes that did not fit
+
+    def run(self, binding: Binding) -> list[np.ndarray]:
+        if session := self.session(binding):
+            return self._run_by_blocks(session, binding)
+        try:
+            return self._program.run_whole(binding)
+        except OutOfMemory as error:
+            overflow = error.with_traceback(None)  # whose frames hold device memory
+        return self._run_in_what_is_free(binding, overflow)
+
+    def session(self, binding: Binding) -> Session | None:
+        """How the call is cut up, or None if it runs whole."""
+        limit, ranks = current_limit(), current_ranks.get()
+        if self._overflowed and limit is None:
+            limit = self._overflowed.get(tuple(binding.sizes.values()))
+        return None if limit is None and ranks is ALONE else self._session(binding, limit, ranks)
+
+    def _session(self, binding: Binding, limit: int | None, ranks: Ranks) -> Session | None:
+        key = limit, ranks, os.getpid()  # a child must not write to its parent's files
+        if key not in self._sessions:
+            fixed = [input_of(port) for port in self._ports if port.kind == "fixed"]
+            sizes = [ROW_ID(space=space) for space in binding.sizes]
+            self._sessions = dict(list(self._sessions.items())[1 - _REMEMBERED_LIMITS :])
+            self._sessions[key] = Memo(Formulas([*fixed, *sizes]))
+        return self._sessions[key].get(binding, lambda _: self._started(binding, limit, ranks))
+
+    def _run_by_blocks(self, session: Session, binding: Binding) -> list[np.ndarray]:
+        if session.ranks.size > 1:
+            self._require_same_call(session, binding)
+        with ThreadPoolExecutor(1, "gdsl-reader") as reader:
+            results = Sweeps(session, binding, reader).results()
+        for port in reversed(self._program.states):
+            on_host(binding.arrays[port])[...] = results.pop()
+        for given in binding.arrays.values() if self._device == "cuda" else ():
+            if isinstance(given, ForeignArray):
+                return list(map(given.library.adopted, results))
+        return results
+
+    def _run_in_what_is_free(self, binding: Binding, overflow: OutOfMemory) -> list[np.ndarray]:
+        driver = driver_for(self._device)
+        arrays.forget_copies(driver)
+        limit = min(driver.free_bytes(), current_limit() or driver.free_bytes())
+        try:
+            session = self._session(binding, limit, ALONE)
+        except LimitTooSmall as error:
+            raise OutOfMemory(f"{overflow} In chunks it needs {error.minimum:,}.") from None
+        if session is None:
+            return self._program.run_whole(binding)
+        log_compile(f"streaming in {limit:,} bytes: the whole call does not fit on the device")
+        self._overflowed[tuple(binding.sizes.values())] = limit
+        return self._run_by_blocks(session, binding)
+
+    def _started(self, binding: Binding, limit: int | None, ranks: Ranks) -> Session | None:
+        share, sizes = usable_share(self._device), binding.sizes
+        if ranks.size == 1 and (
+            limit is None or needed_bytes(self._program, sizes, limit * share) <= limit * share
+        ):
+            return None
+        whole = frozenset(
+            space
+            for space, width in lookup_tables(self._program.outputs).items()
+            if space.fixed is not None or sizes[space] * width <= _SMALL_TABLE
+        )
+        if whole not in self._plans:
+            self._plans[whole] = Plan(self._program.outputs, whole, self._device)
+        try:
+            return Session(self._plans[whole], binding, limit, ranks)
+        except LimitTooSmall as error:
+            least = error.minimum
+            if ranks.size == 1:
+                least = min(least, int(needed_bytes(self._program, sizes, least) / share) + 1)
+            raise LimitTooSmall(error.limit, least) from None
+
+    def _require_same_call(self, session: Session, binding: Binding) -> None:
+        """Ranks that differ would add up unrelated gradients, or wait for each other for ever."""
+        ports = [p for p in self._ports if not session.plan.partition.is_cut(input_of(p))]
+        mine = [
+            ("the function", len(session.plan.partition.nodes)),
+            ("the size of an argument", list(session.sizes.values())),
+            ("the memory limit", session.limit),
+            *((f"`{p.name}`", zlib.crc32(on_host(binding.arrays[p]).tobytes())) for p in ports),
+        ]
+        if len(set(session.ranks.gathered(zlib.crc32(repr(mine).encode())))) == 1:
+            return
+        first, *others = session.ranks.gathered(mine)
+        rank, name = next(
+            (rank, ours[0])
+            for rank, theirs in enumerate(others, 1)
+            for ours, other in zip(first, theirs)
+            if ours != other
+        )
+        raise DataError(
+            f"Ranks 0 and {rank} differ in {'the random state' if name == '`key`' else name}. "
+            "Every rank must make the same calls with the same arguments: create the model inside "
+            "`gdsl.distributed.ring()`, or give every rank the same seed."
+        )
