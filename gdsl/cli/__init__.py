@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
+from gdsl.cli.data import convert, info
 from gdsl.cli.explain import explain
 from gdsl.cli.train import train
 from gdsl.errors import Error
@@ -19,6 +20,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(train)
+app.command()(info)
+app.command()(convert)
 app.command()(explain)
 
 

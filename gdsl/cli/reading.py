@@ -34,6 +34,7 @@ _OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
     "ignore": (list[str], "COLUMN", _COLUMNS, "Leave it out. May be repeated."),
     "fill": (str, "HOW", _COLUMNS, "Fill in missing features: zero or mean."),
     "letter_case": (str, "HOW", _COLUMNS, "keep or fold, where classes differ only in case."),
+    "lists": (str, "HOW", _COLUMNS, "ids or values: what the lists of JSON features hold."),
     "text_ids": (bool, None, _COLUMNS, "Take every id as text, exactly as it is written."),
     "header": (list[str], "yes|no", _TEXT, "Whether the first row names the columns."),
     "separator": (list[str], "CHAR", _TEXT, "Between cells: a character, tab or space."),

@@ -1,29 +1,39 @@
-"""`load_dataset`: from a name or a path to the reader for its format."""
+"""`load_dataset`: from a name, a path or another library's graph to a `Dataset`."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
-from gdsl.errors import DataError, DataTypeError
-from gdsl.io import downloads, planetoid
+from gdsl.errors import DataError
+from gdsl.io import converted, downloads, splits
 from gdsl.io.dataset import Dataset
+from gdsl.io.formats import folders, objects, planetoid
+from gdsl.io.joining import Join
+from gdsl.io.options import SCHEMA_VERSION, Options
+from gdsl.io.reshaping import make_undirected
 
 
-def load_dataset(name_or_path: str | os.PathLike[str]) -> Dataset:
-    """Load "cora", "citeseer" or "pubmed", or a folder of Planetoid files.
+def load_dataset(name_or_path: Any, **options: Any) -> Dataset:
+    """Load a file, folder or archive, a named set such as "cora", or a NetworkX or PyG graph.
 
-    A name is looked for under `GDSL_DATA`, and otherwise downloaded once into the cache. Where a
-    folder holds several sets, add the name: `folder/cora`.
+    `features=` and `labels=` name tables, which are joined to the graph by id. The other options
+    are those of `gdsl info`, as keywords; see docs/data.md. `.notes` says how the files were read.
+
+    A name is looked for under `GDSL_DATA`, and otherwise downloaded once into the cache.
     """
-    if not isinstance(name_or_path, str | os.PathLike) or name_or_path == "":
-        raise DataTypeError(f"A data set is given by its name or path, not {name_or_path!r}.")
+    checked = Options.from_keywords(options)
     try:
-        if isinstance(name_or_path, str) and (name := name_or_path.lower()) in downloads.CHECKSUMS:
-            return planetoid.read(local_folder(name) or downloads.fetch(name), name)
-        return planetoid.read(*_located(Path(os.path.expanduser(name_or_path))))
+        data = _read(name_or_path, checked)
     except OSError as error:
         raise DataError(f"Cannot read {name_or_path}: {error}.") from None
+    checked.refuse_unfound()
+    if checked.undirected:
+        make_undirected(data)
+    _settle_split(data, checked)
+    data.schema["version"] = SCHEMA_VERSION
+    return data
 
 
 def local_folder(name: str) -> Path | None:
@@ -37,21 +47,56 @@ def local_folder(name: str) -> Path | None:
     return next((folder for folder in folders if name in planetoid.names_in(folder)), None)
 
 
-def _located(path: Path) -> tuple[Path, str]:
+def _read(given: Any, options: Options) -> Dataset:
+    if not isinstance(given, str | os.PathLike) or given == "":
+        data = objects.read(given, options)
+    elif isinstance(given, str) and (name := given.lower()) in downloads.CHECKSUMS:
+        data = planetoid.read(local_folder(name) or downloads.fetch(name), name)
+    elif ((path := Path(os.path.expanduser(given))) / converted.MANIFEST).is_file():
+        data = converted.read(path)
+        _refuse_other_schema(data, options)
+    elif found := _planetoid_at(path):
+        data = planetoid.read(*found)
+    elif path.exists():
+        return folders.read_path(path, options)
+    else:
+        raise DataError(
+            f"There is no data set, file or folder {str(path)!r}. "
+            f"The named sets are {', '.join(downloads.CHECKSUMS)}."
+        )
+    return folders.join_tables(Join(data, options))
+
+
+def _planetoid_at(path: Path) -> tuple[Path, str] | None:
+    """Where a folder holds several sets, the path adds the name: `folder/cora`."""
     if path.is_dir():
         folder = path if planetoid.names_in(path) else path / "raw"
         names = planetoid.names_in(folder)
-        if not names:
-            raise DataError(f"{path} holds no Planetoid files, which are named like ind.cora.allx.")
         if len(names) > 1:
             raise DataError(f"{folder} holds {', '.join(names)}. Pick one: {folder / names[0]}")
-        return folder, names[0]
+        return (folder, names[0]) if names else None
     name = planetoid.name_of(path) or path.name.removeprefix("ind.")
-    if name in planetoid.names_in(path.parent):
-        return path.parent, name
-    if path.exists():
-        raise DataError(f"{path} is not a Planetoid file, which is named like ind.cora.allx.")
-    raise DataError(
-        f"There is no data set or folder {str(path)!r}. "
-        f"The named sets are {', '.join(downloads.CHECKSUMS)}."
-    )
+    return (path.parent, name) if name in planetoid.names_in(path.parent) else None
+
+
+def _refuse_other_schema(data: Dataset, options: Options) -> None:
+    """A converted folder is already encoded, so it can only be checked against a schema."""
+    for part, replaced in (("features", options.features), ("labels", options.labels)):
+        own, wanted = data.schema.get(part), options.schema.get(part)
+        if own and wanted and own != wanted and replaced is None:
+            raise DataError(
+                f"{data.name} was converted with other {part} than the first data set had. "
+                "Read it from its own files instead."
+            )
+
+
+def _settle_split(data: Dataset, options: Options) -> None:
+    if data.y is None:
+        return
+    if data.train is None or options.split is not None:
+        shares = options.split or splits.SHARES
+        data.train, data.val, data.test = splits.stratified_split(data, shares, options.split_seed)
+        data.notes.append(
+            f"The labelled rows are split {', '.join(f'{share:.0%}' for share in shares)}, "
+            f"stratified, with seed {options.split_seed}."
+        )

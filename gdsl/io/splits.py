@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from gdsl.errors import DataError
 from gdsl.io.dataset import Dataset
 
 SHARES = (0.7, 0.15, 0.15)
 _QUANTILES = 10
+
+
+def checked_shares(given: Any) -> tuple[float, ...]:
+    try:
+        shares = [float(x) for x in (given.split(",") if isinstance(given, str) else given)]
+    except (TypeError, ValueError):
+        shares = []
+    total = sum(shares)
+    whole = math.isclose(total, 1, abs_tol=0.011) or math.isclose(total, 100)
+    if len(shares) != 3 or not whole or min(shares) < 0:
+        raise DataError(f"--split is {given!r}, not three shares that add up to 1: 0.7,0.15,0.15")
+    return tuple(share / total for share in shares)
 
 
 def stratified_split(

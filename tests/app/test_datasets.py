@@ -69,8 +69,8 @@ def test_what_is_not_a_data_set(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     for given, message in [
         ("corra", "named sets are cora, citeseer, pubmed"),
-        (tmp_path, "holds no Planetoid files"),
-        (tmp_path / "notes.txt", "is not a Planetoid file"),
+        (tmp_path, "is not an edge list"),
+        (tmp_path / "notes.txt", "is not an edge list"),
         (None, "name or path, not None"),
     ]:
         with pytest.raises(gdsl.Error, match=message):

@@ -69,7 +69,10 @@ def read(folder: Path, name: str) -> Dataset:
     labels = np.full(count, UNLABELLED, dtype=np.int64)
     labels[vertex_of_row] = np.where(one_hot.any(1), one_hot.argmax(1), UNLABELLED)
     train, val = np.arange(len(y)), np.arange(len(y), min(len(y) + _VALIDATION_SIZE, known))
-    return Dataset(graph, _row_normalised(x), labels, None, train, val, np.sort(test), name)
+    data = Dataset(graph, _row_normalised(x), labels, None, train, val, np.sort(test), name)
+    edges = "each pair of neighbours once in each direction, without self-loops"
+    data.format, data.notes = "Planetoid", [f"Edges are {edges}. Rows of features sum to 1."]
+    return data
 
 
 def _row_normalised(x: scipy.sparse.csr_matrix) -> scipy.sparse.csr_matrix:

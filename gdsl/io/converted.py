@@ -1,0 +1,183 @@
+"""A data set as a folder of `.npy` files that open by memory map, listed in `gdsl.json`.
+
+The edges are stored three times: in their own order (`src`, `dst`), by destination (`in_offsets`,
+`in_src`, `in_edge`) and by source (`out_offsets`, `out_dst`, `out_edge`). So a process can read one
+interval of vertices with its edges, and nothing else.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gdsl.errors import DataError, Error
+from gdsl.graph.graph import End, Graph, other_end
+from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
+
+MANIFEST = "gdsl.json"
+_FORMAT, _VERSION = "gdsl-dataset", 1
+_TEXTS = ("name", "level", "label_type")
+_NAMES = ("class_names", "feature_names", "edge_feature_names", "relation_names")
+_IDS = ("ids", "graph_names")  # in NAME.json where they are text
+_INTEGERS = (*SPLITS, "edge_type", "node_offsets", "edge_offsets")
+
+
+def write(data: Dataset, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """The folder appears whole or not at all."""
+    folder = Path(os.path.expanduser(folder)).resolve()
+    refuse_to_replace(folder, overwrite)
+    draft, old = (folder.with_name(f".{folder.name}.{secrets.token_hex(6)}.tmp") for _ in range(2))
+    try:
+        draft.mkdir(parents=True)
+        _write_files(data, draft)
+        if folder.exists():
+            folder.rename(old)
+        draft.rename(folder)
+    except OSError as error:
+        raise DataError(f"Cannot write {folder}: {error.strerror or error}.") from None
+    finally:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(old, ignore_errors=True)
+
+
+def refuse_to_replace(folder: Path, overwrite: bool) -> None:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / MANIFEST).is_file():
+        raise DataError(f"{folder} exists, and is not a converted data set. Name a new folder.")
+    if not overwrite:
+        raise DataError(f"{folder} already holds a data set. To replace it, pass --overwrite.")
+    own = {MANIFEST, *(f"{name}.json" for name in _IDS)}
+    own |= {f"{name}.npy" for name in manifest(folder)["arrays"]}
+    for file in folder.iterdir():
+        if file.name not in own and not file.name.startswith("."):
+            raise DataError(f"Replacing {folder} would lose {file.name}. Move that away first.")
+
+
+def _write_files(data: Dataset, folder: Path) -> None:
+    listed = {}
+    for name, array in _arrays(data):
+        if array.dtype == object:
+            (folder / f"{name}.json").write_text(json.dumps(array.tolist()))
+            continue
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        np.save(file := folder / f"{name}.npy", array, allow_pickle=False)
+        offset = file.stat().st_size - array.nbytes
+        listed[name] = {"dtype": array.dtype.str, "shape": array.shape, "offset": offset}
+    facts = {"format": _FORMAT, "version": _VERSION}
+    facts |= {name: getattr(data.graph, name) for name in ("num_nodes", "num_edges")}
+    fields = ("num_features", "num_classes", *_TEXTS, *_NAMES, "schema", "notes")
+    facts |= {name: getattr(data, name) for name in fields}
+    facts["text"] = [name for name in _IDS if (folder / f"{name}.json").exists()]
+    (folder / MANIFEST).write_text(json.dumps(facts | {"arrays": listed}, indent=1) + "\n")
+
+
+def _arrays(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:
+    graph = data.graph
+    ends: dict[str, End] = {"in": "dst", "out": "src"}
+    for side, end in ends.items():
+        grouping = graph._grouping(end)
+        yield end, graph._ids[end]
+        yield f"{side}_offsets", grouping.start
+        yield f"{side}_{other_end(end)}", grouping.neighbours[: graph.num_edges]
+        yield f"{side}_edge", grouping.order[: graph.num_edges]
+    if scipy.sparse.issparse(data.x):
+        x = data.x.tocsr()
+        yield "x_indptr", x.indptr.astype(np.int64)
+        yield "x_indices", x.indices.astype(np.int32)
+        yield "x_data", x.data
+    elif data.x is not None:
+        yield "x", np.asarray(data.x)
+    for name in ("y", "edge_attr", *_IDS, *_INTEGERS):
+        if (values := getattr(data, name)) is not None:
+            array = np.asarray(values)
+            if name in SPLITS:
+                array = np.flatnonzero(array) if array.dtype == bool else np.sort(array)
+            yield name, array.astype(np.int64) if name in _INTEGERS else array
+
+
+def manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """What `gdsl.json` says, once every array that it lists is seen to have its size."""
+    path = Path(folder, MANIFEST)
+    try:
+        facts = json.loads(path.read_bytes())
+        if facts["format"] != _FORMAT:
+            raise DataError(f"{path} does not describe a converted data set.")
+        if facts["version"] != _VERSION:
+            raise DataError(f"{path} has version {facts['version']}, which needs a newer gdsl.")
+        for name, entry in facts["arrays"].items():
+            dtype = np.dtype(entry["dtype"])
+            if not name.isidentifier() or dtype.kind not in "fiub":
+                raise ValueError(f"it lists {name!r} as {dtype}")
+            size = entry["offset"] + dtype.itemsize * int(np.prod(entry["shape"], dtype=object))
+            if (found := (file := path.with_name(f"{name}.npy")).stat().st_size) != size:
+                raise DataError(f"{file} is damaged: it has {found:,} bytes, not {size:,}.")
+    except DataError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _damaged(folder, error) from None
+    return facts
+
+
+def read(folder: str | os.PathLike[str]) -> Dataset:
+    facts = manifest(folder)
+    try:
+        return _opened(Path(folder), facts)
+    except (Error, OSError, ValueError, KeyError, TypeError, IndexError, EOFError) as error:
+        raise _damaged(folder, error) from None
+
+
+def _damaged(folder: Any, error: Exception) -> DataError:
+    reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+    return DataError(f"{folder} is damaged ({reason}). Convert the data set again.")
+
+
+def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
+    arrays = {}
+    for name, entry in facts["arrays"].items():
+        arrays[name] = array = np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False)
+        if [array.dtype.str, list(array.shape)] != [entry["dtype"], entry["shape"]]:
+            raise ValueError(f"{name}.npy is not the array that {MANIFEST} lists")
+    for name in set(facts["text"]) & set(_IDS):
+        arrays[name] = np.array(json.loads((folder / f"{name}.json").read_bytes()), object)
+    graph = Graph(arrays["src"], arrays["dst"], facts["num_nodes"])
+    fields = {name: arrays.get(name) for name in ("x", "y", "edge_attr", *_IDS, *_INTEGERS)}
+    fields |= {name: facts[name] for name in (*_TEXTS, "schema", "notes")}
+    fields |= {name: tuple(facts[name]) for name in _NAMES}
+    data = Dataset(graph, format="converted", **fields)  # type: ignore[arg-type]
+    if "x_indptr" in arrays:
+        parts = arrays["x_data"], arrays["x_indices"], arrays["x_indptr"]
+        data.x = scipy.sparse.csr_matrix(parts, (graph.num_src, facts["num_features"]))
+        data.x.check_format(full_check=True)
+    _check(data, arrays)
+    return data
+
+
+def _check(data: Dataset, arrays: dict[str, Any]) -> None:
+    vertices, edges = data.graph.num_src, data.graph.num_edges
+    members = {"node": vertices, "edge": edges, "graph": data.num_graphs}[data.level]
+    lengths = {"x": vertices, "ids": vertices, "y": members, "graph_names": data.num_graphs}
+    lengths |= {"edge_attr": edges, "edge_type": edges, "edge_offsets": data.num_graphs + 1}
+    lengths |= {"out_offsets": vertices + 1, "in_offsets": data.graph.num_dst + 1}
+    for name, length in lengths.items():
+        if name in arrays and len(arrays[name]) != length:
+            raise ValueError(f"{name} has {len(arrays[name])} rows, not {length}")
+    for name in SPLITS:
+        if len(part := arrays.get(name, ())) and not 0 <= np.min(part) <= np.max(part) < members:
+            raise ValueError(f"{name} names a row that is not there")
+    for name, total in (("node_offsets", vertices), ("edge_offsets", edges)):
+        offsets = arrays.get(name, np.array([0, total]))
+        if offsets[0] != 0 or offsets[-1] != total or (np.diff(offsets) < 0).any():
+            raise ValueError(f"{name} does not rise from 0 to {total}")
+    if data.label_type not in LABEL_TYPES:
+        raise ValueError(f"its labels are {data.label_type!r}")

@@ -1,0 +1,49 @@
+"""Changes to a data set's graph that carry its arrays along."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gdsl.errors import DataError
+from gdsl.graph.graph import Graph
+from gdsl.io.dataset import Dataset
+
+
+def make_undirected(data: Dataset) -> None:
+    before, graph = data.graph.num_edges, data.graph.undirected()
+    data.graph = graph
+    for name in ("edge_attr", "edge_type"):
+        if (values := getattr(data, name)) is not None:
+            setattr(data, name, graph.edge_values(values))
+    data.notes.append(f"Added the {graph.num_edges - before:,} reverse edges that were missing.")
+    if data.node_offsets is not None:
+        group_by_graph(data, np.repeat(np.arange(data.num_graphs), np.diff(data.node_offsets)))
+
+
+def group_by_graph(
+    data: Dataset, graph_of: np.ndarray, where: Callable[[int], str] = "Edge {}".format
+) -> None:
+    """Sort vertices and edges by the graph in `data.graph_names` that each vertex belongs to."""
+    count, src, dst = len(data.graph_names), data.graph.src, data.graph.dst
+    if (crossing := graph_of[src] != graph_of[dst]).any():
+        edge = int(crossing.argmax())
+        first, second = data.graph_names[graph_of[[src[edge], dst[edge]]]]
+        raise DataError(f"{where(edge)} joins a vertex of graph {first} to one of graph {second}.")
+    vertices, edges = (np.argsort(keys, kind="stable") for keys in (graph_of, graph_of[src]))
+    moved = np.argsort(vertices)
+    data.graph = Graph(moved[src[edges]], moved[dst[edges]], len(graph_of))
+    orders = {"x": vertices, "ids": vertices, "edge_attr": edges, "edge_type": edges}
+    for name, order in orders.items():
+        if (values := getattr(data, name)) is not None:
+            setattr(data, name, values[order])
+    if data.level == "node":
+        data.y = None if data.y is None else data.y[vertices]
+        for name in ("train", "val", "test"):
+            if (members := getattr(data, name)) is not None:
+                setattr(data, name, np.sort(moved[members]))
+    data.node_offsets, data.edge_offsets = (
+        np.concatenate([[0], np.cumsum(np.bincount(keys, minlength=count))])
+        for keys in (graph_of, graph_of[src])
+    )

@@ -1,0 +1,205 @@
+"""Files, plain or compressed, in a folder or an archive. Nothing is ever unpacked to disk."""
+
+from __future__ import annotations
+
+import bz2
+import contextlib
+import functools
+import gzip
+import io
+import lzma
+import os
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gdsl.errors import DataError
+
+# By default, what is read from a file may take this much, or this many times the file's size.
+_LEAST_LIMIT = 256 * 2**20
+_MOST_EXPANSION = 100
+_MOST_FILES = 10_000
+_DEPTH = 4
+_COMPRESSIONS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_DAMAGE = (
+    OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError,
+    RuntimeError, ValueError,
+)  # fmt: skip
+
+
+class Limit:
+    """How far one file on disk may expand, over everything that is read from it."""
+
+    def __init__(self, size: int, most: int | None) -> None:
+        self.most = max(_LEAST_LIMIT, _MOST_EXPANSION * size) if most is None else most
+        self.spent = 0
+
+    def check(self, size: int, problem: str) -> None:
+        """Refuse a size that a file only claims, before anything is allocated."""
+        if size > self.most:
+            raise DataError(
+                f"{problem} past the limit of {self.most:,} bytes. "
+                "If the file is sound, raise the limit with --max-bytes."
+            )
+
+    def spend(self, size: int, label: str) -> None:
+        self.spent += size
+        self.check(self.spent, f"{label} expands")
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str  # what messages call it
+    limit: Limit
+    _stored: Callable[[], bytes]
+    depth: int = 0  # how many archives it is in
+
+    @property
+    def name(self) -> str:
+        """The file's own name, without the suffix of its compression."""
+        last = re.split(r"[/\\]", self.label)[-1]
+        return re.sub(r"(?i)\.(gz|bz2|xz)$", "", last)
+
+    @property
+    def stem(self) -> str:
+        return self.name.removeprefix("out.").partition(".")[0]
+
+    @functools.cached_property
+    def content(self) -> bytes:
+        with _reported(self.label):
+            stored = self._stored()
+            for magic, opener in _COMPRESSIONS.items():
+                if re.match(magic, stored):
+                    return self._expanded(opener(io.BytesIO(stored)))
+        return stored
+
+    def _expanded(self, stream: Any) -> bytes:
+        whole = io.BytesIO()
+        while piece := stream.read(2**22):
+            self.limit.spend(len(piece), self.label)
+            whole.write(piece)
+        return whole.getvalue()
+
+
+@dataclass(frozen=True)
+class Folder:
+    label: str
+    files: dict[str, Source]  # by lower-case path, without the suffix of any compression
+
+    def matching(self, pattern: str) -> list[Source]:
+        """The files whose path ends in `pattern`, from the start of a name."""
+        found = re.compile(rf"(^|/)({pattern})$")
+        return [source for path, source in sorted(self.files.items()) if found.search(path)]
+
+    def find(self, pattern: str) -> Source | None:
+        found = self.matching(pattern)
+        if len(found) > 1:
+            raise DataError(
+                f"{self.label} holds both {found[0].label} and {found[1].label}. "
+                "Name the file or the folder that you mean."
+            )
+        return found[0] if found else None
+
+    def need(self, pattern: str, what: str) -> Source:
+        if (source := self.find(pattern)) is None:
+            raise DataError(f"{self.label} holds a part of a data set, but lacks {what}.")
+        return source
+
+
+def open_file(path: str | os.PathLike[str], max_bytes: int | None = None) -> Source:
+    file = Path(os.path.expanduser(path))
+    if not file.exists() or file.is_dir():
+        raise DataError(f"{file} is a folder." if file.is_dir() else f"There is no file {file}.")
+    return Source(str(file), Limit(file.stat().st_size, max_bytes), file.read_bytes)
+
+
+def open_single(path: str | os.PathLike[str], max_bytes: int | None = None) -> Source:
+    """A file, or the only file in an archive."""
+    source = open_file(path, max_bytes)
+    if (archive := open_archive(source)) is None:
+        return source
+    if len(archive.files) != 1:
+        raise DataError(f"{source.label} holds {len(archive.files)} files, where one is needed.")
+    return next(iter(archive.files.values()))
+
+
+def open_folder(root: Path, max_bytes: int | None = None) -> Folder:
+    files: dict[str, Source] = {}
+    for parent, folders, names in os.walk(root):
+        inner = Path(parent).relative_to(root)
+        folders[:] = [name for name in folders if len(inner.parts) < _DEPTH and _is_shown(name)]
+        for name in sorted(names, reverse=True):  # a plain file wins over its compressed copy
+            if _is_shown(name) and (file := Path(parent, name)).is_file():
+                files[_key((inner / name).as_posix())] = open_file(file, max_bytes)
+        if len(files) > _MOST_FILES:
+            raise DataError(f"{root} holds over {_MOST_FILES:,} files. Name the data set's own.")
+    return Folder(str(root), files)
+
+
+def open_archive(source: Source) -> Folder | None:
+    """The members of a zip or tar file, or None for any other file."""
+    content = source.content
+    members: list[tuple[str, int, Callable[[], bytes]]]
+    with _reported(source.label):
+        if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            zipped = zipfile.ZipFile(io.BytesIO(content))
+            members = [
+                (info.filename, info.file_size, functools.partial(_unzipped, zipped, info))
+                for info in zipped.infolist()
+                if not info.is_dir()
+            ]
+        elif content[257:263] in (b"ustar\0", b"ustar "):
+            tar: Any = tarfile.TarFile(fileobj=io.BytesIO(content))
+            members = [(m.name, m.size, tar.extractfile(m).read) for m in tar if m.isfile()]
+            source.limit.spent = 0  # its members are these same bytes
+        else:
+            return None
+    if source.depth > 1:
+        raise DataError(f"{source.label} is an archive inside two others. Unpack it first.")
+    source.limit.spend(sum(size for _, size, _ in members), source.label)
+    files: dict[str, Source] = {}
+    for name, _, read in members:
+        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
+        if all(map(_is_shown, parts)):
+            if (key := _key("/".join(parts))) in files:
+                raise DataError(f"{source.label} holds {name} twice.")
+            files[key] = Source(
+                "/".join([source.label, *parts]), source.limit, read, source.depth + 1
+            )
+    if "[content_types].xml" in files or "meta-inf/manifest.xml" in files:
+        raise DataError(f"{source.label} is a workbook. Save its sheet as CSV.")
+    return Folder(source.label, files)
+
+
+def _unzipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    # Asking for the stated size keeps a member that understates it from expanding any further.
+    with archive.open(member) as stream:
+        return stream.read(member.file_size + 1)
+
+
+def _is_shown(name: str) -> bool:
+    return not name.startswith(".") and not name.endswith("~") and name != "__MACOSX"
+
+
+def _key(path: str) -> str:
+    return re.sub(r"\.(gz|bz2|xz)$", "", path.lower())
+
+
+@contextlib.contextmanager
+def _reported(label: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except _DAMAGE as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged or locked ({error})"
+        raise DataError(f"Cannot read {label}: {reason}.") from None
