@@ -2,7 +2,7 @@
 
 An edge loop and both sides of a branch on data are traced once, so an object from outside them may
 not be changed in them. Arrays are never really changed: the name is rebound, and the old value may
-not be read again.
+not be read again. A functor is the exception, and `functors.py` records what it changes.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from gdsl.errors import CompileError
 from gdsl.frontend.scopes import Scope
 
 if TYPE_CHECKING:
+    from gdsl.frontend.functors import Functor
     from gdsl.frontend.trace import Trace
 
 CHANGING_METHODS = frozenset(
@@ -32,6 +33,8 @@ class Effects:
         # For the memory of each array that was changed in place: the error for reading it again,
         # and the variable that still holds it on the paths where nothing changed.
         self.overwritten: dict[int, tuple[Any, CompileError, Any]] = {}
+        self.functor: Functor | None = None  # whose body is running, and may change arrays
+        self.generators = 0  # that are running to their end, where Python's might stop early
 
     def made(self, value: Any) -> Any:
         """Note the loops and branches within which a new object was made."""

@@ -66,6 +66,8 @@ class Expressions:
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
         values = [self.run.plain(operand) for operand in operands]
+        if self.trace.effects.functor:  # where a vertex or an edge is also its id
+            values = [value.id if isinstance(value, Handle) else value for value in values]
         for value in values:
             compares = isinstance(value, Handle) and isinstance(op, ast.Eq | ast.NotEq)
             joins = isinstance(op, ast.Add) and all(isinstance(x, list | tuple) for x in values)

@@ -138,7 +138,12 @@ class Generator:
                 "A generator is used up in an edge loop or in a branch on data, and read again.",
                 "Make it a list, with `[...]`.",
             )
-        items = self._run() if self._left is None else self._left[:]
+        effects = current().effects
+        effects.generators += 1
+        try:
+            items = self._run() if self._left is None else self._left[:]
+        finally:
+            effects.generators -= 1
         if conditions:
             self._taken_under.append(conditions)
         else:

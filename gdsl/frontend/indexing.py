@@ -26,6 +26,9 @@ _MOST_UNROLLED = 32
 
 
 def index(x: Tracer, key: Any) -> Tracer:
+    if functor := current().effects.functor:
+        given = list(key) if isinstance(key, tuple) else [key]
+        x, key = functor.before_read(x, given), tuple(given)
     keys = _spelled_out(x, key)
     moving = [i for i, k in enumerate(keys) if not _is_basic(k)]
     if not moving:
@@ -55,7 +58,7 @@ def _is_basic(key: Any) -> bool:
 
 
 def _spelled_out(x: Tracer, key: Any) -> list[Any]:
-    keys = [_as_key(k) for k in (key if isinstance(key, tuple) else (key,))]
+    keys = [as_key(k) for k in (key if isinstance(key, tuple) else (key,))]
     spare = x.ndim - sum(k is not None and k is not Ellipsis for k in keys)
     if spare < 0:
         raise ShapeError(
@@ -66,7 +69,7 @@ def _spelled_out(x: Tracer, key: Any) -> list[Any]:
     return [*keys[:at], *[_ALL] * spare, *keys[at + 1 :]]
 
 
-def _as_key(key: Any) -> Any:
+def as_key(key: Any) -> Any:
     if key is None or key is Ellipsis or isinstance(key, slice | Handle):
         return key
     if isinstance(key, Number | int | np.integer) and kind_of(key) == "i":
@@ -149,7 +152,7 @@ def _take(x: Tracer, key: Any) -> Tracer:
         return key.like(rows.reshape(taken.whole(), (*key.node.shape, *taken.node.shape)))
     table = Tracer(x.node).as_rows()
     assert table.space is not None
-    if _names_rows_of(key.node, table.space):
+    if names_rows_of(key.node, table.space):
         return key.like(table if key.node.op is ROW_ID else gather(table, key.node))
     ids = checked(key, table.space, f"{x.name} has {{bound}} rows")
     flat_ids = rows.reshape(ids, (ids.size,))
@@ -160,7 +163,7 @@ def _take(x: Tracer, key: Any) -> Tracer:
     return x.sharing(rows.reshape(stacked, (*ids.shape, *table.shape)), key.scope)
 
 
-def _names_rows_of(ids: Node, space: Space) -> bool:
+def names_rows_of(ids: Node, space: Space) -> bool:
     """Whether `ids` are in range by construction."""
     own = ids.space if ids.op is ROW_ID else ids.attrs["port"].target if is_graph_end(ids) else None
     if own is None or current().count(own) != current().count(space):

@@ -39,7 +39,7 @@ class Array:
 
 
 class KernelReport:
-    """One kernel. `kind` is "advance", "scan", "edges", "rows", "dense" or "global"."""
+    """One kernel. `kind` is "advance", "scan", "functor", "edges", "rows", "dense" or "global"."""
 
     def __init__(
         self, step: Any, once: bool, binding: Binding, describe: Callable[[Node], Array]
@@ -60,8 +60,9 @@ class KernelReport:
         gathers = [
             x for x in (*nest.edges, *nest.epilogue) if x.op is GATHER and x not in kernel.reads
         ]
-        self.is_graph_work = (
-            bool(kernel.index and is_graph_end(kernel.index)) or kernel.kind == "edges"
+        self.is_graph_work = bool(kernel.index and is_graph_end(kernel.index)) or kernel.kind in (
+            "edges",
+            "functor",
         )
         # A gathered row is counted for each edge that reads it, and any other buffer once.
         tables = {buffer_of(x.args[0]) for x in gathers}

@@ -108,8 +108,8 @@ class Layer(Function):
             nodes = call.compiled.results
             like = call.compiled.filled([np.zeros(node.shape, node.dtype) for node in nodes], ())
         before = args[:place]
-        after = [_literal_argument(arg, dtype) for arg in args[place + 1 :]]
-        named = {name: _literal_argument(value, dtype) for name, value in keywords.items()}
+        after = [literal_argument(arg, dtype) for arg in args[place + 1 :]]
+        named = {name: literal_argument(value, dtype) for name, value in keywords.items()}
         function: list[Any] = []
 
         def at(handle: Any) -> Any:
@@ -138,7 +138,7 @@ def edge(function: Callable[..., Any]) -> Any:
     return EdgeLayer(function)
 
 
-def _literal_argument(value: Any, dtype: np.dtype) -> Any:
+def literal_argument(value: Any, dtype: np.dtype) -> Any:
     if inputs.is_sparse(value):
         value = value.toarray()
     elif inputs.is_list_of_numbers(value):
@@ -260,7 +260,7 @@ class GraphCall:
                 "Return the gradient of what the handle indexes, or of the whole argument.",
                 _last_line(rule),
             )
-        node = rows.broadcast(_with_zero_winning(result.node, grad), wanted)
+        node = rows.broadcast(with_zero_winning(result.node, grad), wanted)
         if handle is None:
             node = TOTAL(node, reducer=reducers.SUM)
         if of.space and node.space is None:
@@ -268,7 +268,7 @@ class GraphCall:
         return view(node, of.space, of.shape)
 
 
-def _with_zero_winning(result: Node, grad: Node) -> Node:
+def with_zero_winning(result: Node, grad: Node) -> Node:
     """As in a derived gradient, a row that is not used must add nothing, not even NaN."""
     new = {grad: grad}
     for node in walk([result], stop=lambda x: x is grad):

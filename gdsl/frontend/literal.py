@@ -14,7 +14,7 @@ import itertools
 import math
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -128,11 +128,19 @@ class Edge:
 def results_for_each(
     call: Callable[[Any], Any], graph: Graph, kind: str, shapes: dict[Any, list[Any]]
 ) -> list[Any]:
+    if kind == "edge":
+        return results_for(call, (Edge(graph, i) for i in range(graph.num_edges)), shapes)
+    return results_for(call, (Vertex(graph, i, "dst") for i in range(graph.num_dst)), shapes)
+
+
+def results_for(
+    call: Callable[[Any], Any], handles: Iterable[Any], shapes: dict[Any, list[Any]]
+) -> list[Any]:
     run, results = _Run(shapes), []
     with setting(running, run), np.errstate(all="ignore"):
-        for i in range(graph.num_edges if kind == "edge" else graph.num_dst):
+        for handle in handles:
             run.visits.clear()
-            results.append(call(Edge(graph, i) if kind == "edge" else Vertex(graph, i, "dst")))
+            results.append(call(handle))
     return results
 
 

@@ -19,7 +19,7 @@ from gdsl.frontend import (
 )
 from gdsl.frontend.context import current
 from gdsl.frontend.effects import CHANGING_METHODS
-from gdsl.frontend.handles import TracedGraph
+from gdsl.frontend.handles import Handle, TracedGraph
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.sequences import Edges, varies
 from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, kind_of
@@ -83,6 +83,8 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
     if not callable(function):
         raise TypeError(f"{getattr(function, 'described', repr(function))} is not callable")
     owner = getattr(function, "__self__", None)
+    if run.trace.effects.functor and not keywords and _takes_numbers(function):
+        args = [arg.id if isinstance(arg, Handle) else arg for arg in args]
     if (
         isinstance(function, types.FunctionType | types.BuiltinFunctionType | type)
         and function in HANDLERS
@@ -144,6 +146,11 @@ def _call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str
             UNKNOWN_FUNCTION, f"gdsl does not know `{name}`, which"
         )
         raise
+
+
+def _takes_numbers(function: Any) -> bool:
+    builtin = any(function is f for f in (min, max, int, float, bool, abs, divmod))
+    return builtin or isinstance(function, np.ufunc | type(np.sum))
 
 
 def _is_size(value: Any) -> bool:

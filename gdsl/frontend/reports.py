@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 KINDS = {
     "advance": "one pass over each row's edges",
     "scan": "a running value along each row's edges",
+    "functor": "the functor's statements, in order, with atomic updates",
     "edges": "once for each edge",
     "rows": "once for each row",
     "dense": "a dense product, by BLAS",

@@ -32,7 +32,9 @@ class Statements(Expressions):
     def function_body(self, body: Sequence[ast.stmt]) -> Any:
         with self.trace.inside():
             ending = [self.frame.path("return")] if self.block(body) else []
-            return control.joined_value([*self.frame.exits, *ending], self.frame.depth)
+            paths, functor = [*self.frame.exits, *ending], self.trace.effects.functor
+            paths = functor.returned(paths) if functor else paths
+            return control.joined_value(paths, self.frame.depth)
 
     def block(self, body: Sequence[ast.stmt]) -> bool:
         for statement in body:
@@ -113,7 +115,10 @@ class Statements(Expressions):
             target = ast.copy_location(ast.Subscript(target.value, key, ast.Store()), target)
             node = ast.AugAssign(target, node.op, node.value)
         old, other = self.value(_loaded(node.target)), self.value(node.value)
-        if isinstance(old, list) and isinstance(node.op, ast.Add):
+        functor = self.trace.effects.functor
+        if functor and isinstance(target, ast.Subscript) and functor.owns(self.value(target.value)):
+            self.assign(target, self.operate(node.op, old, other))
+        elif isinstance(old, list) and isinstance(node.op, ast.Add):
             self.run.call_with(self.run.attribute(old, "extend"), other)
         elif isinstance(old, State):
             old.value = self.operate(node.op, old, other)
@@ -147,6 +152,8 @@ class Statements(Expressions):
         owner = self.value(target.value)
         if isinstance(target, ast.Attribute):
             self.run.set_attribute(owner, self.frame.mangled(target.attr), value)
+        elif (functor := self.trace.effects.functor) and functor.owns(owner):
+            functor.update("store", owner, self.value(target.slice), value)
         elif isinstance(owner, State):
             owner.value = indexing.with_item(owner, self.value(target.slice), value)
         elif isinstance(owner, Tracer | np.ndarray):

@@ -243,6 +243,8 @@ def as_tracer(value: Any, dtype: np.dtype | None = None) -> Tracer:
         from gdsl.frontend.shaping import stack
 
         return stack(items)
+    if current().effects.functor and hasattr(value, "scope") and hasattr(value, "id"):
+        return value.id  # in a functor, a vertex or an edge is also its id
     if not is_numeric(value):
         raise CompileError(
             f"An array or a number is needed here, but this is {described(value)}.",

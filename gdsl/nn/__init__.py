@@ -35,6 +35,7 @@ from gdsl.nn.functional import (
     softplus,
     tanh,
 )
+from gdsl.nn.functor_layer import FunctorLayer
 from gdsl.nn.gated import GatedGraphConv, GRUCell, ResGatedGraphConv
 from gdsl.nn.module import Buffer, Module, Parameter
 from gdsl.nn.norm import BatchNorm, LayerNorm
@@ -56,6 +57,7 @@ __all__ = [
     "Dropout",
     "EdgeConv",
     "Embedding",
+    "FunctorLayer",
     "GATConv",
     "GATv2Conv",
     "GCN2Conv",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gdsl.codegen.cuda.lanes import Lanes, Stripe
 from gdsl.codegen.cuda.positions import Position
 from gdsl.codegen.cuda.scopes import Scope, Value, deepest
-from gdsl.ir.core import Node
+from gdsl.ir.core import BOOL, Node
 from gdsl.ir.printer import label
 
 _MOST_SHUFFLES = 4  # for one element; beyond that, a copy in memory is cheaper
@@ -65,7 +65,7 @@ class Memory(NamedTuple):
     def read(self, at: Position) -> Value:
         scope, name = deepest(self.scope, *at.scopes), self.name or label(self.like)
         if not self.exclusive:
-            return scope.let(name, f"{self.pointer}[{at.after(self.base)}]")
+            return scope.let(name, plain_load(self.like, self.pointer, at.after(self.base)))
         count = self._vector(at.alignment)
         part = at.offset % count
         address = (at + -part).after(self.base)
@@ -80,7 +80,9 @@ class Memory(NamedTuple):
         elif self.exclusive:
             lines = [f"gpu.store({self.pointer}, {at}, {x})" for at, x in zip(addresses, values)]
         else:
-            lines = [f"{self.pointer}[{at}] = {x}" for at, x in zip(addresses, values)]
+            lines = [
+                plain_store(self.like, self.pointer, at, x) for at, x in zip(addresses, values)
+            ]
         if not stripe.owns:
             for line in lines:
                 scope.line(line)
@@ -91,6 +93,16 @@ class Memory(NamedTuple):
 
     def _vector(self, alignment: int) -> int:
         return math.gcd(4, alignment, self.like.size) if self.like.dtype.itemsize >= 4 else 1
+
+
+def plain_load(like: Node, pointer: str, at: str) -> str:
+    return f"gpu.load_flag({pointer}, {at})" if like.dtype == BOOL else f"{pointer}[{at}]"
+
+
+def plain_store(like: Node, pointer: str, at: str, value: object) -> str:
+    if like.dtype == BOOL:
+        return f"gpu.store_flag({pointer}, {at}, {value})"
+    return f"{pointer}[{at}] = {value}"
 
 
 Home = Registers | Memory

@@ -8,6 +8,7 @@ from typing import Any
 from gdsl.codegen.cuda import intrinsics
 from gdsl.codegen.cuda.intrinsics import *  # noqa: F403
 from gdsl.codegen.cuda.intrinsics import Typing, define, float32, float64, int32, int64
+from gdsl.codegen.cuda.shared import *  # noqa: F403
 
 inf, nan = math.inf, math.nan
 where, absolute = intrinsics.select, intrinsics.abs

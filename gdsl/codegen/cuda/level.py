@@ -51,7 +51,7 @@ class Level(Elements):
             if isinstance(node.op, rows.Fold):
                 self._fold(node)
             elif node.op is rows.CONCAT and uses[node] > 1:
-                self._keep(node, functools.partial(self._elements, node))
+                self.keep(node, functools.partial(self._elements, node))
 
     def store(self, targets: Mapping[Node, Memory], shared: bool = False) -> None:
         """Rows of one size share a loop. A `shared` row is divided among all the workers."""
@@ -63,7 +63,7 @@ class Level(Elements):
     def start(self, states: Sequence[State]) -> None:
         for state in states:
             first = functools.partial(self._elements, state.start)
-            self._keep(state.current, first, mutable=True)
+            self.keep(state.current, first, mutable=True)
             self._states.add(state.current)
 
     def update(self, states: Sequence[State], values: Sequence[Node]) -> None:
@@ -75,7 +75,7 @@ class Level(Elements):
             if isinstance(home, Registers):
                 assignments += [(old, self.element(value, at)) for at, old in home.values.items()]
             elif value not in self.homes and not self._is_in_place(value, wide):
-                self._keep(value, functools.partial(self._elements, value))
+                self.keep(value, functools.partial(self._elements, value))
         changing = {old.name for old, _ in assignments}
         assignments = [
             (old, self.scope.variable("old", x.name) if x.name in changing else x)
@@ -133,7 +133,7 @@ class Level(Elements):
         with self.scope.loop("stripe", *bounds) as number:
             yield number.scope, lanes.stripe(layout, Position.of(number, passes - 1))
 
-    def _keep(
+    def keep(
         self, node: Node, compute: Callable[[Scope, Stripe], list[Value]], mutable: bool = False
     ) -> None:
         lanes = self._lanes
@@ -169,7 +169,7 @@ class Level(Elements):
         sharers = length // layout.vector
         self.frame.folds = True
         if node.size == 1 and x.size and lanes.layout(x.size).repeat == 1:
-            self._keep(node, lambda scope, stripe: [self._fold_row(node)])
+            self.keep(node, lambda scope, stripe: [self._fold_row(node)])
         elif (
             stride == 1
             and layout.repeat == length > 1
@@ -177,9 +177,9 @@ class Level(Elements):
             and sharers <= lanes.count
         ):
             parts = iter(lanes.stripes(x.size))
-            self._keep(node, lambda _, own: [self._fold_heads(node, next(parts), own, sharers)])
+            self.keep(node, lambda _, own: [self._fold_heads(node, next(parts), own, sharers)])
         else:
-            self._keep(node, functools.partial(self._fold_alone, node, length, stride))
+            self.keep(node, functools.partial(self._fold_alone, node, length, stride))
 
     def _fold_row(self, node: Node) -> Value:
         """Each lane folds its own elements, and then the lanes exchange their results."""

@@ -35,6 +35,9 @@ class Printer:
             self.save(self.top, states, lambda like: frame.state_row(like, "partials", part))
         return frame.finish(name)
 
+    def vertices(self) -> Value:
+        return self.frame.number(Parameter("size", self.nest.kernel.space), "count")
+
     def slots(self, v: Value) -> tuple[Value, Value]:
         """Where the edges of `v` begin and end."""
         start = self.frame.pointer(Parameter("start"), "start", INT64)
@@ -55,16 +58,20 @@ class Printer:
             body = slot.scope
             if scans and scans[0].attrs["backwards"]:
                 slot = body.let("slot", f"{low} + {high} - 1 - {slot}")
-            order = frame.pointer(Parameter("order"), "order", INT32)
-            edge = vertex.inside(body, body.let("e", f"gpu.load({order}, {slot})"))
-            for node in filter(nest.is_neighbour, nest.edges):
-                neighbours = frame.pointer(Parameter("neighbours"), "neighbours", INT32)
-                edge.ids[node] = body.let("u", f"gpu.load({neighbours}, {slot})")
+            edge = self.at_slot(vertex, slot)
             edge.prepare(nest.edges)
             edge.store({nest.reductions.results[x].current: frame.row(x, edge.row) for x in scans})
             edge.store({x: frame.row(x, edge.row) for x in nest.edge_stores})
             states = [*nest.reductions.states, *nest.edge_totals.states]
             edge.update(states, [state.stepped for state in states])
+
+    def at_slot(self, vertex: Level, slot: Value) -> Level:
+        order, body = self.frame.pointer(Parameter("order"), "order", INT32), slot.scope
+        edge = vertex.inside(body, body.let("e", f"gpu.load({order}, {slot})"))
+        for node in filter(self.nest.is_neighbour, self.nest.edges):
+            neighbours = self.frame.pointer(Parameter("neighbours"), "neighbours", INT32)
+            edge.ids[node] = body.let("u", f"gpu.load({neighbours}, {slot})")
+        return edge
 
     def epilogue(self, vertex: Level, scope: Scope) -> None:
         after = vertex.inside(scope)

@@ -103,7 +103,8 @@ def compiler_identity() -> str:
         versions = [importlib.metadata.version(p) for p in ("numba-cuda", "numba", "nvidia-nvvm")]
     except importlib.metadata.PackageNotFoundError as error:
         raise DeviceError(f"Compiling CUDA kernels {_INSTALL}") from error
-    files = (Path(__file__).with_stem(name) for name in ("toolchain", "intrinsics", "language"))
+    own = ("toolchain", "intrinsics", "language", "shared")
+    files = [*map(Path(__file__).with_stem, own), Path(cache.__file__).with_stem("atomics")]
     return cache.key(*versions, *(file.read_text(encoding="utf-8") for file in files))
 
 

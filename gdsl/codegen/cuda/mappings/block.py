@@ -9,6 +9,7 @@ import numpy as np
 
 from gdsl.codegen.cpu.strided import type_name
 from gdsl.codegen.cuda.frame import Printed
+from gdsl.codegen.cuda.functors import printer_for
 from gdsl.codegen.cuda.homes import Memory
 from gdsl.codegen.cuda.lanes import BLOCK
 from gdsl.codegen.cuda.level import Level
@@ -26,7 +27,7 @@ _SHARED_BYTES = 32 << 10
 
 
 def print_kernel(nest: LoopNest, name: str) -> Printed:
-    printer = Printer(nest)
+    printer = printer_for(nest)
     frame, groups = printer.frame, printer.frame.groups
     tasks = frame.number(Parameter("tasks"), "tasks")
     hub_tasks = frame.number(Parameter("hub_tasks"), "hub_tasks")
@@ -45,7 +46,8 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
             end = f"gpu.where({is_hub}, gpu.minimum({first} + {run}, {high}), {high})"
             vertex = printer.prologue(v)
             printer.edges(vertex, first, busy.let("last", end))
-            _merge_groups(printer, vertex, group, is_hub)
+            if nest.reductions.states:
+                _merge_groups(printer, vertex, group, is_hub)
             with busy.block(f"if {group} == 0 or not {is_hub}") as finisher:
                 printer.epilogue(vertex, finisher)
     return printer.finish(name)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gdsl.codegen.cuda.frame import Printed
+from gdsl.codegen.cuda.functors import printer_for
 from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
-from gdsl.codegen.cuda.printer import Printer
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Parameter
 from gdsl.ir.core import INT64
@@ -26,7 +26,7 @@ _SHORTEST, LONGEST = 16, 256
 
 
 def print_kernel(nest: LoopNest, name: str) -> Printed:
-    printer = Printer(nest)
+    printer = printer_for(nest)
     frame, states = printer.frame, nest.reductions.states
     tasks = frame.number(Parameter("tasks"), "tasks")
     table = frame.pointer(Parameter("table"), "table", INT64)

@@ -5,17 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from gdsl.codegen.cuda.frame import Printed
+from gdsl.codegen.cuda.functors import printer_for
 from gdsl.codegen.cuda.lanes import WARP
 from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
-from gdsl.codegen.cuda.printer import Printer
 from gdsl.codegen.loops import LoopNest
-from gdsl.codegen.source import Parameter
 
 
 def print_kernel(nest: LoopNest, name: str, most_lanes: int = WARP) -> Printed:
-    printer = Printer(nest, most_lanes)
+    printer = printer_for(nest, most_lanes)
     frame = printer.frame
-    count = frame.number(Parameter("size", nest.kernel.space), "count")
+    count = printer.vertices()
     with frame.top.loop("v", frame.worker, count, "workers") as v:
         vertex = printer.prologue(v)
         printer.edges(vertex, *printer.slots(v))

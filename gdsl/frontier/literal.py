@@ -1,0 +1,76 @@
+"""The "python" device: a functor run as plain Python, for one vertex or edge after another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import DataError
+from gdsl.frontend import compiled, literal
+from gdsl.frontend.context import assumed_float
+from gdsl.frontend.functors import does_not_fit
+from gdsl.frontend.layers import literal_argument
+from gdsl.graph.graph import End, Graph
+
+
+class Vertex(int, literal.Vertex):
+    """In a functor, a vertex is also its id."""
+
+    def __new__(cls, graph: Graph, id: int, side: End) -> Vertex:
+        return super().__new__(cls, id)
+
+
+class Edge(int):
+    src: Vertex
+    dst: Vertex
+
+    def __new__(cls, graph: Graph, id: int) -> Edge:
+        edge = super().__new__(cls, id)
+        edge.src = Vertex(graph, int(graph._ids["src"][id]), "src")
+        edge.dst = Vertex(graph, int(graph._ids["dst"][id]), "dst")
+        return edge
+
+
+class _Narrow(np.ndarray):
+    """The memory of an int32 array. As in a kernel, what is read from it has 64 bits."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.asarray(self)[key].astype(np.int64)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        wide = np.asarray(value)
+        if (wrong := wide != wide.astype(np.int32)).any():
+            raise DataError(does_not_fit(wide[wrong].max(), "the array"))
+        np.asarray(self)[key] = value
+
+
+def argument(value: Any) -> Any:
+    """Unlike a layer's, an array stays the user's own, since the functor may change it."""
+    if isinstance(value, np.ndarray) and (value.dtype.kind in "fb" or value.dtype == np.int64):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype == np.int32:
+        return value.view(_Narrow)
+    return literal_argument(value, assumed_float.get())
+
+
+def results(
+    functor: Any,
+    firsts: Iterable[Sequence[Any]],
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    call: compiled.Call | None,
+) -> list[Any]:
+    """What `functor(*first, *args)` gives for each of `firsts`."""
+    args, named = list(map(argument, args)), {k: argument(x) for k, x in keywords.items()}
+    function: list[Any] = []
+
+    def at(first: Sequence[Any]) -> Any:
+        function[:] = function or [literal.substituted(functor)]
+        try:
+            return function[0](*first, *args, **named)
+        except IndexError as error:
+            raise DataError(f"An index in the functor is out of range: {error}.") from error
+
+    return literal.results_for(at, firsts, call.compiled.empty_shapes if call else {})
