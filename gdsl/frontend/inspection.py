@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from gdsl.passes.memory import row_bytes
 from gdsl.passes.notes import Note
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import checked_device, current_device
+from gdsl.runtime.streaming import report
 
 _PROFILE_RUNS = 5
 
@@ -105,20 +106,27 @@ class _Inspected:
         self.compiled.draw_keys(self.binding, advance=False)
         self.compiled.check_arguments(self.binding)
         self.program = self.compiled.program(self.device)
-        self.program.prepare(self.binding)
+        streamer = getattr(self.program, "streamer", None)
+        self.session = streamer and streamer.session(self.binding)
+        if not self.session:
+            self.program.prepare(self.binding)
         self._names = Names()
 
-    def describe(self, node: Node) -> Array:
+    def describe(self, node: Node, binding: Binding) -> Array:
         whole = node
         if node.space and node.space.fixed and node.space.name.endswith(".rows"):  # a weight
             whole = view(node, None, (node.space.fixed, *node.shape))
-        return Array(self._names.of(node), format_type(whole), _bytes_of(node, self.binding))
+        return Array(self._names.of(node), format_type(whole), _bytes_of(node, binding))
 
-    def kernels(self, part: Any) -> list[KernelReport]:
-        once = part is not self.program and part.once
-        return [
-            KernelReport(step, once, self.binding, self.describe) for step in part.executable.steps
-        ]
+    def parts(self) -> Iterable[tuple[Any, bool, Binding]]:
+        """Each program of a first call, whether it runs only then, and its binding."""
+        if self.session:
+            return report.programs(self.session)
+        return ((p, p is not self.program and p.once, self.binding) for p in self.program.parts())
+
+    def kernels(self, part: Any, once: bool, binding: Binding) -> list[KernelReport]:
+        describe = functools.partial(self.describe, binding=binding)
+        return [KernelReport(step, once, binding, describe) for step in part.executable.steps]
 
 
 class Explanation:
@@ -128,15 +136,18 @@ class Explanation:
         program = call.program
         self.name, self.device = call.name, call.device
         self.ir = format_program(program.outputs)
-        self.kernels = [kernel for part in program.parts() for kernel in call.kernels(part)]
+        self.kernels = [kernel for part in call.parts() for kernel in call.kernels(*part)]
         first: dict[Any, int] = {}
         for position, kernel in enumerate(self.kernels):
             code = (*(source.structure for source in kernel._step.sources), *kernel.lines)
             if first.setdefault(code, position) != position:
                 kernel.repeats, kernel.source = first[code], self.kernels[first[code]].source
         self.notes: list[Note] = list(call.compiled.notes)
-        self.peak_bytes: int = program.executable.peak_bytes(call.binding) + program.kept_bytes(
-            call.binding
+        self.streaming = report.streaming(call.session, call.binding) if call.session else None
+        self.peak_bytes: int = (
+            self.streaming.peak_bytes
+            if self.streaming
+            else program.executable.peak_bytes(call.binding) + program.kept_bytes(call.binding)
         )
 
     def html(self) -> str:
@@ -159,7 +170,12 @@ class Profile:
 
     def __init__(self, call: _Inspected) -> None:
         self.name, self.device, executable = call.name, call.device, call.program.executable
-        self.kernels = call.kernels(call.program)
+        if call.session:
+            raise DataError(
+                "`profile` times a call that runs whole, but this one runs in chunks. Profile it "
+                "on a graph that fits, with no memory limit and on one rank."
+            )
+        self.kernels = call.kernels(call.program, False, call.binding)
         runs = [executable.time_steps(call.binding) for _ in range(_PROFILE_RUNS)]
         for kernel, seconds in zip(self.kernels, np.min(runs, axis=0).tolist()):
             kernel.seconds = seconds

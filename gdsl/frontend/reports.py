@@ -53,6 +53,21 @@ def code(kernel: KernelReport) -> str:
     return f"# The code of kernel {kernel.repeats + 1}, on other arrays."
 
 
+def chunks(explanation: Explanation) -> list[str]:
+    """How a call under a memory limit, or on a ring, is cut up."""
+    if (plan := explanation.streaming) is None:
+        return []
+    lines = [
+        f"{g.edges}: a {g.shape[0]} × {g.shape[1]} grid, {g.chunks} chunks" for g in plan.grids
+    ]
+    if plan.limit:
+        moved, limit = size_text(plan.bytes_moved), size_text(plan.limit)
+        lines.append(f"{moved} moved in {plan.phases} phases, within a limit of {limit}")
+    if plan.ranks > 1:
+        lines.append(f"{size_text(plan.bytes_sent)} of rows sent by this one of {plan.ranks} ranks")
+    return lines
+
+
 def _section(title: str, lines: Iterable[str]) -> str:
     return f"{title}\n" + textwrap.indent("\n".join(lines), "  ")
 
@@ -61,7 +76,9 @@ def explanation_text(explanation: Explanation) -> str:
     decisions = []
     for action, text, line in explanation.notes:
         decisions += [f"{action}: {text}", *([f"    {place(line)}  {line.text}"] if line else [])]
-    sections = [summary(explanation), _section("IR", explanation.ir.splitlines())]
+    sections = [summary(explanation)]
+    sections += [_section("Chunks", chunks(explanation))] if explanation.streaming else []
+    sections += [_section("IR", explanation.ir.splitlines())]
     sections += [_section("Decisions", decisions)] if decisions else []
     for number, kernel in enumerate(explanation.kernels, 1):
         facts = {"reads": kernel.reads, "writes": kernel.writes}
