@@ -9,6 +9,7 @@ import typer
 
 from gdsl.cli.data import convert, info
 from gdsl.cli.explain import explain
+from gdsl.cli.predict import predict
 from gdsl.cli.train import train
 from gdsl.errors import Error
 
@@ -20,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(train)
+app.command()(predict)
 app.command()(info)
 app.command()(convert)
 app.command()(explain)

@@ -15,6 +15,7 @@ from gdsl.errors import DataError, DataTypeError
 from gdsl.io import downloads
 from gdsl.io.dataset import Dataset
 from gdsl.io.synthetic import community_dataset
+from gdsl.native import cache
 from gdsl.training import recipes
 
 
@@ -67,7 +68,32 @@ def whole_model(model: str) -> str:
         recipes.recipe_for(model)
         return model
     path, name = user_code.split_target(model, "class")
+    with contextlib.suppress(OSError):  # it then has to be named again
+        _mark_of(path).parent.mkdir(parents=True, exist_ok=True)
+        _mark_of(path).touch()
     return f"{path}:{name}"
+
+
+def saved_model(saved: str, given: str | None) -> str:
+    """The model for an existing run. `given` is from `whole_model`, and may say where it is now.
+
+    A run may come from somebody else, so it cannot name a file that this user never has.
+    """
+    name = saved.rpartition(":")[2]
+    if given is not None and (is_users(given), given.rpartition(":")[2]) != (is_users(saved), name):
+        raise DataError(f"The run's model is {saved}, not {given}.")
+    if given is None and is_users(saved):
+        path = Path(saved.rpartition(":")[0])
+        if not (os.path.isfile(path) and os.path.exists(_mark_of(path))):
+            raise DataError(
+                f"The run's model is the code in {path}, which is missing or has not been used "
+                f"here before. To run it, name it: --model FILE.py:{name}"
+            )
+    return given or saved
+
+
+def _mark_of(path: Path) -> Path:
+    return cache.folder() / "models" / cache.key(ascii(path.resolve()))
 
 
 def is_users(model: str) -> bool:

@@ -15,6 +15,7 @@ import gdsl
 from gdsl.cli import report, sources
 from gdsl.errors import DataError
 from gdsl.io.dataset import Dataset
+from gdsl.io.splits import checked_shares
 from gdsl.training import links, recipes
 from gdsl.training.checkpoint import Checkpoint, Meaning, fingerprint
 from gdsl.training.encoding import Encoding
@@ -46,7 +47,10 @@ class Report(NamedTuple):
 def carry_out(request: Request, stack: contextlib.ExitStack) -> Report:
     run = None if request.out is None else Run(request.out)
     saved = _saved(run, request) if run else None
-    settings = saved.settings.resumed_with(request.given) if saved else Settings(**request.given)
+    settings = Settings(**request.given)
+    if saved:
+        model = sources.saved_model(str(saved.settings.model), settings.model)
+        settings = saved.settings.resumed_with(request.given | {"model": model})
     settings, raw = _with_data(settings)
     checksum = fingerprint(raw) if run else ""
     if saved and checksum != saved.meaning.fingerprint:
@@ -118,7 +122,7 @@ def _with_data(settings: Settings) -> tuple[Settings, Dataset]:
     if task == "link":
         if split and data.level == "edge":
             raise DataError("The data brings its own split of the edges. Leave out --split.")
-        shares = tuple(map(float, split["split"].split(","))) if "split" in split else links.SHARES
+        shares = checked_shares(split["split"]) if "split" in split else links.SHARES
         data = links.with_edge_split(data, shares, split.get("split_seed", 0))
     elif data.y is None:
         raise DataError(f"{data.name} has no labels. Give them with --labels, or try --task link.")

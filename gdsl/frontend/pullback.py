@@ -98,8 +98,12 @@ class Pullback:
         kept = _worth_keeping(outputs, grads, self.seeds)
         self.kept = [Port(node.name or node.op.name, node.type) for node in kept]
         first_state = len(outputs) - len(states)
-        self.forward = _built([*outputs[:first_state], *kept, *outputs[first_state:]], states, device)
-        self.backward = _built(substitute(grads, dict(zip(kept, map(input_of, self.kept)))), (), device)
+        self.forward = _built(
+            [*outputs[:first_state], *kept, *outputs[first_state:]], states, device
+        )
+        self.backward = _built(
+            substitute(grads, dict(zip(kept, map(input_of, self.kept)))), (), device
+        )
         # All the inputs that the gradients depend on, even through what is kept.
         self.inputs = [x for x in Formulas([*grads, *self._gradients]).ports if x not in self.seeds]
         self._again: dict[tuple[Port, ...], Pullback] = {}

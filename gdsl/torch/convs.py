@@ -69,7 +69,9 @@ class _Input:
             return structure.values_of(self.edges)
         if edge_weight is not None:
             fits = type(edge_weight) in DENSE and edge_weight.shape[1:] in ((), (1,))
-            require(fits and edge_weight.numel() == self.edges.shape[1], "`edge_weight` does not fit")
+            require(
+                fits and edge_weight.numel() == self.edges.shape[1], "`edge_weight` does not fit"
+            )
         return edge_weight
 
     def plainly(self, edge_weight: Any = None) -> tuple[Graph, Any, Any, str]:
@@ -146,7 +148,9 @@ def _graph_conv(
     layer: Any, x: Any, edge_index: Any, edge_weight: Any = None, size: Any = None
 ) -> Any:
     maps = linear(layer, "lin_rel"), linear(layer, "lin_root")
-    return fused.neighbours_and_root(*_Input(layer, x, edge_index, size).plainly(edge_weight), *maps)
+    return fused.neighbours_and_root(
+        *_Input(layer, x, edge_index, size).plainly(edge_weight), *maps
+    )
 
 
 def _gin(layer: Any, x: Any, edge_index: Any, size: Any = None) -> Callable[[], Any]:

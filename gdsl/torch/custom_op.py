@@ -93,7 +93,11 @@ def call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if value is None or isinstance(value, (bool, str)):
             return "constant", value
         if isinstance(value, (int, float)):
-            return add("int", integers, value) if isinstance(value, int) else add("float", floats, value)
+            return (
+                add("int", integers, value)
+                if isinstance(value, int)
+                else add("float", floats, value)
+            )
         if isinstance(value, dict):
             return "dict", tuple([(key, formed(part)) for key, part in value.items()])
         if isinstance(value, (tuple, list)):
@@ -194,7 +198,9 @@ def _forward(site: str, tensors: Any, needs: Any, tracks: bool, integers: Any, f
     ticket = np.array([number := next(_tickets) if step.pullback else -1])
     if step.pullback:
         saved = dict(zip(step.pullback.kept, kept))
-        unseen = {port: x for port, x, place in zip(step.ports, call.tensors, places) if place is None}
+        unseen = {
+            port: x for port, x, place in zip(step.ports, call.tensors, places) if place is None
+        }
         saved |= {port: x for port, x in unseen.items() if port in step.pullback.inputs}
         watcher = weakref.ref(ticket, lambda _: _pending.pop(number, None))
         _pending[number] = watcher, step, saved, places
@@ -282,7 +288,9 @@ def _template_of(call: compiled.Call) -> Any:
             "was given.",
             "Return only arrays.",
         )
-    return formed(call.compiled.filled([slice(i, i) for i in range(len(call.compiled.results))], ()))
+    return formed(
+        call.compiled.filled([slice(i, i) for i in range(len(call.compiled.results))], ())
+    )
 
 
 @torch.library.custom_op(

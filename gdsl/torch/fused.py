@@ -141,7 +141,9 @@ def transformer(graph: Graph, x: Any, attr: Any, linears: Any, options: Any) -> 
     query, key, value = _mapped(x_dst, at_query), _mapped(x_src, at_key), _mapped(x_src, at_value)
 
     def sent(e: Any, h: Any) -> Any:
-        return (h[e.src] if attr is None else h[e.src] + _mapped(attr[e], at_edge)).reshape(heads, -1)
+        return (h[e.src] if attr is None else h[e.src] + _mapped(attr[e], at_edge)).reshape(
+            heads, -1
+        )
 
     def score(e: Any) -> Any:
         products = query[e.dst].reshape(heads, -1) * sent(e, key)

@@ -121,7 +121,8 @@ class _Report(str):
 def report() -> str:
     """A line for each layer that has run since PyG was patched: "accelerated", or why not."""
     lines = [
-        f"{label}: " + "; ".join(f"{what} ({n} call{'s' * (n > 1)})" for what, n in [*counts.items()])
+        f"{label}: "
+        + "; ".join(f"{what} ({n} call{'s' * (n > 1)})" for what, n in [*counts.items()])
         for label, counts in [*_state.log.lines]
     ]
     return _Report("\n".join(lines) or "No layer of PyG's has run while it was patched.")

@@ -9,7 +9,7 @@ from gdsl.errors import DataError
 from gdsl.training.recipes import Recipe
 
 # On resuming, the first two only move the end. The others may name the same things in a new place.
-_MAY_CHANGE = ("epochs", "patience", "data", "reading")
+_MAY_CHANGE = ("epochs", "patience", "data", "reading", "model")
 _IN_RECIPE = ("epochs", "lr", "patience", "select", "batch_size", "fanouts", "class_weights")
 
 

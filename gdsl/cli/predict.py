@@ -1,0 +1,135 @@
+"""`gdsl predict`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gdsl.cli.options import Balance, Data, Device, Edges, on_device
+from gdsl.cli.reading import with_reading_options
+from gdsl.errors import DataError
+
+if TYPE_CHECKING:
+    from gdsl.io.dataset import Dataset
+    from gdsl.training.checkpoint import Checkpoint
+    from gdsl.training.run import Run
+
+_TOP = 10
+# What still holds for other files. How the old ones were laid out may not.
+_LASTING = ("undirected", "text_ids", "graph_column", "fill")
+_EDGE_LAYOUT = (
+    "src_column", "dst_column", "header", "separator", "decimal", "comment", "skip_rows",
+    "encoding",
+)  # fmt: skip
+
+
+def _file(help: str) -> Any:
+    return typer.Option(metavar="FILE", help=help, show_default=False)
+
+
+@with_reading_options
+def predict(
+    reading: dict[str, Any],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A folder from gdsl train --out.")],
+    out: Annotated[str | None, _file("The CSV file of predictions to write.")] = None,
+    embeddings: Annotated[str | None, _file("A CSV file for the last hidden layer.")] = None,
+    data: Data = None,
+    edges: Edges = None,
+    pairs: Annotated[str | None, _file("For links: the sources and targets to score.")] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="For links: new ones for each vertex.", show_default=str(_TOP)
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:CLASS", help="Where a model of your own is now."),
+    ] = None,
+    device: Device = None,
+    balance: Balance = "auto",
+) -> None:
+    """Write a run's predictions, for the graph that it was trained on or for a new one."""
+    if out is None and embeddings is None:
+        raise typer.BadParameter("Name a file to write: --out FILE.csv, --embeddings FILE.csv")
+    if pairs is not None and top is not None:
+        raise typer.BadParameter("Pass --pairs or --top, not both.")
+
+    from gdsl.cli import sources
+    from gdsl.io.csv_writer import write_csv
+    from gdsl.io.pairs import read_pairs
+    from gdsl.training import predicting
+    from gdsl.training.checkpoint import fingerprint
+    from gdsl.training.run import Run
+
+    checkpoint = (folder := Run(run)).checkpoint()
+    settings, given = checkpoint.settings, sources.given_files(data, edges, reading)
+    task = str(settings.task)
+    if task != "link" and (pairs is not None or top is not None):
+        raise DataError(f"--pairs and --top are for links, but the run's task is {task!r}.")
+    files = [settings.reading, given.get("reading", {})]
+    read = [pairs, settings.data, given.get("data")]
+    read += [options.get(name) for options in files for name in ("features", "labels")]
+    targets = _targets(folder, read, out=out, embeddings=embeddings)
+    name = sources.saved_model(str(settings.model), model and sources.whole_model(model))
+
+    layout = {key: value for key, value in reading.items() if key in _EDGE_LAYOUT}
+    if pairs is not None and "data" not in given:  # the pairs are the only new table of edges
+        given["reading"] = {k: v for k, v in given.get("reading", {}).items() if k not in layout}
+    raw = _dataset(checkpoint, given)
+    encoded = checkpoint.encoding.applied(raw)
+    sources.describe(raw, encoded.notes)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(on_device(device, balance))
+        build = sources.recipe(name, checkpoint.meaning.data_name, task, stack).build
+        trained = predicting.trained_model(checkpoint, build, encoded)
+        predictor = predicting.PREDICTORS[task](trained, encoded, checkpoint.meaning)
+        tables = {}
+        if "out" in targets and isinstance(predictor, predicting.LinkPredictor):
+            tables["out"] = (
+                predictor.likeliest(top or _TOP)
+                if pairs is None
+                else predictor.pairs(*read_pairs(pairs, raw, **layout))
+            )
+        elif "out" in targets:
+            tables["out"] = predictor.predictions(
+                fingerprint(raw) == checkpoint.meaning.fingerprint
+            )
+        if "embeddings" in targets:
+            tables["embeddings"] = predictor.embeddings()
+    for option, columns in tables.items():
+        write_csv(targets[option], columns)
+        print(f"Wrote {len(columns[0][1]):,} rows to {targets[option]}.", file=sys.stderr)
+
+
+def _targets(run: Run, read: list[str | None], **given: str | None) -> dict[str, Path]:
+    """The files to write, by option. None may be an input, or a part of the run."""
+    taken = {Path(path).expanduser().resolve() for path in read if path is not None}
+    targets = {name: Path(path).expanduser() for name, path in given.items() if path is not None}
+    for name, path in targets.items():
+        if path.resolve() in taken or run.holds(path):
+            raise DataError(f"--{name} would replace {path}, which is in use. Name another file.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise DataError(f"--{name} is {path}, which is a folder or lies in none that exists.")
+        taken.add(path.resolve())
+    return targets
+
+
+def _dataset(checkpoint: Checkpoint, given: dict[str, Any]) -> Dataset:
+    """The run's own files with any that are given in their place, or else a new graph."""
+    from gdsl.cli import sources
+
+    source, reading = checkpoint.settings.data, dict(checkpoint.settings.reading)
+    if "data" in given:
+        if "features" in reading and "features" not in given.get("reading", {}):
+            raise DataError("The model was trained with --features, so a new graph needs them too.")
+        source, reading = given["data"], {k: v for k, v in reading.items() if k in _LASTING}
+    if checkpoint.settings.task == "link":
+        reading = {k: v for k, v in reading.items() if k not in ("split", "split_seed")}
+    if schema := checkpoint.meaning.schema:
+        reading["schema"] = schema
+    return sources.dataset(source, reading | given.get("reading", {}))
