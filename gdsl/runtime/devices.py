@@ -14,7 +14,7 @@ from gdsl.runtime.foreign import is_cuda_array
 
 DEVICES = ("cpu", "cuda", "cuda-emulated", "python")
 BALANCES = ("auto", "thread", "warp", "block", "merge_path")
-_SIZE = re.compile(r"(\d+\.?\d*) ?(?:([kmgt])(i)?)?b?")
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d*)?) ?(?:([kmgt])(i)?)?b?")
 
 
 class Balance(NamedTuple):

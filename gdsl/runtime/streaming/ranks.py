@@ -32,6 +32,9 @@ class Ranks:
         """Every rank's value, in order."""
         return [value]
 
+    def require_same(self, facts: Sequence[tuple[str, Any]]) -> None:
+        """Raise on every rank, and name the first of these in which they differ."""
+
 
 ALONE = Ranks()
 current_ranks = contextvars.ContextVar("ranks", default=ALONE)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from gdsl.graph.mapped import slabs
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.leaves import INPUT, Port
 from gdsl.passes.partition.relations import Relation, target_of
@@ -47,6 +49,10 @@ class Session:
         for space, relation in relations.items():
             if not relation.ids:
                 self.layouts[space] = self._graph_grid(relation, binding)
+        self.checksum = 0  # of the graphs, for ranks to compare
+        for end in graph_ends if ranks.size > 1 else ():
+            for _, ids in slabs(_array(binding, end)):
+                self.checksum = zlib.crc32(ids.data, self.checksum)
         self._indices = {
             space: (formulas := Formulas([r.ids]), Memo[Grid](formulas))
             for space, r in relations.items()

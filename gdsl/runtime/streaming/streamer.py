@@ -6,10 +6,10 @@ import os
 import zlib
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
-from gdsl.errors import DataError
 from gdsl.ir.core import Space
 from gdsl.ir.leaves import ROW_ID, input_of
 from gdsl.native.library import log_compile
@@ -70,7 +70,7 @@ class Streamer:
 
     def _run_by_blocks(self, session: Session, binding: Binding) -> list[np.ndarray]:
         if session.ranks.size > 1:
-            self._require_same_call(session, binding)
+            session.ranks.require_same(self._facts(session, binding))
         with ThreadPoolExecutor(1, "gdsl-reader") as reader:
             results = Sweeps(session, binding, reader).results()
         for port in reversed(self._program.states):
@@ -115,26 +115,17 @@ class Streamer:
                 least = min(least, int(needed_bytes(self._program, sizes, least) / share) + 1)
             raise LimitTooSmall(error.limit, least) from None
 
-    def _require_same_call(self, session: Session, binding: Binding) -> None:
-        """Ranks that differ would add up unrelated gradients, or wait for each other for ever."""
-        ports = [p for p in self._ports if not session.plan.partition.is_cut(input_of(p))]
-        mine = [
-            ("the function", len(session.plan.partition.nodes)),
+    def _facts(self, session: Session, binding: Binding) -> list[tuple[str, Any]]:
+        """Ranks that differ in these would add up unrelated gradients, or wait for ever."""
+        partition = session.plan.partition
+        facts = [
+            ("the function", len(partition.nodes)),
             ("the size of an argument", list(session.sizes.values())),
             ("the memory limit", session.limit),
-            *((f"`{p.name}`", zlib.crc32(on_host(binding.arrays[p]).tobytes())) for p in ports),
+            ("the graph", session.checksum),
         ]
-        if len(set(session.ranks.gathered(zlib.crc32(repr(mine).encode())))) == 1:
-            return
-        first, *others = session.ranks.gathered(mine)
-        rank, name = next(
-            (rank, ours[0])
-            for rank, theirs in enumerate(others, 1)
-            for ours, other in zip(first, theirs)
-            if ours != other
-        )
-        raise DataError(
-            f"Ranks 0 and {rank} differ in {'the random state' if name == '`key`' else name}. "
-            "Every rank must make the same calls with the same arguments: create the model inside "
-            "`gdsl.distributed.ring()`, or give every rank the same seed."
-        )
+        for port in self._ports:
+            if not partition.is_cut(input_of(port)):
+                name = "the random state" if port.name == "key" else f"`{port.name}`"
+                facts.append((name, zlib.crc32(on_host(binding.arrays[port]).tobytes())))
+        return facts
