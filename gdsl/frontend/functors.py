@@ -200,6 +200,8 @@ class Functor:
     def _narrowed(self, how: str, array: Tracer, node: Node) -> Node:
         """Arithmetic has 64 bits. A value too large to be a minimum need not fit."""
         low, high = rows.lowest(INT32), rows.highest(INT32)
+        if (number := rows.uniform_value(node)) is not None and low <= number <= high:
+            return node
         if how in ("min", "max"):
             node = ew.minimum(node, high) if how == "min" else ew.maximum(node, low)
         wrong = ew.or_(ew.less(node, low), ew.less(high, node))
@@ -229,6 +231,7 @@ class Functor:
         count, checks = len(self._statements), self._trace.checks
         others = [fault for fault in checks if fault not in self._earlier_checks]
         roots = [*self._statements, *results, *others]
+        self._trace.refuse_unusable(roots)
         roots = substitute(roots, self._aliases(roots))
         changed = {node.args[0] for node in updates_of(roots[:count])}
 

@@ -22,6 +22,7 @@ from gdsl.passes.memory import row_bytes
 from gdsl.passes.notes import Note
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import checked_device, current_device
+from gdsl.runtime.functors import Visit
 from gdsl.runtime.streaming import report
 
 _PROFILE_RUNS = 5
@@ -69,6 +70,8 @@ class KernelReport:
         tables = {buffer_of(x.args[0]) for x in gathers}
         moved = [*gathers, *(x for x in read if x not in tables), *kernel.writes]
         self.bytes = sum(_bytes_of(node, binding) for node in moved)
+        if kernel.kind == "functor":
+            self.bytes = Visit.of(kernel, binding).bytes_moved(kernel)
         self.seconds = 0.0  # set by `profile`
         self.repeats: int | None = None  # the position of an earlier kernel with this very code
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from gdsl.frontend.scopes import Scope
 from gdsl.frontend.trace import GIVEN
 from gdsl.frontend.tracer import Tracer, as_tracer
 from gdsl.frontier import literal as plain
-from gdsl.frontier.operators import Operator, applied, require_functor
+from gdsl.frontier.operators import Operator, applied, parameters, require_functor
 from gdsl.ir.core import BOOL
 from gdsl.ir.functors import Application
 from gdsl.ir.leaves import ROW_ID, constant
@@ -31,13 +30,13 @@ class ForEach(Operator):
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         _, results = super().__call__(*args, **keywords)
-        if results is None or self.takes_handle(args):
+        if results is None or self.takes_handle(args, keywords):
             return results
         shape = next(np.shape(x) for x in args[1:] if np.ndim(x))
         return trees.mapped(lambda x: x.reshape(*shape, *x.shape[1:]), results)
 
-    def takes_handle(self, args: Sequence[Any]) -> bool:
-        return _takes_index(args[0], len(args) - 1)
+    def takes_handle(self, args: Sequence[Any], keywords: Iterable[str] = ()) -> bool:
+        return _takes_index(args[0], len(args) - 1, keywords)
 
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         self.begin(run)
@@ -45,7 +44,8 @@ class ForEach(Operator):
         arrays = [x for x in rest if isinstance(x, Tracer) and x.rows]
         if not arrays:
             raise DataTypeError("`for_each` needs an array to run over.")
-        by_index = recorder.pin(recorder.call(_takes_index, "args[0]", str(len(rest))), "functor")
+        by_index = recorder.call(_takes_index, "args[0]", str(len(rest)), "keywords")
+        by_index = recorder.pin(by_index, "the functor's parameters")
         if not by_index:
             rest = [_flat(x, arrays[0]) if any(x is a for a in arrays) else x for x in rest]
             arrays = [x for x in rest if isinstance(x, Tracer) and x.rows]
@@ -71,7 +71,7 @@ class ForEach(Operator):
     ) -> Any:
         functor, *rest = args
         count = next(np.shape(x) for x in rest if np.ndim(x))
-        if self.takes_handle(args):
+        if self.takes_handle(args, keywords):
             found = plain.results(functor, ([i] for i in range(count[0])), rest, keywords, call)
         else:
             flat = [np.ravel(plain.argument(x)) if np.ndim(x) else None for x in rest]
@@ -88,16 +88,14 @@ class ForEach(Operator):
         return None, None if is_silent else literal.stacked(found, like)
 
 
-def _takes_index(functor: Any, count: int) -> bool:
+def _takes_index(functor: Any, count: int, keywords: Iterable[str]) -> bool:
     """Whether it needs one argument more than the `count` that were given."""
-    if type(functor) is types.FunctionType:
-        return functor.__code__.co_argcount - len(functor.__defaults__ or ()) == count + 1
-    try:
-        found = inspect.signature(functor).parameters.values()
-    except (TypeError, ValueError):
-        return False
-    positional = (p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
-    return sum(p.default is p.empty for p in positional) == count + 1
+    if type(functor) is types.FunctionType and not hasattr(functor, "__wrapped__"):  # quicker
+        code = functor.__code__
+        needed = code.co_varnames[: code.co_argcount - len(functor.__defaults__ or ())]
+    else:
+        needed = tuple(p.name for p in parameters(functor) if p.default is p.empty)
+    return len(set(needed).difference(keywords)) == count + 1
 
 
 @takes_traced_values

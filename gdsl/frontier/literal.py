@@ -21,6 +21,9 @@ class Vertex(int, literal.Vertex):
     def __new__(cls, graph: Graph, id: int, side: End) -> Vertex:
         return super().__new__(cls, id)
 
+    in_edges = property(lambda self: [Edge(self._graph, e) for e in self._ids("dst").tolist()])
+    out_edges = property(lambda self: [Edge(self._graph, e) for e in self._ids("src").tolist()])
+
 
 class Edge(int):
     src: Vertex

@@ -76,7 +76,8 @@ class Operator(Function):
     def argument_names(self, args: Sequence[Any]) -> list[str]:
         own = ["graph", "functor"][1 - self.place_of_functor :][: len(args)]
         given = args[len(own) :]
-        names = _parameters(args[len(own) - 1])[self.takes_handle(args) :] if given else []
+        found = parameters(args[len(own) - 1])[self.takes_handle(args) :] if given else []
+        names = [parameter.name for parameter in found]
         return own + [names[i] if i < len(names) else f"argument {i}" for i in range(len(given))]
 
     def takes_handle(self, args: Sequence[Any]) -> bool:
@@ -97,12 +98,12 @@ class Operator(Function):
         )
 
 
-def _parameters(functor: Any) -> list[str]:
+def parameters(functor: Any) -> list[inspect.Parameter]:
     try:
         found = inspect.signature(functor).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def applied(call: Application, functor: Functor, results: Sequence[Node]) -> list[Tracer]:

@@ -26,6 +26,7 @@ from gdsl.ir import rows
 from gdsl.ir.core import Node, Type, substitute
 from gdsl.ir.leaves import OWN_GRADIENT, placeholder, variable
 from gdsl.ir.relations import view
+from gdsl.passes import pipeline
 from gdsl.passes.functors import as_reductions, first_obstacle
 
 
@@ -54,9 +55,14 @@ class _Accumulate(Function):
             return [marked.get(i, value) for i, value in enumerate(more)]
 
         def gradients(grad: Node, of: Node, *nodes: Node) -> list[Node | None]:
-            given, like = Tracer(grad, argument="grad"), Tracer(of).as_rows().type
-            found = _accumulated(graph, backward, given, like, "dx", others(nodes))
-            return [view(with_zero_winning(found, grad), of.space, of.shape), *[None] * len(nodes)]
+            given, like = placeholder(grad.type, "grad"), Tracer(of).as_rows().type
+            incoming = Tracer(given, argument="grad")
+            found = _accumulated(graph, backward, incoming, like, "dx", others(nodes))
+            # Factors move to the vertices first, as they do before a gradient is derived.
+            for rules in pipeline.BEFORE_GRADIENTS.values():
+                (found,) = pipeline.run_pass([found], rules)
+            (found,) = substitute([with_zero_winning(found, given)], {given: grad})
+            return [view(found, of.space, of.shape), *[None] * len(nodes)]
 
         first = Tracer(variables[0], argument="x")
         result = _accumulated(graph, forward, first, kind, "out", others(variables[1:]))

@@ -13,9 +13,9 @@ from gdsl.codegen.cpu.functors import print_functor
 from gdsl.codegen.functors import FunctorNest
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node
-from gdsl.ir.functors import CHECK, Application
-from gdsl.ir.leaves import CONSTANT, Port, constant_array
-from gdsl.ir.relations import TOTAL
+from gdsl.ir.functors import CHECK, READ, UPDATE, Application
+from gdsl.ir.leaves import CONSTANT, INPUT, Port, constant_array
+from gdsl.ir.relations import GATHER, TOTAL
 from gdsl.native import library, pool
 from gdsl.native.host import thread_count
 from gdsl.passes import functors
@@ -57,6 +57,11 @@ class Visit(NamedTuple):
         starts, offsets = grouping.start.take(frontier), np.zeros(len(frontier) + 1, np.int64)
         np.add.accumulate(grouping.start[1:].take(frontier) - starts, out=offsets[1:])
         return Visit(len(frontier), int(offsets[-1]), starts, offsets, grouping)
+
+    def bytes_moved(self, kernel: FunctorKernel) -> int:
+        """At most, since an update may be in a branch that is not taken."""
+        moved = (x for x in kernel.work if x.space and x.op in (INPUT, GATHER, READ, UPDATE))
+        return self.total * sum(map(row_bytes, moved))
 
 
 class CpuStep:
