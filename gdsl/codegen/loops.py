@@ -12,6 +12,7 @@ A kernel without an index has only a setup and an epilogue.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from gdsl.ir.products import OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, always, gather, is_graph_end
 from gdsl.passes import simplify
 from gdsl.passes.kernels import Kernel, cone, operands_of
+from gdsl.passes.quick import quickened
 
 
 def is_spelled_out(node: Node) -> bool:
@@ -40,6 +42,7 @@ class State(NamedTuple):
     stepped: Node  # from `current` and one edge
     other: Node
     merged: Node  # from `current` and `other`, the state of the edges that come next
+    quick: tuple[Node, Node] | None = None  # as `Reducer.quick_sum` gives
 
 
 class Accumulator(NamedTuple):
@@ -58,7 +61,30 @@ class LoopNest:
         stores = [x for x in kernel.writes if x.op not in (TOTAL, OUTER, SCAN)]
         self.edge_stores = [x for x in stores if x in kernel.on_edges and x.op is not REDUCE]
         self.row_stores = [x for x in stores if x not in self.edge_stores]
+        # In a quick nest: the sums that must be finite, each with its true value after the edges.
+        self.checked: dict[Node, Node] = {}
+        self._arrange()
 
+    def quick(self) -> LoopNest | None:
+        """A nest that is right if its `checked` sums come out finite, where that saves work."""
+        states = [*self.reductions.states, *self.edge_totals.states]
+        sums = {state: state.quick for state in states if state.quick and state.current.is_float}
+        exact = [*self.edge_stores, *(state.stepped for state in states if state not in sums)]
+        steps = quickened([step for step, _ in sums.values()], exact, self._is_loaded)
+        new = {s: s._replace(stepped=x) for s, x in zip(sums, steps) if x is not s.stepped}
+        if not new:
+            return None
+        nest = copy.copy(self)
+        nest.checked = {state.current: sums[state][1] for state in new}
+        nest.reductions, nest.edge_totals = (
+            old._replace(states=[new.get(state, state) for state in old.states])
+            for old in (self.reductions, self.edge_totals)
+        )
+        nest._arrange()
+        return nest
+
+    def _arrange(self) -> None:
+        kernel = self.kernel
         steps = [s.stepped for s in (*self.reductions.states, *self.edge_totals.states)]
         inner = self.work([*self.edge_stores, *steps])
         own = [x for x in inner if x.op is GATHER and x.args[1] is kernel.index]
@@ -67,7 +93,8 @@ class LoopNest:
         outer = self.work([*self.row_stores, *(s.stepped for s in self.row_totals.states)])
         self.epilogue = [x for x in outer if x.space or kernel.space is None]
         everything = (*self.reductions.states, *self.totals.states)
-        around = self.work([x for state in everything for x in (state.start, state.merged)])
+        ends = (x for state in everything for x in (state.start, state.merged))
+        around = self.work([*ends, *self.checked.values()])
         used = [*inner, *around, *(outer if kernel.space else ())]
         self.setup = [x for x in dict.fromkeys(used) if x.space is None]
 
@@ -86,7 +113,10 @@ class LoopNest:
 
     def work(self, roots: Sequence[Node]) -> list[Node]:
         """The loads and the ops that give `roots`, in order."""
-        return cone(roots, lambda x: x in self.kernel.reads or x.op is REDUCE).nodes
+        return cone(roots, self._is_loaded).nodes
+
+    def _is_loaded(self, node: Node) -> bool:
+        return node in self.kernel.reads or node.op is REDUCE
 
     def _accumulator(self, members: Sequence[Node]) -> Accumulator:
         fields: dict[Hashable, State] = {}
@@ -120,8 +150,11 @@ class LoopNest:
         current, other = ([stand_in(field, position) for field in fields] for position in (1, 3))
         new = [*reducer.step(current, item, extras), *reducer.merge(current, other, extras)]
         new = [rows.broadcast(x, like.shape, space) for x, like in zip(new, current * 2)]
+        new += reducer.quick_sum(current, item) or ()
         new = rewrite(new, *simplify.RULES, keep=[*operands, *extras])
         for i, field in enumerate(fields):
             state = State(field.start, current[i], new[i], other[i], new[len(fields) + i])
+            if field is fields[-1] and len(new) > 2 * len(fields):
+                state = state._replace(quick=(new[-2], new[-1]))
             known.setdefault(field.key, state)
         return known[fields[-1].key]

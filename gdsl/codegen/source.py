@@ -87,7 +87,7 @@ class Writer:
             self._helpers[definition] = self.names.new(wanted)
         return self._helpers[definition]
 
-    def finish(self, wanted: str, leading: str, imports: str = "") -> Source:
+    def finish(self, wanted: str, leading: str, imports: str = "", result: str = "") -> Source:
         """`leading` are the parameters that the launcher passes itself."""
         name = self.names.new(wanted)
         declared = [leading, *(f"{n}: {annotation}" for n, annotation in self._parameters.values())]
@@ -98,8 +98,9 @@ class Writer:
             else:
                 header[-1:] = [f"{header[-1]},", indent + declaration]
         helpers = [f"{helper} = {definition}" for definition, helper in self._helpers.items()]
+        ending = f") -> {result}:" if result else "):"
         above = [*filter(None, [imports]), *helpers]
-        lines = [*above, *[""] * bool(above), "\n".join(header) + "):", *self._preamble]
+        lines = [*above, *[""] * bool(above), "\n".join(header) + ending, *self._preamble]
         text = "\n".join([*lines, *(self._lines or ["    pass"])]) + "\n"
         parameters: list[Any] = list(self._parameters)
         return Source(name, text, parameters, self.names.issued)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from gdsl.ir.leaves import constant, drop_markers, placeholder
 
 Nodes = Sequence[Node]
 NO_WINNER = rows.highest(INT32)
+_MODERATE = -16, 80  # peaks whose `exp` neither overflows nor pushes a value into underflow
 
 
 class Item(NamedTuple):
@@ -78,6 +80,13 @@ class Reducer(abc.ABC):
     @abc.abstractmethod
     def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes: ...
 
+    def quick_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
+        """If the last field is a sum: a step for it, and its true value after such steps.
+
+        These need only be right when they come out finite. See `passes.quick`.
+        """
+        return None
+
     def __repr__(self) -> str:
         return self.name
 
@@ -109,6 +118,9 @@ class Plain(Reducer):
 
     def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
         return [self.fold.combine(first[0], second[0])]
+
+    def quick_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
+        return (self.step(state, item, ())[0], state[0]) if self is SUM else None
 
 
 SUM, MAX, MIN = Plain(rows.SUM, np.add), Plain(rows.MAX, np.maximum), Plain(rows.MIN, np.minimum)
@@ -233,6 +245,16 @@ class SoftmaxSum(Reducer):
             for own, total in (first, second)
         )
         return [peak, ew.add(*rescaled)]
+
+    def quick_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
+        """While the peak is moderate the scores need no shift, so one rescaling will do."""
+        peak, total = state
+        weight = ew.exp(MAX.offered(item._replace(values=item.values[1:])))
+        step = ew.add(total, ew.multiply(rows.reshape(weight, self.layout), SUM.offered(item)))
+        shift = ew.where(ew.equal(peak, -math.inf), 0, peak)
+        moderate = ew.and_(ew.less(_MODERATE[0], shift), ew.less(shift, _MODERATE[1]))
+        scale = ew.where(moderate, ew.exp(ew.negative(shift)), math.nan)
+        return step, ew.multiply(total, rows.reshape(scale, self.layout))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -43,9 +43,10 @@ def optimised_module(source: str, symbol: str, machine: Any) -> Any:
     exec(compile(source, "<gdsl kernel>", "exec", dont_inherit=True), namespace)
     function = list(namespace.values())[-1]
     parameters = tuple(p.annotation for p in inspect.signature(function).parameters.values())
+    result = function.__annotations__.get("return") or types.none
     with global_compiler_lock:
-        module, body, context = _lower(function, parameters)
-        _add_entry(module, body, context, parameters, symbol)
+        module, body, context = _lower(function, parameters, result)
+        _add_entry(module, body, context, parameters, result, symbol)
     parsed = llvm.parse_assembly(str(module))
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     parsed.verify()
@@ -57,15 +58,15 @@ def optimised_module(source: str, symbol: str, machine: Any) -> Any:
     return parsed
 
 
-def _lower(function: Any, parameters: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+def _lower(function: Any, parameters: tuple[Any, ...], result: Any) -> tuple[Any, Any, Any]:
     typing, context = contexts()
     identity = bytecode.FunctionIdentity.from_function(function)
     with ConfigStack().enter(Flags()):
         numba_ir = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
         postproc.PostProcessor(numba_ir).run()
-        typed = type_inference_stage(typing, context, numba_ir, parameters, types.none)
+        typed = type_inference_stage(typing, context, numba_ir, parameters, result)
         description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
-            numba_ir, typed.typemap, types.none, typed.calltypes,
+            numba_ir, typed.typemap, result, typed.calltypes,
             mangler=context.mangler, inline=False, noalias=False, abi_tags=[],
         )  # fmt: skip
         collector = _ModuleCollector(context.codegen().create_library("kernel"))
@@ -76,7 +77,7 @@ def _lower(function: Any, parameters: tuple[Any, ...]) -> tuple[Any, Any, Any]:
 
 
 def _add_entry(
-    module: Any, body: Any, context: Any, parameters: tuple[Any, ...], symbol: str
+    module: Any, body: Any, context: Any, parameters: tuple[Any, ...], result: Any, symbol: str
 ) -> None:
     body.linkage = "internal"
     body.attributes.add("alwaysinline")
@@ -84,9 +85,7 @@ def _add_entry(
         if isinstance(variable, ir.GlobalVariable):
             variable.linkage = "internal"
     words = _WORD.as_pointer()
-    entry = ir.Function(
-        module, ir.FunctionType(ir.VoidType(), [_WORD, _WORD, words, words]), symbol
-    )
+    entry = ir.Function(module, ir.FunctionType(_WORD, [_WORD, _WORD, words, words]), symbol)
     entry.attributes.add("nounwind")
     builder = ir.IRBuilder(entry.append_basic_block())
     task, worker, slots, table = entry.args
@@ -97,5 +96,5 @@ def _add_entry(
         if isinstance(parameter, types.CPointer):
             word = builder.inttoptr(word, context.get_value_type(parameter))
         arguments.append(word)
-    context.call_conv.call_function(builder, body, types.none, parameters, arguments)
-    builder.ret_void()
+    _, returned = context.call_conv.call_function(builder, body, result, parameters, arguments)
+    builder.ret(_WORD(0) if result is types.none else returned)

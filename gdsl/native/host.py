@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import platform
+from pathlib import Path
 from typing import NamedTuple
 
 from gdsl.errors import DataError
@@ -41,6 +43,20 @@ def processor() -> Processor:
                 f"GDSL_CPU is {other!r}. Use 'native', 'generic' or, where the processor has it, "
                 "'avx2'."
             )
+
+
+@functools.cache
+def cache_sizes() -> tuple[int, ...]:
+    """Bytes of each level of data cache, or of a common processor's where the system hides them."""
+    levels = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            kind, level, size = (
+                (folder / x).read_text().strip() for x in ("type", "level", "size")
+            )
+            if kind != "Instruction":
+                levels[int(level)] = 1024 * int(size.removesuffix("K"))
+    return tuple(size for _, size in sorted(levels.items())) or (1 << 15, 1 << 20, 1 << 24)
 
 
 def thread_count() -> int:

@@ -1,9 +1,9 @@
 """Kernel source in, the address of its machine code out.
 
 A kernel is the last function of a module of Numba source. Its parameters are `task`, `worker`, and
-then pointers and integers. Its entry point is `void(task, worker, slots, table)`, and finds
-parameter i in `table[slots[i]]`, so that one launcher can call any kernel. With a warm cache, Numba
-is not even imported.
+then pointers and integers. Its entry point is `int64(task, worker, slots, table)`, and finds
+parameter i in `table[slots[i]]`, so that one launcher can call any kernel. It returns 0, unless the
+kernel is declared `-> Int`. With a warm cache, Numba is not even imported.
 """
 
 from __future__ import annotations

@@ -9,12 +9,14 @@ missed. Callers share nothing but the queue, so any number of Python threads may
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import ctypes
 import functools
+import itertools
 import os
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,40 +24,89 @@ import numpy as np
 from gdsl.native import library
 
 _LAUNCHER = """
-def launcher(count: Int, worker: Int, launches: Int64s, table: Int64s, counters: Int64s):
-    for launch in range(count):
-        entry, slots = launches[3 * launch], shifted(launches, launches[3 * launch + 1])
-        tasks = table[launches[3 * launch + 2]]
-        taken, done = 16 * launch, 16 * launch + 8
+def launcher(address: Int, worker: Int, job: Int64s):
+    count, words, shared = job[0], job[1], words_at(address)
+    counters = shifted(shared, words)
+    stopped = 16 * count
+    table = shifted(counters, stopped + 8 + worker * words)
+    for slot in range(words):
+        table[slot] = shared[slot]
+    first = 0
+    while first < count:
+        head = shifted(job, 8 + 8 * first)
+        tasks, last, tiles = table[head[4]], first + head[5], shifted(job, head[6])
+        taken, done = 16 * first, 16 * first + 8
         # A launch of one task stays on the calling thread, whose cache holds its inputs.
-        if tasks > 1 or worker == 0:
+        task = atomic_add(counters, taken, 1) if tasks > 1 or worker == 0 else tasks
+        while task < tasks:
+            for i in range(0, head[7], 2):
+                table[tiles[i]] = shared[tiles[i]] + (worker - task) * table[tiles[i + 1]]
+            for position in range(first, last):
+                launch = shifted(job, 8 + 8 * position)
+                if atomic_load(counters, stopped):
+                    break
+                if call_kernel(launch[0], task, worker, shifted(job, launch[1]), table):
+                    if launch[2]:
+                        call_kernel(launch[2], task, worker, shifted(job, launch[3]), table)
+                    else:
+                        counters[stopped] = position + 1
+            atomic_add(counters, done, 1)
             task = atomic_add(counters, taken, 1)
-            while task < tasks:
-                call_address(entry, task, worker if tasks > 1 else 0, slots, table)
-                atomic_add(counters, done, 1)
-                task = atomic_add(counters, taken, 1)
         spins = 0
         while atomic_load(counters, done) < tasks:
             spins += 1
             if spins > 2000:
                 give_way()
+        first = last
 """
 _COUNTERS = 16  # two for each launch, on cache lines of their own
-_ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+_FIELDS = 8  # of the job's header, and of each launch
+_CAREFUL_ENTRY = 2
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _IN_ORDER = np.arange(64, dtype=np.int64)
+_word_at, _DATA_FIELD = ctypes.c_int64.from_address, object.__basicsize__
+
+# Another library's threads, used in place of the helpers, since they spin on the same cores.
+# `team(entry, first, slots, table, threads)` calls `entry(first, worker, slots, table)` once for
+# worker 0 and at most once for each other worker below `threads`, and waits for them all.
+team = contextvars.ContextVar[Callable[[int, int, int, int, int], None] | None](
+    "team", default=None
+)
+
+
+class Careful(NamedTuple):
+    """The kernel that redoes a task whose first kernel returned 1. It is compiled on demand."""
+
+    load: Callable[[], int]
+    slots: Sequence[int]
 
 
 class Launch(NamedTuple):
+    """A launch that `follows` has the tasks of the one before it, and runs right after each.
+
+    The first of such a chain may have `tiles`: pairs of slots, for a buffer and for the bytes of it
+    that one task uses. Only one task's rows exist for each worker, so they stay in its cache.
+    """
+
     entry: int
     slots: Sequence[int]  # where the table holds each argument
     tasks: int  # where the table holds the number of tasks
+    careful: Careful | None = None
+    follows: bool = False
+    tiles: Sequence[tuple[int, int]] = ()
+
+
+class PythonKernel:
+    """A function of `(task, worker, slots, table)` that a launch can call while this is alive."""
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._callback = _ENTRY(function)
+        self.entry: Any = ctypes.cast(self._callback, ctypes.c_void_p).value
 
 
 def address(array: np.ndarray) -> int:
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-    except (TypeError, ValueError):  # read-only or empty
-        return array.ctypes.data
+    # NumPy's ABI fixes the data pointer as the first field. `array.ctypes` takes ten times as long.
+    return _word_at(id(array) + _DATA_FIELD).value
 
 
 _IN_ORDER_ADDRESS = address(_IN_ORDER)
@@ -65,31 +116,62 @@ class Job:
     """Launches that run in order, on a table of addresses and sizes."""
 
     def __init__(self, launches: Sequence[Launch]) -> None:
+        self._launches, self._count = launches, len(launches)
+        lists: list[int] = []
+
+        def listed(slots: Iterable[int]) -> int:
+            start = len(lists)
+            lists.extend(slots)
+            return _FIELDS * (1 + len(launches)) + start
+
         heads: list[int] = []
-        tails: list[int] = []
-        for launch in launches:
-            heads += [launch.entry, 3 * len(launches) + len(tails), launch.tasks]
-            tails += launch.slots
-        self._launches = np.array([*heads, *tails, 0], dtype=np.int64)
-        self._address, self._count = address(self._launches), len(launches)
+        for position, launch in enumerate(launches):
+            chain = 1 + len(list(itertools.takewhile(_follows, launches[position + 1 :])))
+            heads += [launch.entry, listed(launch.slots)]
+            heads += [0, listed(launch.careful.slots if launch.careful else ())]
+            heads += [launch.tasks, chain]
+            heads += [listed(itertools.chain(*launch.tiles)), 2 * len(launch.tiles)]
+        self._job = np.array([len(launches), *[0] * (_FIELDS - 1), *heads, *lists], dtype=np.int64)
+        self._argument = np.array([address(self._job)])
+        self._argument_address = address(self._argument)
         self._launcher = _routine(_LAUNCHER, "launcher")
 
     def run(self, slots: np.ndarray, threads: int) -> None:
-        # The launcher's own arguments and counters lie behind a private copy of the slots.
-        end = len(slots)
-        table = np.zeros(end + 3 + _COUNTERS * self._count, dtype=np.int64)
-        first = address(table)
-        table[:end], table[end : end + 3] = slots, (self._address, first, first + 8 * (end + 3))
-        join = functools.partial(self._join, table, first + 8 * end)
-        try:
+        """`slots` has the same length in every run of a job."""
+        words = self._job[1] = len(slots)
+        stopped = words + _COUNTERS * self._count
+        while True:
+            # Behind the slots lie the counters, and then each worker's copy of the slots.
+            table = np.zeros(stopped + _FIELDS + threads * words, dtype=np.int64)
+            table[:words] = slots
             if threads > 1:
-                _helpers.ask(join, threads - 1)
-        finally:  # even on Ctrl-C: helpers wait for this thread, and write to its memory
-            join(0)
+                self._share(table, threads)
+            else:
+                self._join(table, 0)
+            if not (position := table[stopped]):
+                return
+            # No later launch has run, so nothing is lost by starting again.
+            careful = self._launches[position - 1].careful
+            self._job[_FIELDS * position + _CAREFUL_ENTRY] = careful.load()
 
-    def _join(self, table: np.ndarray, arguments: int, worker: int) -> None:
+    def _share(self, table: np.ndarray, threads: int) -> None:
+        if borrowed := team.get():
+            entry = library.load(_LAUNCHER, "launcher")
+            return borrowed(
+                entry, address(table), _IN_ORDER_ADDRESS, self._argument_address, threads
+            )
+        try:
+            _helpers.ask(functools.partial(self._join, table), threads - 1)
+        finally:  # even on Ctrl-C: helpers wait for this thread, and write to its memory
+            self._join(table, 0)
+
+    def _join(self, table: np.ndarray, worker: int) -> None:
         # Holding `self` and `table` keeps all that a late helper reads alive.
-        self._launcher(self._count, worker, _IN_ORDER_ADDRESS, arguments)
+        self._launcher(address(table), worker, _IN_ORDER_ADDRESS, self._argument_address)
+
+
+def _follows(launch: Launch) -> bool:
+    return launch.follows
 
 
 @functools.cache

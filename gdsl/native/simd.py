@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -127,18 +128,48 @@ def larger(builder: Any, _: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed(">", a, b), a, b)
 
 
-def prefetcher(size: int) -> Intrinsic:
-    """`f(pointer, offset)` asks for the cache lines of a row of `size` bytes."""
+@_intrinsic(_integer)
+def nonzero_bits(builder: Any, _: Any, x: Parts) -> Any:
+    """Bit k says that lane k is not zero, for a row of at most 64 lanes."""
+    bits, width = INT64(0), x.row.width
+    for position, register in enumerate(x.registers):
+        lanes = builder.bitcast(lanewise.convert(builder, register, vectors.BIT), ir.IntType(width))
+        bits = builder.or_(bits, builder.shl(builder.zext(lanes, INT64), INT64(position * width)))
+    return builder.and_(bits, INT64((1 << x.row.lanes) - 1))
+
+
+@_intrinsic(_integer)
+def lowest_bit(builder: Any, _: Any, bits: Any) -> Any:
+    return vectors.call(builder, "llvm.cttz.i64", INT64, bits, vectors.BIT(1))
+
+
+@_intrinsic(_integer)
+def not_finite(builder: Any, _: Any, x: Parts) -> Any:
+    """Whether the sum of the lanes is infinite or NaN, as it is when any of them is."""
+    whole = x.row.lanes - x.row.lanes % x.row.width
+    lanes = [*range(x.row.lanes), *[-1] * (-x.row.lanes % x.row.width)]
+    registers = x.registers if whole == len(lanes) else vectors.select_lanes(builder, [x], lanes)[1]
+    total = functools.reduce(builder.fadd, registers)
+    failed = builder.fcmp_unordered("uno", *[builder.fsub(total, total)] * 2)
+    return builder.zext(builder.bitcast(failed, ir.IntType(x.row.width)), INT64)
+
+
+def prefetcher(size: int, aligned: bool = True) -> Intrinsic:
+    """`f(pointer, offset)` asks for the cache lines of a row of `size` bytes.
+
+    `aligned` says that the first of the rows starts on a cache line.
+    """
 
     def emit(builder: Any, _: Any, pointer: Any, offset: Any) -> None:
         row = builder.bitcast(builder.gep(pointer, [offset]), BYTE.as_pointer())
         # A row need not start on a line, so its last byte may lie on one more.
-        for byte in [*range(0, size, _CACHE_LINE), *([size - 1] if size > 8 else [])]:
+        straddles = size > 8 and math.gcd(size, _CACHE_LINE) < (size - 1) % _CACHE_LINE + 1
+        for byte in [*range(0, size, _CACHE_LINE), *[size - 1] * (straddles or not aligned)]:
             address = builder.gep(row, [INT64(byte)])
             read, keep, data = INT32(0), INT32(3), INT32(1)
             vectors.call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
 
-    return Intrinsic(f"prefetcher({size})", _nothing, emit)
+    return Intrinsic(f"prefetcher({size}, {aligned})", _nothing, emit)
 
 
 def _selection(name: str, lanes: Sequence[int]) -> Intrinsic:
@@ -217,6 +248,17 @@ def copy_bytes(builder: Any, _: Any, target: Any, source: Any, size: Any) -> Non
 def reference(builder: Any, _: Any, x: Parts) -> Any:
     """A pointer to a copy of one value, which is how Fortran takes its arguments."""
     return cgutils.alloca_once_value(builder, builder.extract_element(x.registers[0], INT32(0)))
+
+
+@_intrinsic(lambda address: NAMES["Int64s"])
+def words_at(builder: Any, _: Any, address: Any) -> Any:
+    return builder.inttoptr(address, INT64.as_pointer())
+
+
+@_intrinsic(_integer)
+def call_kernel(builder: Any, _: Any, entry: Any, *arguments: Any) -> Any:
+    function = ir.FunctionType(INT64, [argument.type for argument in arguments])
+    return builder.call(builder.inttoptr(entry, function.as_pointer()), arguments)
 
 
 @_intrinsic(_nothing)

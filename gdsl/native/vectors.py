@@ -132,49 +132,71 @@ def fold(
 ) -> Parts:
     """Combine along the middle axis of a row of shape (any, length, inner), by halving it."""
     outer = parts.row.lanes // (length * inner)
+    terms = [  # for each result, the lanes that are still to be combined
+        [(o * length + k) * inner + i for k in range(length)]
+        for o in range(outer)
+        for i in range(inner)
+    ]
     while length > 1:
-        half = 1 << ((length - 1).bit_length() - 1)
-        low, high = (
-            select_lanes(
-                builder,
-                [parts],
-                [
-                    (o * length + k) * inner + i if k < length else -1
-                    for o in range(outer)
-                    for k in range(start, start + half)
-                    for i in range(inner)
-                ],
-                unit,
-            )
-            for start in (0, half)
-        )
+        half, rest = _halves(terms, parts.row)
+        low, high = (select_lanes(builder, [parts], side, unit) for side in (half, rest))
         combined = [combine(builder, a, b) for a, b in zip(low.registers, high.registers)]
-        parts, length = Parts(low.row, combined), half
-    return parts
+        place = {lane: position for position, lane in enumerate(half)}
+        terms = [[place[lane] for lane in lanes if lane in place] for lanes in terms]
+        parts, length = Parts(low.row, combined), len(terms[0])
+    return select_lanes(builder, [parts], [lanes[0] for lanes in terms])
 
 
-def _pieces(builder: Any, pointer: Any, row: Row) -> list[tuple[Any, Any]]:
-    """Each register's address, and the mask of its lanes where they are not all used."""
+def _halves(terms: list[list[int]], row: Row) -> tuple[list[int], list[int]]:
+    """Lanes to keep, and the lane to combine with each, or -1."""
+    length, width = len(terms[0]), row.width
+    adjacent = all(a % 2 == 0 and a + 1 == b for t in terms for a, b in zip(t[::2], t[1::2]))
+    if adjacent and length % 2 == 0 and length <= width and row.lanes % (2 * width) == 0:
+        # Many short sums: even and odd lanes of two registers, never leaving a group of four.
+        evens = [
+            first + register + group + lane
+            for first in range(0, row.lanes, 2 * width)
+            for group in range(0, width, 4)
+            for register in (0, width)
+            for lane in (0, 2)
+        ]
+        return evens, [lane + 1 for lane in evens]
+    half = 1 << ((length - 1).bit_length() - 1)
+    pairs = sorted(
+        (t[k], t[k + half] if k + half < length else -1) for t in terms for k in range(half)
+    )
+    return [low for low, _ in pairs], [high for _, high in pairs]
+
+
+def _pieces(builder: Any, pointer: Any, row: Row) -> list[tuple[Any, Any, int]]:
+    """Each register's type in memory, its address, and how many of its lanes are used."""
     stored = ir.VectorType(BYTE if row.dtype == "bool" else row.part.element, row.width)
-    pieces = []
-    for start in range(0, row.lanes, row.width):
-        address = builder.bitcast(builder.gep(pointer, [INT64(start)]), stored.as_pointer())
-        used = [BIT(start + lane < row.lanes) for lane in range(row.width)]
-        whole = start + row.width <= row.lanes
-        pieces.append(
-            (address, None if whole else ir.Constant(ir.VectorType(BIT, row.width), used))
-        )
-    return pieces
+    return [
+        (stored, builder.gep(pointer, [INT64(start)]), min(row.width, row.lanes - start))
+        for start in range(0, row.lanes, row.width)
+    ]
+
+
+def _as_lanes(builder: Any, address: Any, vector: Any, lanes: int) -> Any:
+    return builder.bitcast(address, ir.VectorType(vector.element, lanes).as_pointer())
+
+
+def _mask(vector: Any, used: int) -> Any:
+    return ir.Constant(
+        ir.VectorType(BIT, vector.count), [BIT(k < used) for k in range(vector.count)]
+    )
 
 
 def load(builder: Any, pointer: Any, row: Row) -> list[Any]:
     registers = []
-    for address, mask in _pieces(builder, pointer, row):
-        stored = address.type.pointee
-        if mask is None:
-            register = builder.load(address, align=1)
+    for stored, address, used in _pieces(builder, pointer, row):
+        if used.bit_count() == 1:
+            register = builder.load(_as_lanes(builder, address, stored, used), align=1)
+            lanes = [min(lane, used) for lane in range(row.width)]
+            register = shuffle(builder, register, filled(register.type, 0), lanes)
         else:
-            name = f"llvm.masked.load.{suffix(stored)}.p0"
+            name, mask = f"llvm.masked.load.{suffix(stored)}.p0", _mask(stored, used)
+            address = _as_lanes(builder, address, stored, row.width)
             register = call(builder, name, stored, address, INT32(1), mask, filled(stored, 0))
         if row.dtype == "bool":
             register = builder.icmp_unsigned("!=", register, filled(stored, 0))
@@ -183,12 +205,15 @@ def load(builder: Any, pointer: Any, row: Row) -> list[Any]:
 
 
 def store(builder: Any, pointer: Any, parts: Parts) -> None:
-    for (address, mask), register in zip(_pieces(builder, pointer, parts.row), parts.registers):
-        stored = address.type.pointee
+    pieces = _pieces(builder, pointer, parts.row)
+    for (stored, address, used), register in zip(pieces, parts.registers):
         if parts.row.dtype == "bool":
             register = builder.zext(register, stored)
-        if mask is None:
-            builder.store(register, address, align=1)
+        # Before AVX-512 a masked store is slower than two or three short ones.
+        if used.bit_count() == 1 or processor().lanes < 16:
+            register = shuffle(builder, register, register, range(used))
+            builder.store(register, _as_lanes(builder, address, stored, used), align=1)
         else:
-            name = f"llvm.masked.store.{suffix(stored)}.p0"
+            name, mask = f"llvm.masked.store.{suffix(stored)}.p0", _mask(stored, used)
+            address = _as_lanes(builder, address, stored, stored.count)
             call(builder, name, ir.VoidType(), register, address, INT32(1), mask)

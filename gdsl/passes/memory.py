@@ -67,21 +67,21 @@ class Arena:
             for node in kernel.reads:
                 if last_use[node] is kernel:
                     live.pop(node, None)
+        self._places = [(node.space, start) for node, start in self._starts.items()]
 
     @property
     def buffers(self) -> list[Node]:
         return list(self._starts)
 
-    def place(self, sizes: Mapping[Space, int]) -> tuple[list[int], int]:
-        """The offset of each of `buffers`, and the bytes that they take in all."""
+    def place(self, sizes: Mapping[Space, int], total: int = 0) -> tuple[list[int], int]:
+        """The offset of each of `buffers`, behind `total` bytes, and where they end."""
         # At least one row, which is what a clamped index into an empty array reads.
         counts = {space: aligned(max(sizes[space], 1)) if space else 1 for space in self._widths}
-        regions, total = {}, 0
+        regions = {}
         for space, width in self._widths.items():
             regions[space] = total
             total += width * counts[space]
-        offsets = [regions[x.space] + start * counts[x.space] for x, start in self._starts.items()]
-        return offsets, total
+        return [regions[space] + start * counts[space] for space, start in self._places], total
 
 
 def _first_gap(taken: list[tuple[int, int]], width: int) -> int:

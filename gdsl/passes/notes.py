@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from gdsl.errors import SourceLine
 from gdsl.ir.core import Node
 
-Action = Literal["hoisted", "swapped", "fused", "recomputed", "stored", "computed once"]
+Action = Literal["hoisted", "swapped", "fused", "recomputed", "stored", "skipped", "computed once"]
 
 
 class Note(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
@@ -70,6 +71,30 @@ def identities(node: Node) -> Node | None:
     return None
 
 
+def join_branches(node: Node) -> Node | None:
+    """where(c, a, 0) + k * where(c, 0, b) = where(c, a, k * b), as in a `where`'s gradient."""
+    if node.op is not ew.add or not node.is_float:
+        return None
+    first, second = map(_one_branch, node.args)
+    if not first or not second or first[0] is not second[0] or first[1] == second[1]:
+        return None
+    values = (first[2], second[2]) if first[1] else (second[2], first[2])
+    return _as(ew.where(first[0], *(value() for value in values)), node)
+
+
+def _one_branch(node: Node) -> tuple[Node, bool, Callable[[], Node]] | None:
+    """A condition, which outcome of it is not zero, and how to make the value there."""
+    if node.op is ew.where:
+        zeros = [uniform_value(side) == 0 for side in node.args[1:]]
+        return (node.args[0], zeros[1], lambda: node.args[1 + zeros[0]]) if any(zeros) else None
+    if node.op in (ew.times, ew.multiply) and node.args[0].op is ew.where:
+        factor = node.args[1]
+        keeps_zeros = node.op is ew.times or math.isfinite(uniform_value(factor) or math.inf)
+        if keeps_zeros and (inner := _one_branch(node.args[0])):
+            return inner[0], inner[1], lambda: node.op(inner[2](), factor)
+    return None
+
+
 def powers(node: Node) -> Node | None:
     """Small constant exponents become products and square roots, which are vector instructions."""
     if node.op is not ew.power or (exponent := uniform_value(node.args[1])) is None:
@@ -123,6 +148,7 @@ RULES: tuple[Rule, ...] = (
     fold_constants,
     empty_sums,
     identities,
+    join_branches,
     powers,
     delay_broadcasts,
     layouts,

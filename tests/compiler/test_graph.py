@@ -11,7 +11,8 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import gdsl
-from gdsl.graph.grouping import TASK_FIELDS
+from gdsl.graph.grouping import Grouping
+from gdsl.graph.segments import Sharing, segments_of
 
 
 def pairs(graph):
@@ -67,24 +68,38 @@ def test_a_graph_is_immutable():
     "degrees",
     [[], [0, 0], [1024], [1025], [0, 3000, 0], [1025, 1] * 40, [3] * 2000, [400_000, 0, 5, 2000]],
 )
-def test_tasks_cover_each_edge_and_finish_each_vertex_once(degrees, rng):
-    dst = rng.permutation(np.repeat(np.arange(len(degrees)), degrees))
-    graph = gdsl.Graph(rng.permutation(dst), dst, len(degrees))
-    grouping = graph._grouping("dst")
-    order = np.argsort(dst, kind="stable")
-    assert_array_equal(grouping.order[: len(dst)], order)
-    assert_array_equal(grouping.neighbours[: len(dst)], graph.src[order])
-    visits, finishes, owners = np.zeros(len(dst)), np.zeros(len(degrees)), {}
-    for task in (dict(zip(TASK_FIELDS, row)) for row in grouping.tasks.tolist()):
-        first, last = task["first"], task["last"]
-        low, high = grouping.start[[first, last]]
-        visits[max(low, task["low"]) : min(high, task["high"])] += 1
-        if task["piece"] >= 0:
-            owners[task["piece"]] = first
-        else:
-            finishes[first:last] += 1
-        assert all(owners.pop(p) == first for p in range(task["merge_first"], task["merge_last"]))
-    assert (visits == 1).all() and (finishes == 1).all() and not owners
+@pytest.mark.parametrize(
+    "sharing",
+    [Sharing(), Sharing(grain=16), Sharing(source_block=7, by_degree=True), Sharing(whole=True)],
+)
+@pytest.mark.parametrize("wanted_end", [None, "dst", "src"])
+def test_tasks_cover_each_edge_and_finish_each_vertex_once(degrees, sharing, wanted_end, rng):
+    count = len(degrees)
+    dst = rng.permutation(np.repeat(np.arange(count), degrees))
+    graph = gdsl.Graph(rng.permutation(dst), dst, count)
+    ids = np.arange(0, count, 3, dtype=np.int32)
+    wanted = Grouping(ids, count) if wanted_end else None
+    segments = segments_of(graph._grouping("dst"), sharing, wanted, wanted_end == "dst")
+    visits, finishes, owners = np.zeros(len(dst)), np.zeros(count), {}
+    table = segments.table.tolist()
+    for first, last, part in segments.tasks.tolist():
+        for (low, v, piece, merged), (high, _, _, end) in zip(
+            table[first:last], table[first + 1 :]
+        ):
+            edges = segments.order[low:high]
+            visits[edges] += 1
+            assert (np.diff(edges) > 0).all() and (dst[edges] == v).all()
+            assert_array_equal(segments.neighbours[low:high], graph.src[edges])
+            assert all(owners.pop(p) == v for p in range(merged, end))
+            assert (part >= segments.num_tasks) == (end > merged)
+            if piece >= 0:
+                assert piece not in owners and piece < segments.num_pieces and not sharing.whole
+                owners[piece] = v
+            else:
+                finishes[v] += 1
+    prunes = wanted_end and len(dst) > 4096
+    assert_array_equal(visits, np.isin(getattr(graph, wanted_end), ids) if prunes else 1)
+    assert (finishes == 1).all() and not owners
 
 
 def test_transforms_put_the_given_edges_first():

@@ -1,76 +1,200 @@
 """Dense products: single-threaded BLAS on fixed tiles, as tasks of our own pool.
 
 BLAS is column-major, so it is asked for the transposed product. Its address is an argument, which
-keeps these kernels cacheable.
+keeps these kernels cacheable. Long rows that are mostly zero, as bags of words are, skip BLAS and
+their zeros. That is decided from the data, row by row, so it never recompiles.
 """
 
 from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
 
 from gdsl.codegen.cpu.printer import Printed
 from gdsl.codegen.cpu.values import pointer_type
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Parameter, Writer
+from gdsl.ir.core import INT32
 from gdsl.ir.products import LINEAR
+from gdsl.native.host import processor
 from gdsl.passes.kernels import dense_operands
+from gdsl.passes.memory import aligned
 
-_TILE = 128
+TILE = 128
+_LEAST_SKIPPING = 96  # columns; in shorter rows, finding the zeros costs what it saves
+_SPARSE = 4  # rows skip their zeros while under one element in this many is not
+_ACCUMULATORS = 8  # registers
+_SCANNED = 64  # elements at a time
 
 _LINEAR = """\
-for row in range(first, last, {tile}):
-    m = smaller({tile}, last - row)
-    call_address(gemm, reference(int32(order)), plain, n_at, reference(int32(m)), k_at, one,
-                 other, reference(int32(stride)), shifted(x, row * k), k_at, zero,
-                 shifted(out, row * n), n_at)"""
+call_address(gemm, reference(int32(order)), plain, n_at, reference(int32(end - row)), k_at, one,
+             other, reference(int32(stride)), shifted(x, row * k), k_at, zero,
+             shifted(out, row * n), n_at)"""
 
 _OUTER = """\
+call_address(gemm, plain, reference(int32(order)), n_at, k_at, reference(int32(end - row)), one,
+             shifted(other, row * n), n_at, shifted(x, row * k), k_at, one, total, n_at)"""
+
+_ZEROED = """\
 total = shifted(out, task * k * n)
 for i in range(k * n):
-    total[i] = 0
-for row in range(first, last, {tile}):
-    m = smaller({tile}, last - row)
-    call_address(gemm, plain, reference(int32(order)), n_at, k_at, reference(int32(m)), one,
-                 shifted(other, row * n), n_at, shifted(x, row * k), k_at, one, total, n_at)
-# BLAS makes NaN of zero times infinity, so such an element is summed again with `times`.
-for i in range(k * n):
-    if total[i] != total[i]:
-        again, row = {dtype}(0), first
-        while row < last and index(again == again):
-            again = again + times(load(x, row * k + i // n, 1), load(other, row * n + i % n, 1))
-            row += 1
-        store(total, i, again)"""
+    total[i] = 0"""
+
+_ALL_FINITE = """\
+failed = 0
+for i in range(0, k * n - 63, 64):
+    failed |= not_finite(load({array}, i, 64))
+for i in range(k * n - k * n % 64, k * n):
+    failed |= not_finite(load({array}, i, 1))"""
+
+_CAREFUL_OUTER = """\
+for row in range(first, last):
+    used = 0
+    for c in range(n):
+        used |= other[row * n + c] != 0
+    for i in range(k if used else 0):
+        factor, sums, grad = load(x, row * k + i, 1), shifted(total, i * n), shifted(other, row * n)
+        for c in range(0, n - 7, 8):
+            store(sums, c, load(sums, c, 8) + times(factor, load(grad, c, 8)))
+        for c in range(n - n % 8, n):
+            store(sums, c, load(sums, c, 1) + times(factor, load(grad, c, 1)))"""
 
 
 def print_product(nest: LoopNest, name: str) -> Printed:
-    node = nest.kernel.product
-    assert node is not None
-    x, other, transposed = dense_operands(node)
-    is_linear, floats, dtype = node.op is LINEAR, pointer_type(node.dtype), node.dtype.name
-    k, n = node.args[1].shape if is_linear else node.shape
-    numbers = {
-        "lead": node.args[0].size // k,
-        "k": k,
-        "n": n,
-        "order": ord("T" if transposed or not is_linear else "N"),
-        "stride": k if transposed else n,
-    }
-    out = Writer(())
-    out.parameter(Parameter("gemm", node.dtype), "gemm", "Int")
-    out.parameter(Parameter("size", nest.kernel.space), "count", "Int")
-    out.parameter(Parameter("chunk"), "chunk", "Int")
-    for key, number in numbers.items():
-        out.parameter(Parameter("number", (key, number)), key, "Int")
-    out.parameter(Parameter("buffer", x), "x", floats)
-    out.parameter(Parameter("second_buffer", other), "other", floats)
-    if is_linear:
-        out.parameter(Parameter("buffer", node), "out", floats)
-    else:
-        out.parameter(Parameter("partials", nest.totals.states[0].current), "out", floats)
-    out.quote(node.line)
-    out.line(f"# {'out = x @ other' if is_linear else 'out = x.T @ other'}, with k = {k}, n = {n}")
-    out.line("first, last = task * chunk * lead, smaller((task + 1) * chunk, count) * lead")
-    out.line(f"plain = reference(int32({ord('N')}))  # 'N': not transposed")
-    out.line("k_at, n_at = reference(int32(k)), reference(int32(n))")
-    out.line(f"zero, one = reference({dtype}(0)), reference({dtype}(1))")
-    for line in (_LINEAR if is_linear else _OUTER).format(tile=_TILE, dtype=dtype).splitlines():
-        out.line(line)
-    return Printed(out.finish(name, "task: Int, worker: Int"), {})
+    product = _Product(nest)
+    return product.finish(name, product.with_blas())
+
+
+def print_careful_product(nest: LoopNest, name: str) -> Printed | None:
+    """BLAS makes NaN of zero times infinity, so a weight's gradient may have to be redone."""
+    product = _Product(nest)
+    if product.is_linear:
+        return None
+    product.lines(_CAREFUL_OUTER)
+    return product.finish(f"{name}_careful", "")
+
+
+class _Product:
+    def __init__(self, nest: LoopNest) -> None:
+        node = nest.kernel.product
+        assert node is not None
+        x, other, self._transposed = dense_operands(node)
+        self.is_linear, self._dtype, floats = (
+            node.op is LINEAR,
+            node.dtype,
+            pointer_type(node.dtype),
+        )
+        self._k, self._n = k, n = node.args[1].shape if self.is_linear else node.shape
+        self._skips = k >= _LEAST_SKIPPING and not self._transposed and bool(nest.kernel.space)
+        self._scratch = 0
+        out = self._out = Writer(())
+        out.parameter(Parameter("size", nest.kernel.space), "count", "Int")
+        out.parameter(Parameter("chunk"), "chunk", "Int")
+        self._numbers(lead=node.args[0].size // k, k=k, n=n)
+        out.parameter(Parameter("buffer", x), "x", floats)
+        out.parameter(Parameter("second_buffer", other), "other", floats)
+        if self.is_linear:
+            out.parameter(Parameter("buffer", node), "out", floats)
+        else:
+            out.parameter(Parameter("partials", nest.totals.states[0].current), "out", floats)
+        out.quote(node.line)
+        out.line(f"# out = {'x' if self.is_linear else 'x.T'} @ other, with k = {k}, n = {n}")
+        out.line("first, last = task * chunk * lead, smaller((task + 1) * chunk, count) * lead")
+        if not self.is_linear:
+            self.lines(_ZEROED)
+
+    def lines(self, text: str) -> None:
+        for line in textwrap.dedent(text).splitlines():
+            self._out.line(line)
+
+    def finish(self, name: str, result: str) -> Printed:
+        source = self._out.finish(name, "task: Int, worker: Int", result=result)
+        return Printed(source, {INT32: self._scratch} if self._scratch else {})
+
+    def with_blas(self) -> str:
+        """Returns the type of the kernel's result."""
+        out, dtype = self._out, self._dtype.name
+        out.parameter(Parameter("gemm", self._dtype), "gemm", "Int")
+        self._numbers(order=ord("T" if self._transposed or not self.is_linear else "N"))
+        if self.is_linear:
+            self._numbers(stride=self._k if self._transposed else self._n)
+        out.line(f"plain = reference(int32({ord('N')}))  # 'N': not transposed")
+        out.line("k_at, n_at = reference(int32(k)), reference(int32(n))")
+        out.line(f"one = reference({dtype}(1))")
+        if self.is_linear:
+            out.line(f"zero = reference({dtype}(0))")
+        if self._skips and self.is_linear:
+            out.line(
+                "failed = -1  # whether `other` is not finite, which matters only for skipping"
+            )
+        with out.block(f"for start in range(first, last, {TILE})"):
+            out.line(f"row, end = start, smaller(start + {TILE}, last)")
+            if self._skips:
+                self._sparse_rows()
+            with out.block("if row < end"):
+                self.lines(_LINEAR if self.is_linear else _OUTER)
+        if self.is_linear:
+            return ""
+        self.lines(_ALL_FINITE.format(array="total"))
+        out.line("return failed")
+        return "Int"
+
+    def _numbers(self, **numbers: int) -> None:
+        for key, number in numbers.items():
+            self._out.parameter(Parameter("number", (key, number)), key, "Int")
+
+    def _sparse_rows(self) -> None:
+        out, k = self._out, self._k
+        self._scratch = aligned(k * INT32.itemsize)
+        out.parameter(Parameter("scratch", INT32), "scratch", "Int32s")
+        out.line(f"places, seen = shifted(scratch, worker * {self._scratch // INT32.itemsize}), 0")
+        with out.block("while row < end"):
+            out.line(f"values, found = shifted(x, row * {k}), 0")
+            whole = k - k % _SCANNED
+            with out.block(f"for base in range(0, {whole}, {_SCANNED})"):
+                self._find("base", _SCANNED)
+            if k > whole:
+                self._find(str(whole), k - whole)
+            out.line("seen += found")
+            with out.block(f"if {_SPARSE} * seen > (row - start + 2) * {k}"):
+                out.line("break")
+            if self.is_linear:
+                with out.block("if failed < 0"):
+                    self.lines(_ALL_FINITE.format(array="other"))
+                with out.block("if failed"):
+                    out.line("break")
+            for column, lanes in self._blocks():
+                self._sparse_product(column, lanes)
+            out.line("row += 1")
+
+    def _find(self, base: str, lanes: int) -> None:
+        self.lines(f"""\
+            bits = nonzero_bits(load(values, {base}, {lanes}))
+            while bits:
+                places[found] = {base} + lowest_bit(bits)
+                found, bits = found + 1, bits & (bits - 1)""")
+
+    def _blocks(self) -> Iterator[tuple[str, int]]:
+        block = _ACCUMULATORS * processor().lanes * 4 // self._dtype.itemsize
+        whole = self._n - self._n % block
+        if whole:
+            with self._out.block(f"for column in range(0, {whole}, {block})"):
+                yield "column", block
+        if self._n > whole:
+            yield str(whole), self._n - whole
+
+    def _sparse_product(self, column: str, lanes: int) -> None:
+        held, own = f"held_{lanes}", f"row * {self._n} + {column}"
+        place, factor = f"places[i] * {self._n} + {column}", "load(values, places[i], 1)"
+        if self.is_linear:
+            self.lines(f"""\
+                {held} = splat({self._dtype.name}(0), {lanes})
+                for i in range(found):
+                    {held} = {held} + {factor} * load(other, {place}, {lanes})
+                store(out, {own}, {held})""")
+        else:
+            self.lines(f"""\
+                {held} = load(other, {own}, {lanes})
+                for i in range(found):
+                    place = {place}
+                    store(total, place, load(total, place, {lanes}) + {factor} * {held})""")

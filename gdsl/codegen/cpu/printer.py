@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.codegen.cpu.strided import View, literal
-from gdsl.codegen.cpu.values import Scratch, Value, Values, fits_registers, pointer_type, value_name
+from gdsl.codegen.cpu.tiles import TileValues, tileable_width
+from gdsl.codegen.cpu.values import Scratch, Value, Values, pointer_type, value_name
 from gdsl.codegen.loops import LoopNest, State, is_spelled_out
 from gdsl.codegen.source import Parameter, Source, Writer
-from gdsl.graph.grouping import TASK_FIELDS
+from gdsl.graph.segments import SEGMENT_FIELDS, TASK_FIELDS
+from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, SIZE, constant_array
 from gdsl.ir.printer import label
 from gdsl.ir.relations import GATHER, SCAN, VIEW
 from gdsl.ir.rows import RESHAPE, uniform_value
-from gdsl.passes.kernels import buffer_of
+from gdsl.passes.kernels import buffer_of, is_given
 from gdsl.passes.memory import row_bytes
 
 # A kernel's own variables, and those of `native.simd.NAMES` that it may use. Importing that module
 # would import Numba, which a process with a warm cache does without.
-RESERVED = """task worker v u e slot ahead job p range inf nan Int Bools Int32s Int64s
+RESERVED = """task worker v u e slot ahead job p s segment piece column range not_finite
+    inf nan Int Bools Int32s Int64s
     Float32s Float64s boolean int32 int64 float32 float64 load store shifted splat index smaller
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
@@ -43,8 +48,9 @@ class _Level(NamedTuple):
     values: Values
 
 
-def print_kernel(nest: LoopNest, name: str) -> Printed:
-    printer = _Printer(nest)
+def print_kernel(nest: LoopNest, name: str, schedule: Schedule = DEFAULT) -> Printed:
+    """With a feature tile, the kernel has its tasks once for each tile."""
+    printer = _Printer(nest, schedule)
     printer.advance() if nest.kernel.index else printer.rows()
     printed = printer.finish(name)
     for node in nest.kernel.writes:
@@ -61,14 +67,16 @@ def print_totals(nest: LoopNest, name: str) -> Printed:
 
 
 class _Printer:
-    def __init__(self, nest: LoopNest) -> None:
-        self._nest, self._kernel = nest, nest.kernel
+    def __init__(self, nest: LoopNest, schedule: Schedule = DEFAULT) -> None:
+        self._nest, self._kernel, self._schedule = nest, nest.kernel, schedule
         self._out = Writer([*RESERVED.split(), *TASK_FIELDS])
-        self._scratch = Scratch(self._out)
-        self._top = _Level("0", Values(self._out, self._scratch))
+        self._scratch = Scratch(self._out, schedule.register_block)
+        self._top = self._inside(None, "0")
 
     def finish(self, name: str) -> Printed:
-        return Printed(self._out.finish(name, "task: Int, worker: Int"), self._scratch.bytes)
+        result = "Int" if self._nest.checked else ""
+        source = self._out.finish(name, "task: Int, worker: Int", result=result)
+        return Printed(source, self._scratch.bytes)
 
     def rows(self) -> None:
         out, nest, space = self._out, self._nest, self._kernel.space
@@ -90,32 +98,65 @@ class _Printer:
         self._save(self._top, nest.totals.states, "partials", "task")
 
     def advance(self) -> None:
-        out, nest = self._out, self._nest
-        tasks = out.parameter(Parameter("tasks"), "tasks", "Int64s")
-        out.line(f"job = shifted({tasks}, {len(TASK_FIELDS)} * task)")
-        for fields in (range(4), range(4, len(TASK_FIELDS))):
-            names, places = zip(*((TASK_FIELDS[i], f"job[{i}]") for i in fields))
-            out.line(f"{', '.join(names)} = {', '.join(places)}")
+        out, nest, totals = self._out, self._nest, self._nest.totals.states
+        if tile := self._schedule.feature_tile:
+            count = out.parameter(Parameter("task_count"), "task_count", "Int")
+            out.line("# The last tile overlaps the one before it.")
+            out.line(f"column = smaller(task // {count} * {tile}, {tileable_width(nest) - tile})")
+            out.line(f"task %= {count}")
+        out.line(f"job = shifted({self._structure('tasks', 'Int64s')}, {len(TASK_FIELDS)} * task)")
+        fields = TASK_FIELDS if totals else TASK_FIELDS[:2]
+        out.line(f"{', '.join(fields)} = {', '.join(f'job[{i}]' for i in range(len(fields)))}")
         self._setup()
-        start = self._structure("start", "Int64s")
-        if self._kernel.kind == "scan":
-            self._scan(start)
-            return
-        with out.block("for v in range(first, last)"):
+        with out.block("for s in range(first, last)"):
+            segments = self._structure("segments", "Int32s")
+            out.line(f"segment = shifted({segments}, {len(SEGMENT_FIELDS)} * s)")
+            out.line(f"v = {_field('vertex')}")
             vertex = self._prologue()
-            slots = f"larger({start}[v], low), smaller({start}[v + 1], high)"
+            low, high = _field("first_slot"), _field("first_slot", following=True)
+            backwards = self._kernel.kind == "scan" and self._kernel.on_edges[0].attrs["backwards"]
+            slots = f"{high} - 1, {low} - 1, -1" if backwards else f"{low}, {high}"
             with out.block(f"for slot in range({slots})"):
                 self._edge(vertex)
-            with out.block("for p in range(merge_first, merge_last)"):
-                self._merge(vertex, nest.reductions.states, "pieces")
-            with out.block("if piece >= 0"):
-                self._save(self._inside(vertex, "v"), nest.reductions.states, "pieces", "piece")
-            with out.block("else"):
-                after = self._inside(self._top, "v")
-                for member, state in nest.reductions.results.items():
-                    after.values.known[member] = vertex.values.known[state.current]
-                self._epilogue(after)
-        self._save(self._top, nest.totals.states, "partials", "part")
+            if self._kernel.kind != "scan":  # a running value is never split, and has no result
+                self._end_segment(vertex)
+        self._check(self._top, nest.edge_totals.states)
+        self._save(self._top, totals, "partials", "part")
+        if nest.checked:
+            out.line("return 0")
+
+    def _end_segment(self, vertex: _Level) -> None:
+        out, reductions = self._out, self._nest.reductions
+        self._check(vertex, reductions.states)
+        pieces = f"{_field('first_merged')}, {_field('first_merged', following=True)}"
+        with out.block(f"for p in range({pieces})"):
+            self._merge(vertex, reductions.states, "pieces")
+        out.line(f"piece = {_field('piece')}")
+        with out.block("if piece >= 0"):
+            self._save(self._inside(vertex, "v"), reductions.states, "pieces", "piece")
+        with out.block("else"):
+            after = self._inside(self._top, "v")
+            for member, state in reductions.results.items():
+                after.values.known[member] = vertex.values.known[state.current]
+            self._epilogue(after)
+
+    def _check(self, outer: _Level, states: Sequence[State]) -> None:
+        out, checked = self._out, self._nest.checked
+        states = [state for state in states if state.current in checked]
+        unsettled = [state for state in states if checked[state.current] is not state.current]
+        settled, level = [checked[s.current] for s in unsettled], self._inside(outer, outer.row)
+        self._emit(level, self._nest.work(settled))
+        self._update(level, unsettled, settled)
+        for state in states:
+            register, row = outer.values.known[state.current]
+            with contextlib.ExitStack() as loop:
+                if isinstance(row, View) and not register:
+                    size = state.current.size
+                    block, k = min(self._scratch.block, size), out.names.new("k")
+                    loop.enter_context(out.block(f"for {k} in range(0, {size}, {block})"))
+                    register = f"load({row.pointer}, smaller({k}, {size - block}), {block})"
+                with out.block(f"if not_finite({register})"):
+                    out.line("return 1  # the careful form of this kernel redoes the task")
 
     def totals(self) -> None:
         totals, values = self._nest.totals, self._top.values
@@ -127,16 +168,6 @@ class _Printer:
             self._merge(self._top, totals.states, "partials")
         for member, state in totals.results.items():
             values.store(state.current, self._buffer(member))
-
-    def _scan(self, start: str) -> None:
-        """A running value cannot be cut, so a hub's pieces do nothing and its join does it all."""
-        (member,) = self._kernel.on_edges
-        forwards = f"{start}[v], {start}[v + 1]"
-        slots = f"{start}[v + 1] - 1, {start}[v] - 1, -1" if member.attrs["backwards"] else forwards
-        with self._out.block("for v in range(first, last if piece < 0 else first)"):
-            vertex = self._prologue()
-            with self._out.block(f"for slot in range({slots})"):
-                self._edge(vertex)
 
     def _setup(self) -> None:
         self._emit(self._top, self._nest.setup)
@@ -156,7 +187,7 @@ class _Printer:
         loads = [x for x in nest.edges if x in self._kernel.reads and not self._is_structure(x)]
         far = [x for x in nest.edges if x.op is GATHER and nest.is_neighbour(x.args[1])]
         far = [x for x in far if x not in loads]
-        ahead = f"slot + {_distance([*loads, *far])}"
+        ahead = f"slot + {_distance([*loads, *far], self._schedule)}"
         needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nest.edges)
         if needs_id or self._kernel.kind == "scan":
             order = self._structure("order", "Int32s")
@@ -180,8 +211,11 @@ class _Printer:
         self._emit(level, self._nest.epilogue, self._nest.row_stores)
         self._update(level, states, [state.stepped for state in states])
 
-    def _inside(self, outer: _Level, row: str) -> _Level:
-        return _Level(row, Values(self._out, self._scratch, outer.values))
+    def _inside(self, outer: _Level | None, row: str) -> _Level:
+        around, tile = outer.values if outer else None, self._schedule.feature_tile
+        if tile:
+            return _Level(row, TileValues(self._out, self._scratch, around, tile))
+        return _Level(row, Values(self._out, self._scratch, around))
 
     def _emit(self, level: _Level, nodes: Sequence[Node], stores: Sequence[Node] = ()) -> None:
         values = level.values
@@ -232,16 +266,19 @@ class _Printer:
         return node is self._kernel.index or self._nest.is_neighbour(node)
 
     def _prefetch(self, loads: Sequence[Node], row: Callable[[Node], str]) -> None:
-        for node in loads:
-            size = min(row_bytes(node), _MOST_PREFETCHED)
-            prefetch = self._out.helper(f"prefetch_{size}", f"prefetcher({size})")
+        for node in loads if self._schedule.prefetch >= 0 else ():
             table = node if node in self._kernel.reads else node.args[0]
-            self._out.line(f"{prefetch}({', '.join(self._row(table, row(node)))})")
+            pointer, base = self._row(table, row(node))
+            base, length = self._top.values.extent(node, base)
+            size = min(length * node.dtype.itemsize, _MOST_PREFETCHED)
+            ours = not is_given(buffer_of(table)) and size == row_bytes(node)
+            definition = f"prefetcher({size}{'' if ours else ', aligned=False'})"
+            self._out.line(f"{self._out.helper(f'prefetch_{size}', definition)}({pointer}, {base})")
 
     def _start(self, level: _Level, states: Sequence[State]) -> None:
         values = level.values
         for state in states:
-            if fits_registers(state.current):
+            if values.in_registers(state.current):
                 name = self._out.assign(label(state.current), values.register(state.start))
                 values.known[state.current] = Value(name)
             else:
@@ -254,7 +291,8 @@ class _Printer:
         homes = [values.known[state.current] for state in states]
         for state, value in zip(states, new):
             # A wide value is only described so far, and may read a state that is about to change.
-            if not fits_registers(value) and not _updates_in_place(state, value):
+            is_sum = state.current in self._nest.checked and value.op is ew.add
+            if not (values.in_registers(value) or is_sum or _updates_in_place(state, value)):
                 values.keep(value)
         for value, home in zip(new, homes):
             if home.register is None:
@@ -296,7 +334,12 @@ def _offset(row: str, node: Node) -> str:
     return row if node.size == 1 else f"{row} * {node.size}"
 
 
-def _distance(loads: Sequence[Node]) -> int:
+def _distance(loads: Sequence[Node], schedule: Schedule = DEFAULT) -> int:
     """How many edges ahead to prefetch."""
-    lines = sum(-(-row_bytes(node) // 64) for node in loads)
-    return min(max(_LINES_IN_FLIGHT // max(lines, 1), 4), 32)
+    sizes = (min(x.size, schedule.feature_tile or x.size) * x.dtype.itemsize for x in loads)
+    lines = sum(-(-size // 64) for size in sizes)
+    return schedule.prefetch or min(max(_LINES_IN_FLIGHT // max(lines, 1), 4), 32)
+
+
+def _field(name: str, following: bool = False) -> str:
+    return f"segment[{SEGMENT_FIELDS.index(name) + following * len(SEGMENT_FIELDS)}]"

@@ -18,9 +18,6 @@ from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node, Shape
 from gdsl.ir.printer import label
 from gdsl.ir.rows import Fold
-from gdsl.native.host import processor
-
-_BLOCK_REGISTERS = 4
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -97,12 +94,15 @@ class _Axis(NamedTuple):
 
 
 class Nest:
-    """Writes `tree`, of `shape`, to `target`, folding one axis on the way if `fold` is given."""
+    """Writes `tree`, of `shape`, to `target`, `block` lanes at a time.
+
+    If `fold` is given, one axis is folded on the way.
+    """
 
     def __init__(
-        self, out: Writer, target: View, tree: Tree, shape: Shape, fold: Node | None = None
+        self, out: Writer, block: int, target: View, tree: Tree, shape: Shape, fold: Node | None
     ) -> None:
-        self._out, self._tree, self._fold = out, tree, fold
+        self._out, self._block, self._tree, self._fold = out, block, tree, fold
         self._views = [target, *dict.fromkeys(views(tree))]
         self._counters: list[tuple[str, Shape]] = []
         axes = self._merged_axes(shape)
@@ -150,7 +150,7 @@ class Nest:
 
     def _blocks(self) -> Iterator[int]:
         """Yields the lanes of a whole block inside a loop over those, and then of the rest."""
-        block, axis = _BLOCK_REGISTERS * processor().lanes, self._across
+        block, axis = self._block, self._across
         whole = axis.length // block * block
         if whole:
             with self._loops([axis._replace(length=whole)], block):
@@ -203,7 +203,7 @@ class Nest:
     def _fold_across(self) -> str:
         assert self._fold is not None
         op: Any = self._fold.op
-        block, length = _BLOCK_REGISTERS * processor().lanes, self._across.length
+        block, length = self._block, self._across.length
         partials = {n: self._start(n) for n in (block * (length >= block), length % block) if n}
         for lanes in self._blocks():
             self._combine(partials[lanes], self._full(lanes))

@@ -20,12 +20,13 @@ from gdsl.ir.printer import label
 from gdsl.native.host import processor
 from gdsl.passes.memory import aligned
 
-_ROW_REGISTERS = 16
+ROW_REGISTERS = 16
+_BLOCK_REGISTERS = 8  # two multiply-adds a cycle, each four cycles long
 _DEEPEST_FORMULA = 12
 
 
 def fits_registers(node: Node) -> bool:
-    return node.size <= _ROW_REGISTERS * processor().lanes
+    return node.size <= ROW_REGISTERS * processor().lanes
 
 
 def pointer_type(dtype: np.dtype) -> str:
@@ -48,10 +49,10 @@ class Value(NamedTuple):
 
 
 class Scratch:
-    """Rows in memory that only one worker uses."""
+    """Rows in memory that only one worker uses. They are worked on `block` lanes at a time."""
 
-    def __init__(self, out: Writer) -> None:
-        self._out = out
+    def __init__(self, out: Writer, registers: int) -> None:
+        self._out, self.block = out, (registers or _BLOCK_REGISTERS) * processor().lanes
         self.bytes: dict[np.dtype, int] = collections.defaultdict(int)
 
     def row(self, like: Node) -> View:
@@ -77,6 +78,13 @@ class Values:
         """Count uses, since a wide value that is used twice is worth keeping."""
         self._uses.update(arg for node in nodes for arg in node.args)
 
+    def in_registers(self, node: Node) -> bool:
+        return fits_registers(node)
+
+    def extent(self, node: Node, base: str) -> tuple[str, int]:
+        """Where the part of a row that this kernel uses begins, and its length."""
+        return base, node.size
+
     def load(self, node: Node, pointer: str, base: str, name: str = "") -> None:
         view = View(pointer, base, 0, dense_strides(node.shape))
         register = None
@@ -92,7 +100,7 @@ class Values:
             self._out.line(f"store({pointer}, {base}, {value.register})")
         else:
             target = View(pointer, base, 0, dense_strides(node.shape))
-            Nest(self._out, target, self._tree(node), node.shape).write()
+            self._write(target, self._tree(node), node.shape)
             self.known[node] = Value(tree=target)
 
     def keep(self, node: Node) -> View:
@@ -104,7 +112,7 @@ class Values:
 
     def compute(self, node: Node) -> None:
         if all(map(fits_registers, (node, *node.args))):
-            self.known[node] = self._in_registers(node)
+            self.known[node] = self._on_registers(node)
             return
         tree = self._in_memory(node)
         self.known[node] = Value(tree=tree)
@@ -118,7 +126,10 @@ class Values:
         assert register is not None
         return register
 
-    def _in_registers(self, node: Node) -> Value:
+    def _write(self, target: View, tree: Tree, shape: Shape, fold: Node | None = None) -> None:
+        Nest(self._out, self._scratch.block, target, tree, shape, fold).write()
+
+    def _on_registers(self, node: Node) -> Value:
         op, out = node.op, self._out
         if op in (rows.RESHAPE, STORED):
             register, tree = self.known[node.args[0]]
@@ -188,10 +199,10 @@ class Values:
             return strided.remap(self._operand(x, node.size), lambda view: _rearranged(view, node))
         target = self._scratch.row(node)
         if op is rows.PAD:
-            Nest(self._out, target, literal(0, node.dtype), node.shape).write()
+            self._write(target, literal(0, node.dtype), node.shape)
         for part, view in zip(node.args, self._destinations(target, node)):
             fold = node if isinstance(op, rows.Fold) else None
-            Nest(self._out, view, self._operand(part, part.size), part.shape, fold).write()
+            self._write(view, self._operand(part, part.size), part.shape, fold)
         return target
 
     def _repeated(self, node: Node, shape: Shape) -> Tree:

@@ -1,0 +1,1 @@
+"""What `gdsl bench` measures. Nothing here is public."""

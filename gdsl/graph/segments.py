@@ -1,0 +1,194 @@
+"""How the CPU's threads share a grouping's edges.
+
+A *segment* is a run of one vertex's edges, and a task a run of segments with a fair share of the
+work. A vertex with several segments, such as a hub, leaves a *piece* for each. A later *join*, a
+segment without edges, merges them. None of this depends on the thread count, so no sum does.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from gdsl.graph.grouping import LOOKAHEAD, Grouping
+from gdsl.native import pool
+
+# A segment's slots and pieces end where those of the next begin. `piece` is -1 if it ends its row.
+SEGMENT_FIELDS = ("first_slot", "vertex", "piece", "first_merged")
+TASK_FIELDS = ("first", "last", "part")
+
+_LEAST_GRAIN = 1024
+_TASKS = 256
+_VERTEX_COST = 2
+_SORTED_TOGETHER = 4096  # vertices; near ones keep their rows near
+_LEAST_EDGES_IN_A_BLOCK = 4  # on average, for a vertex to be split among the blocks
+_MOST_BLOCKS = 255
+_LEAST_PRUNED_EDGES = 1 << 12
+_MOST_WANTED = 0.8  # the share of the vertices above which pruning gains nothing
+
+_CUT = """
+def cut(task: Int, worker: Int, runs: Int, groups: Int, longest: Int, grain: Int, vertex_cost: Int,
+        start: Int64s, vertices: Int32s, next_piece: Int32s, segments: Int32s, tasks: Int64s,
+        counts: Int64s):
+    total = runs
+    for r in range(runs):
+        length = start[r + 1] - start[r]
+        cuts = (length - 1) // longest if length > longest else 0
+        next_piece[vertices[r]] += 1 + cuts
+        total += cuts
+    s, pieces = total, 0
+    for v in range(groups):
+        parts, next_piece[v] = next_piece[v], -1
+        if parts > 1:
+            row = shifted(segments, 4 * s)
+            row[0], row[1], row[2], row[3] = start[runs], v, -1, pieces
+            next_piece[v] = pieces
+            s, pieces = s + 1, pieces + parts
+    segments[4 * s], segments[4 * s + 3] = start[runs], pieces
+    end, s = s, 0
+    for r in range(runs):
+        v, low = vertices[r], start[r]
+        while True:
+            row = shifted(segments, 4 * s)
+            row[0], row[1], row[2], row[3] = low, v, next_piece[v], 0
+            next_piece[v] += next_piece[v] >= 0
+            s, low = s + 1, low + longest
+            if low >= start[r + 1]:
+                break
+    first, work, made = 0, 0, 0
+    for s in range(end):
+        row = shifted(segments, 4 * s)
+        work += vertex_cost + row[4] - row[0] + row[7] - row[3]
+        if work >= grain or s + 1 == total or s + 1 == end:
+            tasks[3 * made], tasks[3 * made + 1], tasks[3 * made + 2] = first, s + 1, made
+            first, work, made = s + 1, 0, made + 1
+            counts[0 if s < total else 1] += 1
+    counts[2], counts[3] = pieces, end
+"""
+
+_PRUNE = """
+def prune(task: Int, worker: Int, groups: Int, by_own: Int, wanted: Bools, start: Int64s,
+          order: Int32s, neighbours: Int32s, new_start: Int64s, new_order: Int32s,
+          new_neighbours: Int32s):
+    kept = 0
+    for v in range(groups):
+        if wanted[v] or not by_own:
+            for slot in range(start[v], start[v + 1]):
+                new_order[kept], new_neighbours[kept] = order[slot], neighbours[slot]
+                kept += wanted[v if by_own else neighbours[slot]]
+        new_start[v + 1] = kept
+"""
+
+
+class Sharing(NamedTuple):
+    """Zero leaves a choice to the default."""
+
+    grain: int = 0  # edges in a task
+    source_block: int = 0  # edges from this many neighbours run together, while those are cached
+    by_degree: bool = False  # vertices of one degree run together, so loops end predictably
+    whole: bool = False  # no vertex is split
+
+
+class _Runs(NamedTuple):
+    """Run r is the slots `start[r]` to `start[r + 1]`, of one vertex."""
+
+    start: np.ndarray
+    vertices: np.ndarray
+    order: np.ndarray
+    neighbours: np.ndarray
+
+
+class Segments:
+    """The first `num_tasks` rows of `tasks` may run together, and then the `num_joins` others."""
+
+    def __init__(self, runs: _Runs, groups: int, sharing: Sharing) -> None:
+        self.order, self.neighbours = runs.order, runs.neighbours
+        count, edges = len(runs.vertices), int(runs.start[-1])
+        work = edges + _VERTEX_COST * count
+        grain = sharing.grain or max(_LEAST_GRAIN, -(-work // _TASKS))
+        extra = edges // grain + count - groups  # at most this many cuts, and as many joins
+        table = np.empty((groups + 2 * extra + 1, len(SEGMENT_FIELDS)), np.int32)
+        tasks = np.empty(((work + 8 * extra) // grain + 2, len(TASK_FIELDS)), np.int64)
+        counts = np.zeros(4, dtype=np.int64)
+        pool.call(
+            _CUT, "cut", count, groups, edges + 1 if sharing.whole else grain, grain, _VERTEX_COST,
+            runs.start, runs.vertices, np.zeros(groups, np.int32), table, tasks, counts,
+        )  # fmt: skip
+        self.num_tasks, self.num_joins, self.num_pieces, length = counts.tolist()
+        self.table, self.tasks = table[: length + 1], tasks[: self.num_tasks + self.num_joins]
+        self.counts = self.num_tasks, self.num_joins, self.num_pieces, edges
+        *self.addresses, first = map(pool.address, (table, self.order, self.neighbours, tasks))
+        self.addresses += [first, first + tasks.strides[0] * self.num_tasks]
+
+
+def segments_of(
+    grouping: Grouping, sharing: Sharing, wanted: Grouping | None = None, by_own: bool = True
+) -> Segments:
+    """With `wanted`, edges may be left out whose own or other end has no member in it."""
+    key, known = (Segments, sharing), grouping.derived
+    if wanted is not None and len(grouping.order) >= _LEAST_PRUNED_EDGES:
+        known = known.setdefault((Segments, by_own), weakref.WeakKeyDictionary())
+        known = known.setdefault(wanted, {})
+    else:
+        wanted = None
+    if key in known:
+        return known[key]
+    groups = len(grouping.start) - 1
+    runs = _Runs(
+        grouping.start, np.arange(groups, dtype=np.int32), grouping.order, grouping.neighbours
+    )
+    if wanted is not None:
+        is_wanted = wanted.start[1:] > wanted.start[:-1]
+        if np.count_nonzero(is_wanted) >= _MOST_WANTED * len(is_wanted):
+            return known.setdefault(key, segments_of(grouping, sharing))
+        runs = _pruned(runs, is_wanted, by_own)
+    if sharing.source_block and not sharing.whole:
+        runs = _in_blocks(runs, sharing.source_block)
+    if sharing.by_degree:
+        windows = np.arange(len(runs.vertices)) // _SORTED_TOGETHER
+        runs = _reordered(runs, np.lexsort((np.diff(runs.start), windows)))
+    return known.setdefault(key, Segments(runs, groups, sharing))
+
+
+def _pruned(runs: _Runs, is_wanted: np.ndarray, by_own: bool) -> _Runs:
+    start, (order, neighbours) = np.zeros_like(runs.start), np.empty((2, len(runs.order)), np.int32)
+    pool.call(
+        _PRUNE, "prune", len(runs.vertices), by_own, is_wanted, runs.start, runs.order,
+        runs.neighbours, start, order, neighbours,
+    )  # fmt: skip
+    return _Runs(start, runs.vertices, *(_padded(x[: start[-1]]) for x in (order, neighbours)))
+
+
+def _in_blocks(runs: _Runs, block: int) -> _Runs:
+    degree, edges = np.diff(runs.start), int(runs.start[-1])
+    neighbours = runs.neighbours[:edges]
+    reach = int(neighbours.max(initial=0)) + 1
+    block = max(block, -(-reach // _MOST_BLOCKS))
+    blocks = -(-reach // block)
+    is_split = np.repeat(degree >= _LEAST_EDGES_IN_A_BLOCK * blocks, degree)
+    block_of = np.where(is_split, neighbours // block, blocks).astype(np.uint8)
+    slots = np.argsort(block_of, kind="stable")
+    vertex, block_of = np.repeat(runs.vertices, degree)[slots], block_of[slots]
+    changes = (vertex[1:] != vertex[:-1]) | (block_of[1:] != block_of[:-1])
+    firsts, bare = np.flatnonzero(np.append(True, changes)[:edges]), runs.vertices[degree == 0]
+    return _Runs(
+        np.append(firsts, np.full(len(bare) + 1, edges)),
+        np.append(vertex[firsts], bare),
+        _padded(runs.order[slots]),
+        _padded(neighbours[slots]),
+    )
+
+
+def _reordered(runs: _Runs, order: np.ndarray) -> _Runs:
+    lengths = np.diff(runs.start)[order]
+    start = np.append(0, np.cumsum(lengths))
+    slots = np.arange(start[-1]) + np.repeat(runs.start[order] - start[:-1], lengths)
+    return _Runs(
+        start, runs.vertices[order], _padded(runs.order[slots]), _padded(runs.neighbours[slots])
+    )
+
+
+def _padded(slots: np.ndarray) -> np.ndarray:
+    return np.concatenate([slots, np.zeros(LOOKAHEAD, np.int32)])

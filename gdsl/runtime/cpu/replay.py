@@ -1,0 +1,203 @@
+"""A plan under one choice of schedules, as one native job and the table that a call fills in."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdsl.codegen.cpu.printer import Printed
+from gdsl.codegen.source import Source
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import Port
+from gdsl.native import library, pool
+from gdsl.native.host import thread_count
+from gdsl.passes.kernels import buffer_of
+from gdsl.passes.memory import Arena, row_bytes
+from gdsl.runtime import blas, residency
+from gdsl.runtime.binding import Binding
+from gdsl.runtime.buffers import allocate, workspace
+from gdsl.runtime.cpu.layout import STRUCTURE, Group, Layout, Slots, key_of, tile_keys
+from gdsl.runtime.cpu.steps import Step
+
+_COMMIT = Source(
+    "commit",
+    """
+def commit(task: Int, worker: Int, target: Bools, source: Bools, size: Int):
+    copy_bytes(target, source, size)
+""",
+    [],
+    set(),
+)
+_ONE = "number", 1
+_REMEMBERED_LAYOUTS = 16
+
+
+class _Call(NamedTuple):
+    """A launch, by the keys of its slots."""
+
+    source: Source
+    keys: Sequence[Hashable]
+    tasks: Hashable
+    careful: _Call | None = None
+    follows: bool = False
+    tiles: Sequence[tuple[Hashable, Hashable]] = ()
+
+    def all_keys(self) -> list[Hashable]:
+        more = self.careful.keys if self.careful else ()
+        return [*self.keys, self.tasks, *more, *(key for pair in self.tiles for key in pair)]
+
+
+def _calls_of(group: Group) -> list[_Call]:
+    def call(step: Step, printed: Printed, count: Hashable, tasks: str = "tasks") -> _Call:
+        keys = [group.key(step, printed, what, tasks) for what in printed.source.parameters]
+        is_quick = printed is step.main and step.careful
+        careful = call(step, step.careful, count, tasks) if is_quick and step.careful else None
+        return _Call(printed.source, keys, count, careful)
+
+    first, *rest = (call(step, step.main, ("count", group)) for step in group.steps)
+    calls = [
+        first._replace(tiles=list(tile_keys(group))),
+        *(x._replace(follows=True) for x in rest),
+    ]
+    if group.edge_pass:
+        calls.append(call(group.steps[0], group.steps[0].main, ("join_count", group), "joins"))
+    return calls + [call(step, step.totals, _ONE) for step in group.steps if step.totals]
+
+
+class Replay:
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        arena: Arena,
+        results: Sequence[Node],
+        commits: Sequence[tuple[Port, Node]],
+    ) -> None:
+        self._groups, self._results = groups, results
+        self._calls = list(map(_calls_of, groups))
+        self._commits = [
+            _Call(_COMMIT, [port, buffer_of(node), ("number", row_bytes(node))], _ONE)
+            for port, node in commits
+        ]
+        keys = [
+            key for calls in (*self._calls, self._commits) for c in calls for key in c.all_keys()
+        ]
+        self._inputs = [key for key in dict.fromkeys(keys) if isinstance(key, Port)]
+        self._passes = list(dict.fromkeys(group.edge_pass for group in groups if group.edge_pass))
+        per_call = [
+            *self._inputs,
+            *(key_of(buffer_of(node)) for node in results),
+            *((role, edge_pass) for edge_pass in self._passes for role in STRUCTURE),
+        ]
+        self._slots = Slots(per_call, keys, groups, arena)
+        kernels = [step.kernel for group in groups for step in group.steps]
+        gathered = [node for kernel in kernels for node in kernel.reads if node.space]
+        # What a clamped index into an empty array reads.
+        self._spare_row = np.zeros(max(map(row_bytes, gathered), default=0) + 1, np.uint8)
+        uses_blas = any(kernel.product for kernel in kernels)
+        self._settings: Any = blas.one_thread if uses_blas else contextlib.nullcontext()
+        self._types = [(node.space, node.shape, node.dtype) for node in results]
+        self._layouts: dict[Hashable, Layout] = {}
+
+    def run(self, binding: Binding) -> list[np.ndarray]:
+        job = self._job
+        table, results, threads = self._bind(binding)
+        with self._settings:
+            job.run(table, threads)
+        return results
+
+    def time_steps(self, binding: Binding) -> list[float]:
+        jobs, seconds = self._group_jobs, []
+        table, _results, threads = self._bind(binding)
+        with self._settings:
+            for group, calls, job in zip(self._groups, self._calls, jobs):
+                started = time.perf_counter()
+                job.run(table, threads)
+                elapsed, shares = time.perf_counter() - started, [1.0]
+                if group.steps[1:]:
+                    shares = self._shares(calls[: len(group.steps)], table, threads)
+                seconds += [elapsed * share for share in shares]
+        return seconds
+
+    def peak_bytes(self, binding: Binding) -> int:
+        layout = self._layout(binding, [x.segments(binding) for x in self._passes])
+        rows = (binding.sizes[node.space] if node.space else 1 for node in self._results)
+        return layout.bytes + sum(n * row_bytes(node) for n, node in zip(rows, self._results))
+
+    def _shares(self, chain: Sequence[_Call], table: np.ndarray, threads: int) -> list[float]:
+        """The part of a chain's time that each kernel takes, from a run with clocks between."""
+        spent = np.full((threads, 1 + len(chain)), 1e-12)
+        last: dict[int, float] = collections.defaultdict(float)
+
+        def clock(position: int, task: int, worker: int, *_: int) -> int:
+            spent[worker, position] += time.perf_counter() - last[worker]
+            last[worker] = time.perf_counter()
+            return 0
+
+        launches = list(map(self._launch, chain))
+        clocks = [pool.PythonKernel(functools.partial(clock, i)) for i in range(1 + len(chain))]
+        timed = [launches[0]._replace(entry=clocks[0].entry, careful=None)]
+        for launch, after in zip(launches, clocks[1:]):
+            timed.append(launch._replace(follows=True))
+            timed.append(pool.Launch(after.entry, (), launch.tasks, follows=True))
+        pool.Job(timed).run(table, threads)
+        return (spent[:, 1:].sum(0) / spent[:, 1:].sum()).tolist()
+
+    @functools.cached_property
+    def _job(self) -> pool.Job:
+        calls = (call for calls in (*self._calls, self._commits) for call in calls)
+        return pool.Job(list(map(self._launch, calls)))
+
+    @functools.cached_property
+    def _group_jobs(self) -> list[pool.Job]:
+        return [pool.Job(list(map(self._launch, calls))) for calls in self._calls]
+
+    def _launch(self, call: _Call) -> pool.Launch:
+        slot, careful = self._slots.of.__getitem__, None
+        if call.careful:
+            load = functools.partial(_load, call.careful.source)
+            careful = pool.Careful(load, list(map(slot, call.careful.keys)))
+        tiles = [(slot(buffer), slot(size)) for buffer, size in call.tiles]
+        slots = list(map(slot, call.keys))
+        return pool.Launch(
+            _load(call.source), slots, slot(call.tasks), careful, call.follows, tiles
+        )
+
+    def _bind(self, binding: Binding) -> tuple[np.ndarray, list[np.ndarray], int]:
+        sizes, arrays, address = binding.sizes, binding.arrays, pool.address
+        segments = [edge_pass.segments(binding) for edge_pass in self._passes]
+        layout = self._layout(binding, segments)
+        results = [
+            allocate((sizes[space], *shape) if space else shape, dtype)
+            for space, shape, dtype in self._types
+        ]
+        given = [arrays[port] for port in self._inputs]
+        if residency.loans or set(map(type, given)) != {np.ndarray}:
+            given = list(map(residency.on_host, given))
+            arrays.update(zip(self._inputs, given))
+        addresses = [address(x if x.size else self._spare_row) for x in (*given, *results)]
+        for shared in segments:
+            addresses += shared.addresses
+        table = layout.table.copy()
+        table[self._slots.in_workspace] += workspace.reserve(layout.bytes)
+        table[: len(addresses)] = addresses
+        return table, results, layout.threads
+
+    def _layout(self, binding: Binding, segments: Sequence[Any]) -> Layout:
+        threads = thread_count()
+        key = (threads, *binding.sizes.values(), *[shared.counts for shared in segments])
+        if (layout := self._layouts.get(key)) is None:
+            if len(self._layouts) >= _REMEMBERED_LAYOUTS:
+                self._layouts.clear()
+            by_pass = dict(zip(self._passes, segments))
+            layout = self._layouts[key] = self._slots.lay_out(binding.sizes, by_pass, threads)
+        return layout
+
+
+def _load(source: Source) -> int:
+    return library.load(source.structure, source.name)

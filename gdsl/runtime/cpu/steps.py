@@ -1,0 +1,87 @@
+"""One kernel of a plan, printed for the CPU under one schedule."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+from gdsl.codegen.cpu.dense import print_careful_product, print_product
+from gdsl.codegen.cpu.printer import Printed, print_kernel, print_totals
+from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
+from gdsl.codegen.cpu.tiles import tileable_width
+from gdsl.codegen.loops import LoopNest
+from gdsl.graph.grouping import Grouping
+from gdsl.graph.segments import Segments, Sharing, segments_of
+from gdsl.ir.core import Space
+from gdsl.ir.leaves import Port
+from gdsl.native import cache, library
+from gdsl.passes.kernels import Kernel, kernel_name
+from gdsl.passes.unread import Rows
+from gdsl.runtime.binding import Binding
+
+
+class EdgePass(NamedTuple):
+    """The edges that a kernel visits, and how its tasks share them. Kernels may have one pass."""
+
+    index: Port
+    space: Space
+    sharing: Sharing
+    wanted: tuple[Port, Space] | None
+    by_own: bool
+
+    def grouping(self, binding: Binding) -> Grouping:
+        return binding.groupings[self.index](binding.sizes[self.space])
+
+    def segments(self, binding: Binding) -> Segments:
+        wanted = self.wanted and binding.groupings[self.wanted[0]](binding.sizes[self.wanted[1]])
+        return segments_of(self.grouping(binding), self.sharing, wanted, self.by_own)
+
+
+class Step:
+    """`careful` redoes a task that `main` gives up on, and `totals` merges the tasks' totals."""
+
+    def __init__(self, kernel: Kernel, wanted: Rows | None, schedule: Schedule = DEFAULT) -> None:
+        self.kernel, self.wanted, self.nest = kernel, wanted, LoopNest(kernel)
+        nest, name, self.feature_tiles = self.nest, kernel_name(kernel), 1
+        self.careful: Printed | None = None
+        if schedule.feature_tile and tileable_width(nest) > schedule.feature_tile:
+            self.feature_tiles = -(-tileable_width(nest) // schedule.feature_tile)
+        else:
+            schedule = schedule._replace(feature_tile=0)
+        if kernel.product:
+            self.main, self.careful = print_product(nest, name), print_careful_product(nest, name)
+        # Tiles share their narrow results, so they must all take one form.
+        elif kernel.kind == "advance" and self.feature_tiles == 1 and (quick := nest.quick()):
+            self.main = print_kernel(quick, name, schedule)
+            self.careful = print_kernel(nest, f"{name}_careful", schedule)
+        else:
+            self.main = print_kernel(nest, name, schedule)
+        self.totals = print_totals(nest, name) if nest.totals.states else None
+        self.printed = [x for x in (self.main, self.careful, self.totals) if x]
+        self.sources = [printed.source for printed in self.printed]
+        self.row_work = 1 + sum(node.size for node in (*nest.edges, *nest.epilogue))
+        if product := kernel.product:
+            self.row_work = product.args[0].size * product.shape[-1] // 4 + 1
+        self.edge_pass: EdgePass | None = None
+        if kernel.index and kernel.space:
+            self.edge_pass = EdgePass(
+                kernel.index.attrs["port"],
+                kernel.space,
+                schedule.sharing(whole=kernel.kind == "scan"),
+                wanted and (wanted.ids.attrs["port"], wanted.space),
+                not wanted or wanted.end is kernel.index,
+            )
+
+    @functools.cached_property
+    def tuning_key(self) -> str:
+        return cache.key(self.main.source.structure)
+
+    def grouping(self, binding: Binding) -> Grouping:
+        assert self.edge_pass is not None
+        return self.edge_pass.grouping(binding)
+
+    def assembly(self) -> str:
+        return "\n".join(library.assembly(source.text, source.name) for source in self.sources)
+
+    def details(self, binding: Binding) -> dict[str, Any]:
+        return {}

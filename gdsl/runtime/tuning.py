@@ -1,0 +1,125 @@
+"""The schedules that `gdsl.tune` found fastest, kept by machine, kernel and graph shape.
+
+Each machine has one JSON file: `{"format": 1, "winners": {kernel: {shape: settings}}}`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import json
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from gdsl.graph.grouping import LOOKAHEAD, Grouping
+from gdsl.native import cache, host
+from gdsl.native.files import write_atomically
+from gdsl.runtime.binding import Binding
+from gdsl.runtime.devices import BALANCES
+
+FORMAT = 1
+
+Settings = Mapping[str, Any]
+Winners = dict[str, dict[str, Settings]]
+
+_ANY_SHAPE = "*"
+# A kernel trusts these, so a file may hold nothing else.
+_ALLOWED: dict[str, dict[str, Any]] = {
+    "cpu": {
+        "register_block": range(1, 17),
+        "feature_tile": range(2, 257),
+        "prefetch": range(-1, LOOKAHEAD + 1),
+        "source_block": range(1, 2**31),
+        "grain": range(16, 2**31),
+        "by_degree": (True,),
+    },
+    "cuda": {"balance": BALANCES},
+}
+_loaded: dict[str, Winners] = {}
+_trial: contextvars.ContextVar[Winners | None] = contextvars.ContextVar("trial", default=None)
+
+
+def winners(device: str) -> Winners:
+    """The file is read once in a process."""
+    if (trial := _trial.get()) is not None:
+        return trial
+    if device not in _loaded:
+        _loaded[device] = _read(device)
+    return _loaded[device]
+
+
+def chosen(known: Winners, step: Any, binding: Binding) -> Settings:
+    if not (shapes := known.get(step.tuning_key)):
+        return {}
+    return shapes.get(_ANY_SHAPE) or shapes.get(shape_of(step.grouping(binding)), {})
+
+
+@contextlib.contextmanager
+def trying(settings: Mapping[str, Settings]) -> Iterator[None]:
+    """Run with these settings for each kernel, and with none that are stored."""
+    token = _trial.set({kernel: {_ANY_SHAPE: own} for kernel, own in settings.items()})
+    try:
+        yield
+    finally:
+        _trial.reset(token)
+
+
+def shape_of(grouping: Grouping) -> str:
+    """Powers of two for the rows and the edges, and of four for the largest degree."""
+    if shape_of not in grouping.derived:
+        sizes = len(grouping.start) - 1, grouping.start[-1], grouping.degree.max(initial=0)
+        rows, edges, degree = (round(math.log(n + 1, base)) for n, base in zip(sizes, (2, 2, 4)))
+        grouping.derived[shape_of] = f"rows 2^{rows}, edges 2^{edges}, degree 4^{degree}"
+    return grouping.derived[shape_of]
+
+
+def store(device: str, found: Mapping[tuple[str, str], Settings]) -> None:
+    """Add to the file, which another process may have changed. Empty settings are the default."""
+    known = _read(device)
+    for (kernel, shape), settings in found.items():
+        shapes = known.pop(kernel, {}) | {shape: settings}
+        if shapes := {shape: own for shape, own in shapes.items() if own}:
+            known[kernel] = shapes
+    _loaded[device], file = known, path(device)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, json.dumps({"format": FORMAT, "winners": known}, indent=1).encode())
+    except OSError as error:
+        warnings.warn(f"The tuning holds for this process only: {error}", stacklevel=2)
+
+
+def path(device: str) -> Path:
+    machine: Any = host.processor(), host.cache_sizes(), host.thread_count()
+    if device == "cuda":
+        from gdsl.runtime.cuda.drivers import driver_for
+
+        machine = driver_for(device).identity()
+    return cache.folder() / "tuning" / f"{device}-{cache.key(repr(machine))[:16]}.json"
+
+
+def _read(device: str) -> Winners:
+    file = path(device)
+    try:
+        return _checked(json.loads(file.read_bytes()), _ALLOWED[device.partition("-")[0]])
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        warnings.warn(
+            f"The tuning file {file} is damaged or from another version ({error!r}), so it is "
+            "ignored. Delete it, or tune again.",
+            stacklevel=2,
+        )
+        return {}
+
+
+def _checked(stored: Any, allowed: Mapping[str, Any]) -> Winners:
+    if stored["format"] != FORMAT:
+        raise ValueError(f"its format is {stored['format']}, not {FORMAT}")
+    for shapes in stored["winners"].values():
+        for name, value in (item for settings in shapes.values() for item in settings.items()):
+            if type(value) is not type(allowed[name][0]) or value not in allowed[name]:
+                raise ValueError(f"`{name}` is {value!r}")
+    return stored["winners"]
