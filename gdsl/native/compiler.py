@@ -54,7 +54,12 @@ def optimised_module(source: str, symbol: str, machine: Any) -> Any:
     options.loop_vectorization = options.slp_vectorization = False  # the vectors are explicit
     options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(parsed, builder)
+    # In LLVM 22 this pass aborts the process on a shuffle of two selects with one condition each.
+    llvm.set_option("gdsl", "--disable-vector-combine=true")
+    try:
+        builder.getModulePassManager().run(parsed, builder)
+    finally:
+        llvm.set_option("gdsl", "--disable-vector-combine=false")
     return parsed
 
 

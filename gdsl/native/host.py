@@ -59,6 +59,14 @@ def cache_sizes() -> tuple[int, ...]:
     return tuple(size for _, size in sorted(levels.items())) or (1 << 15, 1 << 20, 1 << 24)
 
 
+def description() -> str:
+    cpu, caches = processor(), ", ".join(f"{size >> 10:,}" for size in cache_sizes())
+    return (
+        f"{cpu.name}: {cpu.registers} registers of {32 * cpu.lanes} bits, caches of {caches} KiB, "
+        f"{thread_count()} thread{'s' * (thread_count() > 1)}"
+    )
+
+
 def thread_count() -> int:
     """`GDSL_NUM_THREADS`, else the cores that this process may use."""
     setting = os.environ.get("GDSL_NUM_THREADS")

@@ -51,12 +51,28 @@ def _test(b: Any, x: Any, symbol: str, value: float) -> Any:
 def _extreme(symbol: str) -> Emit:
     def emit(b: Any, x: Any, y: Any) -> Any:
         chosen = b.select(comparison(symbol)(b, x, y), x, y)  # y when either is NaN
-        return b.select(b.fcmp_unordered("uno", x, x), x, chosen) if _is_float(x) else chosen
+        if not _is_float(x):
+            return chosen
+        is_nan = b.fcmp_unordered("uno", x, x)
+        if x.type.count == 1:  # two selects of scalars would be merged into one branch
+            return b.fsub(chosen, b.select(is_nan, x, filled(x.type, 0)))
+        return b.select(is_nan, x, chosen)
 
     return emit
 
 
 maximum, minimum = _extreme(">"), _extreme("<")
+
+
+def blend(b: Any, condition: Any, x: Any, y: Any) -> Any:
+    """`where` for one float. On x86 a select of scalars becomes a branch, which data defeats."""
+    bits = INT32 if isinstance(x.type.element, ir.FloatType) else INT64
+    mask = b.sext(b.extract_element(condition, INT32(0)), bits)
+    # Empty assembly hides the mask's origin from LLVM, which would make a select of it again.
+    mask = b.asm(ir.FunctionType(bits, [bits]), "", "=r,0", [mask], side_effect=False)
+    first, second = (b.bitcast(b.extract_element(side, INT32(0)), bits) for side in (x, y))
+    chosen = b.xor(second, b.and_(mask, b.xor(first, second)))
+    return b.insert_element(x, b.bitcast(chosen, x.type.element), INT32(0))
 
 
 def _llvm(name: str) -> Emit:
@@ -144,23 +160,41 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
-def _exponential(b: Any, x: Any) -> tuple[Any, Any, Any]:
-    """(p, s, t) with exp(x) = (1 + p) * s * t. Two scales reach the subnormals and infinity."""
-    number, integers = functools.partial(filled, x.type), _of(x, INT32)
-    x = b.select(_test(b, x, ">", 89), number(89), x)
-    magic = number(1.5 * 2**23)  # adding it rounds to an integer, left in the low bits
+def _reduced(b: Any, x: Any, bias: int) -> tuple[Any, Any]:
+    """(r, e) with exp(x) = exp(r) * 2**n, where the low bits of e hold n + `bias`."""
+    number = functools.partial(filled, x.type)
+    magic = number(1.5 * 2**23 + bias)  # adding it rounds to an integer, left in the low bits
     shifted = add(b, multiply(b, x, number(1 / math.log(2))), magic)
     n = b.fsub(shifted, magic)
     r = subtract(b, x, multiply(b, n, number(_LN2_HIGH)))
-    r = subtract(b, r, multiply(b, n, number(_LN2_LOW)))
+    return subtract(b, r, multiply(b, n, number(_LN2_LOW))), b.bitcast(shifted, _of(x, INT32))
+
+
+def _power_of_two(b: Any, biased: Any) -> Any:
+    return b.bitcast(b.shl(biased, filled(biased.type, 23)), _of(biased, ir.FloatType()))
+
+
+def _at_most(b: Any, x: Any, limit: float) -> Any:
+    return b.select(_test(b, x, ">", limit), filled(x.type, limit), x)
+
+
+def _exponential(b: Any, x: Any) -> tuple[Any, Any, Any]:
+    """(p, s, t) with exp(x) = (1 + p) * s * t. Two scales reach the subnormals and infinity."""
+    r, exponent = _reduced(b, _at_most(b, x, 89), 2 * 127)
     series = _polynomial(b, r, [1 / math.factorial(k) for k in range(2, 8)])
-    exponent = b.sub(b.bitcast(shifted, integers), b.bitcast(magic, integers))
-    half = b.ashr(exponent, filled(integers, 1))
-    s, t = (
-        b.bitcast(b.shl(b.add(e, filled(integers, 127)), filled(integers, 23)), x.type)
-        for e in (half, b.sub(exponent, half))
-    )
+    half = b.lshr(exponent, filled(exponent.type, 1))
+    s, t = (_power_of_two(b, part) for part in (half, b.sub(exponent, half)))
     return add(b, multiply(b, series, multiply(b, r, r)), r), s, t
+
+
+def _sigmoid(b: Any, x: Any) -> Any:
+    """One scale is enough here, since 1 hides a tiny `exp`. It is halved, to stay finite."""
+    one = filled(x.type, 1)
+    if not isinstance(x.type.element, ir.FloatType):
+        return b.fdiv(one, b.fadd(one, _libm("exp")(b, b.fneg(x))))
+    r, exponent = _reduced(b, _at_most(b, b.fneg(_at_most(b, x, 30)), 89), 127 - 1)
+    series = _polynomial(b, r, [2 / math.factorial(k) for k in range(7)])
+    return b.fdiv(one, add(b, multiply(b, series, _power_of_two(b, exponent)), one))
 
 
 def _exp(b: Any, x: Any) -> Any:
@@ -235,6 +269,8 @@ FUNCTIONS: dict[str, Emit] = {
     "tanh": _vectorised(_tanh, "tanh"),
     "log": _vectorised(_log, "log"),
     "log1p": _vectorised(_log1p, "log1p"),
+    "sigmoid": _sigmoid,
+    "blend": blend,
     "absolute": absolute,
     "maximum": maximum,
     "minimum": minimum,

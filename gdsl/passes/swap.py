@@ -60,6 +60,30 @@ def product_first(node: Node) -> Node | None:
     return outer.with_core(_sum_of(outer.core, inner.with_core(moved)))
 
 
+def product_before_both(node: Node) -> Node | None:
+    """(sum(x[src]) + c * x) @ W = sum((x @ W)[src]) + c * (x @ W), which is still one product."""
+    if node.op is not LINEAR or node.attrs["derived"] or node.on_edges:
+        return None
+    x, weight = node.args
+    outer = scaled(x)
+    if outer.core.op not in (ew.add, ew.subtract):
+        return None
+    sides = outer.core.args
+    if any(side.type != x.type for side in sides):
+        return None
+    for summed, own in (sides, sides[::-1]):
+        total = scaled(summed).core
+        message = scaled(total.args[2]).core if is_edge_sum(total) else total
+        same = message.op is GATHER and message is not total and message.args[0] is scaled(own).core
+        if same and product_first(linear(total, weight)):
+            return outer.with_core(outer.core.op(*(_scaled_product(s, weight) for s in sides)))
+    return None
+
+
+def _scaled_product(x: Node, weight: Node) -> Node:
+    return scaled(x).with_core(linear(scaled(x).core, weight))
+
+
 def product_last(node: Node) -> Node | None:
     """sum(m @ W) = sum(m) @ W, where `m` is on the edges or is the narrower side."""
     if not is_edge_sum(node):
@@ -170,5 +194,6 @@ RULES: tuple[Rule, ...] = (
     sum_before_layout,
     pull_factors,
     product_first,
+    product_before_both,
     product_last,
 )

@@ -24,8 +24,8 @@ FORMAT = 1
 
 Settings = Mapping[str, Any]
 Winners = dict[str, dict[str, Settings]]
+Choices = Mapping[tuple[str, str], Settings]  # by kernel and shape; empty settings are the default
 
-_ANY_SHAPE = "*"
 # A kernel trusts these, so a file may hold nothing else.
 _ALLOWED: dict[str, dict[str, Any]] = {
     "cpu": {
@@ -54,13 +54,13 @@ def winners(device: str) -> Winners:
 def chosen(known: Winners, step: Any, binding: Binding) -> Settings:
     if not (shapes := known.get(step.tuning_key)):
         return {}
-    return shapes.get(_ANY_SHAPE) or shapes.get(shape_of(step.grouping(binding)), {})
+    return shapes.get(shape_of(step.grouping(binding)), {})
 
 
 @contextlib.contextmanager
-def trying(settings: Mapping[str, Settings]) -> Iterator[None]:
-    """Run with these settings for each kernel, and with none that are stored."""
-    token = _trial.set({kernel: {_ANY_SHAPE: own} for kernel, own in settings.items()})
+def trying(choices: Choices) -> Iterator[None]:
+    """Run with these, and with none that are stored."""
+    token = _trial.set(_with({}, choices))
     try:
         yield
     finally:
@@ -76,14 +76,10 @@ def shape_of(grouping: Grouping) -> str:
     return grouping.derived[shape_of]
 
 
-def store(device: str, found: Mapping[tuple[str, str], Settings]) -> None:
-    """Add to the file, which another process may have changed. Empty settings are the default."""
-    known = _read(device)
-    for (kernel, shape), settings in found.items():
-        shapes = known.pop(kernel, {}) | {shape: settings}
-        if shapes := {shape: own for shape, own in shapes.items() if own}:
-            known[kernel] = shapes
-    _loaded[device], file = known, path(device)
+def store(device: str, choices: Choices) -> None:
+    """Add to the file, which another process may have changed since it was read."""
+    known = _loaded[device] = _with(_read(device), choices)
+    file = path(device)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, json.dumps({"format": FORMAT, "winners": known}, indent=1).encode())
@@ -91,12 +87,20 @@ def store(device: str, found: Mapping[tuple[str, str], Settings]) -> None:
         warnings.warn(f"The tuning holds for this process only: {error}", stacklevel=2)
 
 
+def _with(known: Winners, choices: Choices) -> Winners:
+    for (kernel, shape), settings in choices.items():
+        shapes = known.pop(kernel, {}) | {shape: settings}
+        if shapes := {shape: own for shape, own in shapes.items() if own}:
+            known[kernel] = shapes
+    return known
+
+
 def path(device: str) -> Path:
     machine: Any = host.processor(), host.cache_sizes(), host.thread_count()
     if device == "cuda":
         from gdsl.runtime.cuda.drivers import driver_for
 
-        machine = driver_for(device).identity()
+        machine = driver_for(device).identity
     return cache.folder() / "tuning" / f"{device}-{cache.key(repr(machine))[:16]}.json"
 
 

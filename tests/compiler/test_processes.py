@@ -113,6 +113,8 @@ def test_kernels_for_lesser_processors(processor):
         "test_kernels.py::test_every_reducer_on_hubs[shape1]",
         "test_kernels.py::test_integer_and_boolean_rows",
         "test_published_layers.py::test_values_match_the_literal_run[gat-float32]",
+        "test_shortcuts.py::test_products_skip_zeros_row_by_row[203-150-float32]",
+        "test_shortcuts.py::test_many_short_sums_in_one_row[shape0]",
     ]
     tests = [f"{HERE}/{test}" for test in chosen]
     run = started("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, GDSL_CPU=processor)

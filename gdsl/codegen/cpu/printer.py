@@ -31,7 +31,7 @@ RESERVED = """task worker v u e slot ahead job p s segment piece column range no
     Float32s Float64s boolean int32 int64 float32 float64 load store shifted splat index smaller
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
-    remainder floor_divide times where random_bits random_stream"""
+    remainder floor_divide times where random_bits random_stream sigmoid blend"""
 _MOST_PREFETCHED = 1024  # bytes of a row; the hardware follows a longer one by itself
 _LINES_IN_FLIGHT = 48
 

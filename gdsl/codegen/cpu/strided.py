@@ -79,6 +79,8 @@ def type_name(dtype: np.dtype) -> str:
 
 
 def spelled(op: ew.Elementwise, dtype: np.dtype, operands: Sequence[str]) -> str:
+    if op is ew.sigmoid:
+        return f"sigmoid({operands[0]})"
     return op.template.format(*operands, all=", ".join(operands), dtype=type_name(dtype))
 
 

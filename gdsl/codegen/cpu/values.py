@@ -137,7 +137,9 @@ class Values:
                 return Value(register, tree._replace(strides=dense_strides(node.shape)))
             return Value(register)
         x = node.args[0]
-        if isinstance(op, ew.Elementwise):
+        if op is ew.where and node.size == 1 and node.is_float:
+            code = f"blend({', '.join(map(self.register, node.args))})"
+        elif isinstance(op, ew.Elementwise):
             code = strided.spelled(op, node.dtype, [self._spread(a, node.shape) for a in node.args])
         elif isinstance(op, rows.Fold):
             length, *after = x.shape[node.attrs["axis"] :]

@@ -1,0 +1,115 @@
+"""One system's process. It is given a job as JSON, and prints a line of JSON for each case."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import functools
+import gc
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gdsl.bench.problems import Problem, uniform_matrix
+from gdsl.native.host import thread_count
+
+_LEAST_RUNS, _LEAST_RUNS_WHEN_SLOW, _SLOW_SECONDS = 5, 2, 4.0
+_MEMORY_SHARE = 0.85  # of the machine's; past it an allocation fails, rather than the machine
+
+
+def median_seconds(call: Callable[[], Any], least_seconds: float) -> float:
+    seconds: list[float] = []
+    spent = 0.0
+    while spent < least_seconds or len(seconds) < (
+        _LEAST_RUNS if spent < _SLOW_SECONDS else _LEAST_RUNS_WHEN_SLOW
+    ):
+        started = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - started)
+        spent += seconds[-1]
+    return statistics.median(seconds)
+
+
+def peak_bytes() -> int:
+    """The most resident memory of this process, libraries included."""
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, `ru_maxrss` starts from the parent's peak
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _timed(job: dict[str, Any], source: Any, case: list[Any]) -> dict[str, Any]:
+    system, _, form = job["system"].partition(":")
+    module = importlib.import_module(f"gdsl.bench.{'ours' if system == 'gdsl' else 'peers'}")
+    call, values = getattr(module, job["work"])(form or system, source, *case)
+    first = call()
+    if isinstance(first, float) and not np.isfinite([first, call()]).all():
+        raise ArithmeticError("the loss is not finite")
+    if job["measure"] == "memory":
+        return {"peak_bytes": peak_bytes()}
+    found = {}
+    if values:  # weighted by position, so that the order is compared too
+        flat = values(first).ravel()
+        found["checksum"] = float(np.dot(flat[::7].astype(float), np.arange(len(flat[::7])) % 13))
+    del first
+    return found | {"ms": 1e3 * median_seconds(call, job["seconds"])}
+
+
+def _profiled(job: dict[str, Any], source: Any, case: list[Any]) -> dict[str, Any]:
+    import gdsl
+    from gdsl.bench import ours
+
+    step, args = ours.training_step("repeating", source, *case)
+    profile = gdsl.profile(step, *args)
+    kernels = [
+        {"name": k.name, "graph": k.is_graph_work, "ms": 1e3 * k.seconds, "bytes": k.bytes}
+        for k in profile.kernels
+    ]
+    times = {"graph_ms": 1e3 * profile.graph_seconds, "dense_ms": 1e3 * profile.dense_seconds}
+    return {**times, "kernels": kernels, "bandwidth": _bandwidth()}
+
+
+@functools.cache
+def _bandwidth() -> float:
+    """Bytes a second that all the threads read from arrays far larger than the caches."""
+    arrays = [np.ones((1 << 27) // thread_count(), np.int32) for _ in range(thread_count())]
+    with concurrent.futures.ThreadPoolExecutor(len(arrays)) as threads:
+        seconds = median_seconds(lambda: list(threads.map(np.max, arrays)), 0.2)
+    return sum(array.nbytes for array in arrays) / seconds
+
+
+def main(job: dict[str, Any]) -> None:
+    warnings.simplefilter("ignore")
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        most = int(_MEMORY_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+    source: Any
+    if isinstance(job["problem"], list):
+        source = functools.partial(uniform_matrix, *job["problem"])
+    else:
+        source = Problem(job["problem"])
+        source = source.matrix if job["work"] == "product" else source
+    for case in job["cases"]:
+        try:
+            found = (_profiled if job["measure"] == "profile" else _timed)(job, source, case)
+        except Exception as error:  # a peer that cannot run a case is a result too
+            found = {"failed": f"{type(error).__name__}: {str(error).strip()[:200]}"}
+        print(json.dumps({"result": found}), flush=True)
+        gc.collect()
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
