@@ -10,6 +10,7 @@ import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.graph import Graph
+from gdsl.graph.mapped import is_read_only_file
 from gdsl.ir.core import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from gdsl.runtime import foreign
 from gdsl.runtime.binding import same_contents
@@ -30,6 +31,7 @@ def constant(array: T) -> T:
     """Mark an array or a sparse matrix that never changes, so that work on it is done once.
 
     It is made read-only. Use the result: a view is copied, since its base could still change.
+    A read-only map of a file stays one.
     """
     if is_cuda_array(array):
         raise DataTypeError(
@@ -44,7 +46,7 @@ def constant(array: T) -> T:
     marked: Any = array_from(array, "array") if foreign.is_tensor(array) else np.asarray(array)
     stored_dtype("array", marked)
     marked.flags.writeable = False
-    if marked.base is not None and not is_constant(marked):
+    if marked.base is not None and not is_constant(marked) and not is_read_only_file(marked):
         marked = marked.copy()
         marked.flags.writeable = False
     key = id(marked)
