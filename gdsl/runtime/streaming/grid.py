@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +11,6 @@ import numpy as np
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.mapped import rows_of
 from gdsl.ir.core import INT32
-from gdsl.native.pool import address
 from gdsl.runtime.streaming.storage import Block, Store
 
 _SPARSE = 0.75  # of a block's rows: a cell that uses fewer moves only those
@@ -198,16 +196,12 @@ class Grid(Layout):
 class _StoredGrouping:
     """Each load is a new object with new arrays, so a GPU's copies of them die with it."""
 
+    _ARRAYS = "start", "order", "neighbours"
+
     def __init__(self, grouping: Grouping, store: Store) -> None:
-        arrays = {name: x for name, x in vars(grouping).items() if isinstance(x, np.ndarray)}
-        names = {address(array): name for name, array in arrays.items()}
-        self._addressed = [names[at] for at in grouping.addresses]
-        self._blocks = {name: store.kept(array) for name, array in arrays.items()}
-        self._rest = copy.copy(grouping)
-        vars(self._rest).update(dict.fromkeys(arrays))
+        self._blocks = {name: store.kept(getattr(grouping, name)) for name in self._ARRAYS}
 
     def loaded(self) -> Grouping:
-        grouping = copy.copy(self._rest)
-        vars(grouping).update({name: block[:] for name, block in self._blocks.items()})
-        grouping.addresses = tuple(address(getattr(grouping, name)) for name in self._addressed)
+        grouping = object.__new__(Grouping)
+        vars(grouping).update({name: block[:] for name, block in self._blocks.items()}, derived={})
         return grouping

@@ -13,7 +13,7 @@ from gdsl.passes.partition.relations import space_of
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.program import Program
 from gdsl.runtime.streaming.grid import Grid
-from gdsl.runtime.streaming.plan import chunk_counts, stand_in
+from gdsl.runtime.streaming.plan import chunk_counts, port_bytes, stand_in
 from gdsl.runtime.streaming.session import Session
 from gdsl.runtime.streaming.sweeps import rounds, side_of, travelling
 from gdsl.runtime.streaming.values import Values
@@ -59,9 +59,9 @@ def streaming(session: Session, binding: Binding) -> Streaming:
         GridReport(repr(space), (len(grid.layouts[0]), len(grid.layouts[1])), len(grid))
         for space, grid in grids.items()
     ]
-    moved, peak = moved if session.limit else 0, session.blocking.peak_bytes
+    peak = session.blocking.peak_bytes
     if session.limit is None:
-        peak += _most_held(session, values)
+        moved, peak = 0, _planned_in_memory(session, values)
     return Streaming(session.limit, session.ranks.size, reports, len(phases), moved, sent, peak)
 
 
@@ -83,9 +83,10 @@ def _traffic(session: Session, phase: Phase, grid: Grid) -> Iterator[tuple[int, 
                 yield far, far_and_edges if turn.shift else 0
 
 
-def _most_held(session: Session, values: Values) -> int:
-    """The blocks that wait in memory between phases."""
-    partition = session.plan.partition
+def _planned_in_memory(session: Session, values: Values) -> int:
+    """With no limit: the blocks that wait, and one run. As usual, without arguments and graph."""
+    plan, most, partition = session.plan, session.blocking.most, session.plan.partition
+    whole = {space: session.sizes[space] for space in partition.whole}
 
     def size(node: Node) -> int:
         relation = partition.relations.get(node.space) if node.space else None
@@ -94,11 +95,22 @@ def _most_held(session: Session, values: Values) -> int:
         layout = values.layout(space_of(node))
         return row_bytes(node) * sum(map(layout.size, layout.blocks_of(session.ranks.rank)))
 
-    held = most = 0
+    held = peak = 0
     for phase in partition.phases:
-        most = max(most, held)
+        states = 0
+        if stage := plan.on_edges.get(phase):
+            counts = chunk_counts(phase, most)
+            sizes = stage.sizes(whole, **counts)
+            states = port_bytes(stage.local.states, sizes)
+            # The far rows in use and those on their way, of which the first are the rank's own.
+            far = min(session.ranks.size - 1, 2) * counts["far"] * stage.row_bytes("far")
+            run = stage.program.executable.peak_bytes(stand_in(sizes))
+            peak = max(peak, held + states + far + run)
+        if stage := plan.on_rows.get(phase):
+            sizes = stage.sizes(whole, near=session.blocking.slices[phase])
+            peak = max(peak, held + states + stage.program.executable.peak_bytes(stand_in(sizes)))
         held += sum(map(size, phase.writes)) - sum(map(size, phase.last_reads))
-    return most
+    return peak
 
 
 def programs(session: Session) -> Iterator[tuple[Program, bool, Binding]]:

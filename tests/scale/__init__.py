@@ -1,0 +1,1 @@
+"""Streaming under a memory limit, and the ring."""
