@@ -33,7 +33,12 @@ def _flag(names: str, help: str, panel: str | None = None) -> Any:
 @with_reading_options
 def train(
     reading: dict[str, Any],
-    run: Annotated[str | None, typer.Argument(metavar="", hidden=True)] = None,
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RUN]", help="With --resume, in place of --out.", show_default=False
+        ),
+    ] = None,
     data: Data = None,
     edges: Edges = None,
     task: Annotated[str | None, _option("NAME", "node, graph or link.", "by the labels")] = None,
