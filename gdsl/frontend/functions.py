@@ -14,6 +14,7 @@ from gdsl.frontend import compiled, debugging, literal, trees
 from gdsl.frontend.context import active_trace, assumed_float, setting
 from gdsl.frontend.definitions import remember_file
 from gdsl.frontend.interpreter import Interpreter, Traceable
+from gdsl.graph.untraced import torch_is_compiling
 from gdsl.runtime import foreign
 from gdsl.runtime.devices import current_device
 
@@ -33,10 +34,13 @@ class Function(Traceable):
         remember_file(function)
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
-        return self if owner is None else types.MethodType(self, owner)
+        if owner is None:
+            return self
+        bind: Any = functools.partial if torch_is_compiling() else types.MethodType
+        return bind(self, owner)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if foreign.torch_is_compiling():
+        if torch_is_compiling():
             return foreign.custom_op.call(self, args, keywords)
         if trace := active_trace.get():
             return trace.interpreter.call_with(self, *args, **keywords)
@@ -125,6 +129,15 @@ def _code_of(function: Any) -> Any:
 class Jit(Function):
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         return run.call(run.attribute(self, "function"), args, keywords)
+
+
+class Preparing(Jit):
+    """A plain function that prepares arguments for a compiled one, until a compiler reads it."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if torch_is_compiling():
+            return foreign.custom_op.call(self, args, keywords)
+        return self.function(*args, **keywords)
 
 
 def jit(function: Callable[..., Any]) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.remembered import remembered
+from gdsl.graph.untraced import torch_is_compiling, untraced
 from gdsl.graph.validation import checked_count, checked_ids
 
 End = Literal["src", "dst"]
@@ -32,6 +33,7 @@ class Graph:
     `num_nodes` defaults to the largest id plus one. A pair (sources, targets) makes it bipartite.
     """
 
+    @untraced
     def __init__(self, src: Any, dst: Any, num_nodes: int | tuple[int, int] | None = None) -> None:
         self._bipartite = isinstance(num_nodes, tuple | list)
         given: Any = num_nodes if self._bipartite else (num_nodes, num_nodes)
@@ -53,6 +55,7 @@ class Graph:
         by_serial[self._serial] = self
 
     @classmethod
+    @untraced
     def from_edge_index(
         cls, edge_index: Any, num_nodes: int | tuple[int, int] | None = None
     ) -> Graph:
@@ -196,7 +199,7 @@ class Graph:
 
     def _remember(self, key: Any, build: Callable[[], Any]) -> Any:
         if key not in self._memory:
-            return self._memory.setdefault(key, build())
+            return self._memory.setdefault(key, untraced(build)() if torch_is_compiling() else build())
         return self._memory[key]
 
     def _grouping(self, end: End) -> Grouping:

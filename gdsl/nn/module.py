@@ -15,6 +15,7 @@ from gdsl.frontend.context import active_trace
 from gdsl.frontend.functions import Function, jit
 from gdsl.frontend.python_api import at_each_call, takes_traced_values
 from gdsl.frontend.state import State
+from gdsl.graph.untraced import torch_is_compiling
 from gdsl.io import weights
 from gdsl.runtime import foreign
 
@@ -53,7 +54,7 @@ class Module:
         raise DataTypeError(f"`{type(self).__name__}` has no `forward` method.")
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return _call(self.forward, args, keywords)
+        return _call(self, self.forward, args, keywords)
 
     def named_parameters(self) -> dict[str, Parameter]:
         """By dotted name. One that is shared is listed once."""
@@ -111,10 +112,10 @@ class Module:
 
 
 @takes_traced_values
-def _call(forward: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _call(module: Module, forward: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """A module may be called from code that the interpreter does not run."""
-    if foreign.torch_is_compiling():
-        return _compiled_call(forward.__self__, *args, **keywords)
+    if torch_is_compiling():
+        return _compiled_call(module, *args, **keywords)
     if trace := active_trace.get():
         return trace.interpreter.call(forward, args, keywords)
     if literal.running.get():

@@ -53,11 +53,6 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def torch_is_compiling() -> bool:
-    """Whether `torch.compile` is reading this code, rather than Python running it."""
-    return "torch.compiler" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
-
-
 _ADAPTERS = {"tensors": "gdsl.torch.tensors", "custom_op": "gdsl.torch.custom_op"}
 
 

@@ -17,6 +17,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from gdsl.graph.graph import Graph
 from gdsl.torch import fused, structure
 from gdsl.torch.eligibility import LeftToPyG, linear, reduction_of, require, require_plain_mode
+from gdsl.torch.forms import Later
 
 DENSE = (torch.Tensor, torch.nn.Parameter)
 
@@ -58,10 +59,13 @@ class _Input:
         self.how = reduction_of(layer, self.is_matrix)
         self._layer = layer
 
-    def graph(self, loops: int | None = None) -> Graph:
+    def graph(self, loops: int | None = None) -> Any:
         if self.is_matrix:
             return structure.of_matrix(self.edges, None if loops is None else "replace")
-        return structure.of_edge_index(self.edges, self.sources, self.targets, self.flip, loops)
+        args = self.edges, self.sources, self.targets, self.flip, loops
+        if torch.compiler.is_dynamo_compiling():
+            return Later(structure.of_edge_index, *args)
+        return structure.of_edge_index(*args)
 
     def weights(self, edge_weight: Any) -> Any:
         if self.is_matrix:
@@ -102,7 +106,7 @@ def _normalised(
     graph = structure.of_matrix(given.edges, "add") if given.is_matrix else given.graph(count)
     if w is None:
         return graph, x, None, "smooth"
-    if graph.num_edges == len(w) + count:
+    if isinstance(graph, Graph) and graph.num_edges == len(w) + count:
         return graph, x, torch.cat([w, w.new_full((count,), fill)]), "normalised"
     return graph, x, utils.add_remaining_self_loops(given.edges, w, fill, count)[1], "normalised"
 
@@ -138,7 +142,6 @@ def _sage(layer: Any, x: Any, edge_index: Any, size: Any = None) -> Any:
     maps = linear(layer, "lin_l"), linear(layer, "lin_r") if layer.root_weight else None
     if layer.project and hasattr(layer, "lin"):
         x_src, x_dst = x if isinstance(x, tuple) else (x, x)
-        require(layer.flow == "source_to_target", "it has `project` and a reversed `flow`")
         x = layer.lin(x_src).relu(), x_dst
     out = fused.neighbours_and_root(graph, x, w, how, *maps)
     return functional.normalize(out, p=2.0, dim=-1) if layer.normalize else out

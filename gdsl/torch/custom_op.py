@@ -1,7 +1,7 @@
 """Compiled functions inside `torch.compile`, as one custom op and its backward op.
 
-Tensors, numbers and graphs are the op's arguments, so new ones need no new compile. Any other object
-is known by its identity. The op finds its trace as any call does, so nothing that it reads is stale.
+The op finds its trace as any call does, so nothing that the function reads is stale. What the
+backward op needs is kept here, since its shapes are not known to PyTorch, and a ticket leads to it.
 """
 
 from __future__ import annotations
@@ -19,9 +19,10 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from gdsl.errors import CompileError, DataTypeError
 from gdsl.frontend import compiled
-from gdsl.graph.graph import Graph, by_serial
+from gdsl.graph.graph import by_serial
 from gdsl.ir.core import Space
 from gdsl.runtime.devices import current_device
+from gdsl.torch import forms
 from gdsl.torch import tensors as adapter
 
 
@@ -29,108 +30,40 @@ from gdsl.torch import tensors as adapter
 class _Site:
     """One call in a compiled graph."""
 
-    function: Any
-    form: Any  # the arguments, with `(kind, value)` for each leaf
-    modules: list[Any]  # whose parameters and buffers are the last of the op's tensors
-    template: Any = None  # the result, with positions for its leaves
+    function: int  # its key
+    arguments: forms.Form
+    result: forms.Form = ("constant", None)
     shapes: list[Any] = dataclasses.field(default_factory=list)  # None for a length that varies
 
 
 _sites: dict[str, _Site] = {}
-_objects: dict[int, Any] = {}  # a function that gives each
 # Calls that await their backward op, for as long as PyTorch keeps their tickets.
 _pending: dict[int, tuple[Any, adapter.Step, dict[Any, torch.Tensor], list[int | None]]] = {}
 _tickets = itertools.count()
 
 
 @torch.compiler.assume_constant_result
-def _known(value: Any) -> int:
-    """PyTorch guards the object's identity, so the compiled code never outlives it."""
-    key = id(value)
-    try:
-        _objects[key] = weakref.ref(value, lambda _: _objects.pop(key, None))
-    except TypeError:
-        _objects[key] = lambda: value
-    return key
-
-
-@torch.compiler.assume_constant_result
-def _new_site(function: int, form: Any, modules: tuple[int, ...]) -> str:
+def _new_site(function: int, arguments: forms.Form) -> str:
     name = uuid.uuid4().hex  # PyTorch's disk cache must not take it for another process's
-    _sites[name] = _Site(function, form, list(modules))
+    _sites[name] = _Site(function, arguments)
     return name
 
 
 @torch.compiler.assume_constant_result
-def _template(name: str) -> Any:
-    return _sites[name].template
-
-
-def _owned(module: torch.nn.Module) -> list[torch.Tensor]:
-    return [*module.parameters(), *module.buffers()]
+def _result_of(site: str) -> forms.Form:
+    return _sites[site].result
 
 
 def call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """What `torch.compile` reads in place of the call."""
-    tensors: list[Any] = []
-    owned: list[Any] = []
-    integers: list[Any] = []
-    floats: list[Any] = []
-    modules: list[int] = []
-
-    def add(kind: str, values: list[Any], *new: Any) -> tuple[str, int]:
-        values.extend(new)
-        return kind, len(values) - len(new)
-
-    def formed(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return add("tensor", tensors, value)
-        if isinstance(value, np.ndarray):
-            return add("array", tensors, torch.from_numpy(value))
-        if isinstance(value, Graph):
-            sizes = value.num_src, value.num_dst, value.num_edges
-            return add("graph", integers, value._serial, *sizes)
-        if value is None or isinstance(value, (bool, str)):
-            return "constant", value
-        if isinstance(value, (int, float)):
-            return (
-                add("int", integers, value)
-                if isinstance(value, int)
-                else add("float", floats, value)
-            )
-        if isinstance(value, dict):
-            return "dict", tuple([(key, formed(part)) for key, part in value.items()])
-        if isinstance(value, (tuple, list)):
-            return "sequence", (_known(type(value)), tuple([formed(part) for part in value]))
-        if isinstance(value, torch.nn.Module):
-            modules.append(_known(value))
-            owned.extend(_owned(value))
-        return "object", _known(value)
-
-    form = formed((tuple(args), keywords))
-    if not owned and not any([kind == "tensor" for kind in _kinds(form)]):
+    parts, tracks = forms.Parts([], [], []), torch.is_grad_enabled()
+    form = parts.take((tuple(args), keywords))
+    if len(parts.tensors) == len(forms.leaves(form, "array")):
         return _outside_the_graph(function, args, keywords)
-    tensors += owned
-    needs = [x.requires_grad and torch.is_grad_enabled() for x in tensors]
-    name = _new_site(_known(function), form, tuple(modules))
-    results = _forward(name, tensors, needs, torch.is_grad_enabled(), integers, floats)
-    return _filled(_template(name), results)
-
-
-def _kinds(form: Any) -> list[str]:
-    kind, value = form
-    parts = value[1] if kind == "sequence" else [x[1] for x in value] if kind == "dict" else ()
-    return [kind, *[found for part in parts for found in _kinds(part)]]
-
-
-def _filled(template: Any, results: list[torch.Tensor]) -> Any:
-    kind, value = template
-    if kind == "dict":
-        return {key: _filled(part, results) for key, part in value}
-    if kind == "sequence":
-        parts = [_filled(part, results) for part in value[1]]
-        return value[0](parts) if value[0] in (tuple, list) else value[0](*parts)
-    return results[value] if kind == "tensor" else value
+    needs = [x.requires_grad and tracks for x in parts.tensors]
+    site = _new_site(forms.key_of(function), form)
+    results = _forward(site, parts.tensors, needs, tracks, parts.integers, parts.floats)
+    return forms.filled(_result_of(site), results)
 
 
 @torch.compiler.disable
@@ -142,26 +75,9 @@ def _found(
     site: _Site, tensors: list[torch.Tensor], integers: list[int], floats: list[float]
 ) -> tuple[compiled.Call, list[int | None]]:
     """The call, and where each of its tensors is among the op's."""
-
-    def rebuilt(form: Any) -> Any:
-        kind, value = form
-        if kind == "dict":
-            return {key: rebuilt(part) for key, part in value}
-        if kind == "sequence":
-            container, parts = _objects[value[0]](), map(rebuilt, value[1])
-            return getattr(container, "_make", container)(parts)
-        if kind in ("tensor", "array"):
-            return tensors[value] if kind == "tensor" else tensors[value].numpy(force=True)
-        if kind == "graph":
-            return by_serial[integers[value]]
-        if kind in ("int", "float"):
-            return (integers if kind == "int" else floats)[value]
-        return value if kind == "constant" else _objects[value]()
-
-    function = _objects[site.function]()
-    call = compiled.find(function, function.key, *rebuilt(site.form))
-    owned = [x for module in site.modules for x in _owned(_objects[module]())]
-    places = {id(x): i for i, x in enumerate([*tensors[: len(tensors) - len(owned)], *owned])}
+    function, parts = forms.object_of(site.function), forms.Parts(list(tensors), integers, floats)
+    places: dict[int, int] = {}
+    call = compiled.find(function, function.key, *parts.rebuilt(site.arguments, places))
     return call, [places.get(id(x)) for x in call.tensors]
 
 
@@ -185,8 +101,7 @@ def _wanted(call: compiled.Call, places: list[int | None], needs: list[bool], tr
 )
 def _forward(site: str, tensors: Any, needs: Any, tracks: bool, integers: Any, floats: Any) -> Any:
     """The results, and then a ticket for the backward op."""
-    # Each its own object, since PyTorch may pass one tensor for two.
-    call, places = _found(_sites[site], [x.detach() for x in tensors], integers, floats)
+    call, places = _found(_sites[site], tensors, integers, floats)
     step = adapter.start(call, _wanted(call, places, needs, tracks), current_device())
     results, kept = step.forward()
     shapes = _sites[site].shapes
@@ -228,7 +143,7 @@ def _(site: str, tensors: Any, needs: Any, tracks: bool, integers: Any, floats: 
         _wanted(call, places, needs, tracks)
         place = adapter.place_of(call) if call.tensors else tensors[0].device
     lengths = _lengths(known, call, places, tensors, integers)
-    known.template = _template_of(call)
+    known.result = _form_of_result(call)
     results, known.shapes = [], []
     for node in call.compiled.results:
         if node.space and node.space not in lengths:
@@ -237,12 +152,6 @@ def _(site: str, tensors: Any, needs: Any, tracks: bool, integers: Any, floats: 
         known.shapes.append([n if isinstance(n, int) else None for n in shape])
         results.append(torch.empty(shape, dtype=getattr(torch, node.dtype.name), device=place))
     return [*results, torch.empty(1, dtype=torch.int64, device="cpu")]
-
-
-def _graph_places(form: Any) -> list[int]:
-    kind, value = form
-    parts = value[1] if kind == "sequence" else [x[1] for x in value] if kind == "dict" else ()
-    return [value] if kind == "graph" else [x for part in parts for x in _graph_places(part)]
 
 
 def _lengths(
@@ -254,7 +163,7 @@ def _lengths(
         for port, place in zip(call.compiled.tensor_ports, places)
         if port.type.space and place is not None
     }
-    for place in _graph_places(site.form):
+    for place in forms.leaves(site.arguments, "graph"):
         serial, sources, targets, edges = integers[place : place + 4]
         ids = by_serial[_example(serial)]._ids
         for port, array in call.binding.arrays.items():
@@ -269,28 +178,20 @@ def _other_length(site: _Site, call: compiled.Call, space: Space, integers: Any)
     ends = [port for port in call.binding.arrays if port.target and port.type.space]
     if space.fixed is None and not any(space in (x.target.root, x.type.space.root) for x in ends):
         return torch.library.get_ctx().new_dynamic_size()
-    for place in _graph_places(site.form):
+    for place in forms.leaves(site.arguments, "graph"):
         int(integers[place])
     return call.binding.sizes[space]
 
 
-def _template_of(call: compiled.Call) -> Any:
-    def formed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return "dict", tuple((key, formed(part)) for key, part in value.items())
-        if isinstance(value, tuple | list):
-            return "sequence", (type(value), tuple(map(formed, value)))
-        return ("tensor", value.start) if isinstance(value, slice) else ("constant", value)
-
+def _form_of_result(call: compiled.Call) -> forms.Form:
     if call.passed_on:
         raise CompileError(
             "Inside `torch.compile`, a function cannot return a Python number or an object that it "
             "was given.",
             "Return only arrays.",
         )
-    return formed(
-        call.compiled.filled([slice(i, i) for i in range(len(call.compiled.results))], ())
-    )
+    positions = [slice(i, i) for i in range(len(call.compiled.results))]
+    return forms.of_result(call.compiled.filled(positions, ()))
 
 
 @torch.library.custom_op(

@@ -32,21 +32,30 @@ _REDUCTIONS = {
 }
 
 
-def require(condition: Any, reason: str) -> None:
+def require(condition: Any, reason: str | None) -> None:
     if not condition:
         raise LeftToPyG(reason)
 
 
 def require_plain_mode(x: torch.Tensor) -> None:
-    if mode := unsupported_mode():
+    if not torch.compiler.is_dynamo_compiling() and (mode := unsupported_mode()):
         raise LeftToPyG(f"it runs under {mode}")
     require(not torch.is_autocast_enabled(x.device.type), "it runs under autocast")
     if x.dtype is not torch.float32 and x.dtype is not torch.float64:
         raise LeftToPyG(f"the features are {x.dtype}")
 
 
-def require_unchanged(layer: MessagePassing, base: type) -> None:
-    """That `layer` passes its messages as PyG's class `base` does."""
+@torch.compiler.assume_constant_result
+def change_to(layer: MessagePassing, base: type) -> str | None:
+    """How `layer` passes its messages otherwise than PyG's class `base`, if it does."""
+    try:
+        _require_unchanged(layer, base)
+    except LeftToPyG as reason:
+        return str(reason)
+    return None
+
+
+def _require_unchanged(layer: MessagePassing, base: type) -> None:
     kind, fields = type(layer), vars(layer)
     require(not layer._explain, "it is being explained")
     require(layer._decomposed_layers == 1, "it has `decomposed_layers`")

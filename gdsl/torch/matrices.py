@@ -12,7 +12,7 @@ from gdsl.nn.arguments import checked_choice
 from gdsl.torch import structure
 
 
-@torch.compiler.disable  # which cannot follow a sparse tensor
+@torch._disable_dynamo  # `torch.compile` cannot follow a sparse tensor
 def matmul(sparse: torch.Tensor, dense: torch.Tensor, reduce: str = "sum") -> Any:
     """`sparse @ dense` for a CSR, COO or CSC tensor, with each row's terms combined by `reduce`.
 

@@ -9,7 +9,7 @@ import torch
 
 from gdsl.errors import DataTypeError
 from gdsl.frontend import compiled
-from gdsl.frontend.functions import Function
+from gdsl.frontend.functions import Function, Jit
 from gdsl.frontend.interpreter import Interpreter
 from gdsl.frontend.state import State
 from gdsl.frontend.tracer import Tracer, as_tracer
@@ -44,7 +44,7 @@ class _WithTensors(Function):
         return result, changed
 
     def argument_names(self, args: Sequence[Any]) -> list[str]:
-        inner = Function(args[0].module.forward).argument_names(args[3:])
+        inner = Jit(args[0].module.forward).argument_names(args[3:])
         return ["self", "training", "parameters", *inner]
 
     def on_python(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:

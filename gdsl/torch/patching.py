@@ -134,18 +134,26 @@ def _install() -> list[Callable[[], None]]:
 
     from gdsl.torch import convs, eligibility
 
+    @torch.compiler.assume_constant_result
+    def note(subject: Any, outcome: str) -> None:
+        _state.log.add(subject, outcome)
+
     def attempt(subject: Any, ours: Callable[..., Any], args: Any, keywords: Any) -> Any:
         """Our result, or None. Bad input is left to PyG too, which has its own errors for it."""
         try:
-            result = ours(*args, **keywords) if _state.undo else None
+            result = ours(*args, **keywords)
         except (eligibility.LeftToPyG, Error) as reason:
-            _state.log.add(subject, f"left to PyG: {str(reason).splitlines()[0]}")
+            note(subject, "left to PyG: " + reason.args[0].partition("\n")[0])
             return None
-        _state.log.add(subject, _ACCELERATED)
-        return result() if callable(result) else result
+        note(subject, _ACCELERATED)
+        return result if isinstance(result, torch.Tensor) else result()
+
+    # Where `torch.compile` has given up on the caller, it would still try each function of ours.
+    attempt_untraced = torch.compiler.disable(attempt)
 
     def forward(base: type, layer: Any, *args: Any, **keywords: Any) -> Any:
-        eligibility.require_unchanged(layer, base)
+        change = eligibility.change_to(layer, base)
+        eligibility.require(change is None, change)
         return convs.FORWARDS[base](layer, *args, **keywords)
 
     def product(src: Any, other: Any, reduce: str = "sum") -> Any:
@@ -154,19 +162,18 @@ def _install() -> list[Callable[[], None]]:
         eligibility.require_plain_mode(other)
         return matmul(src, other, reduce)
 
-    @torch.compiler.assume_constant_result
-    def note_compiling(subject: Any) -> None:
-        _state.log.add(subject, "left to PyG: it is inside `torch.compile`")
-
     def in_place_of(theirs: Any, ours: Callable[..., Any], is_method: bool) -> Any:
-        is_compiling = torch.compiler.is_compiling
+        is_read = torch.compiler.is_dynamo_compiling
+        is_exporting, state = torch.compiler.is_exporting, _state
 
         def either(*args: Any, **keywords: Any) -> Any:
-            subject = args[0] if is_method else theirs
-            if is_compiling():
-                note_compiling(type(subject) if is_method else theirs)
-                return theirs(*args, **keywords)
-            result = attempt(subject, ours, args, keywords)
+            subject, result = args[0] if is_method else theirs, None
+            if is_exporting():
+                note(subject, "left to PyG: it is being exported")
+            elif is_read():
+                result = attempt(subject, ours, args, keywords)
+            elif state.undo:
+                result = attempt_untraced(subject, ours, args, keywords)
             return theirs(*args, **keywords) if result is None else result
 
         # TorchScript compiles the wrapped source, and looks its names up in these globals.

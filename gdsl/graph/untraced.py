@@ -1,0 +1,27 @@
+"""Keeping `torch.compile` out of code that is not for it to read. PyTorch is never imported."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def torch_is_compiling() -> bool:
+    """Whether `torch.compile` is reading this code, rather than Python running it."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def untraced(function: F) -> F:
+    """`torch.compile` breaks its graph here. It would otherwise turn our NumPy into tensors."""
+
+    @functools.wraps(function)
+    def guarded(*args: Any, **keywords: Any) -> Any:
+        if torch_is_compiling():
+            return sys.modules["torch"].compiler.disable(function)(*args, **keywords)
+        return function(*args, **keywords)
+
+    return cast(F, guarded)
