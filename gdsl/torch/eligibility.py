@@ -32,7 +32,7 @@ _REDUCTIONS = {
 }
 
 
-def require(condition: Any, reason: str | None) -> None:
+def require(condition: Any, reason: str) -> None:
     if not condition:
         raise LeftToPyG(reason)
 
@@ -45,38 +45,37 @@ def require_plain_mode(x: torch.Tensor) -> None:
         raise LeftToPyG(f"the features are {x.dtype}")
 
 
-@torch.compiler.assume_constant_result
-def change_to(layer: MessagePassing, base: type) -> str | None:
-    """How `layer` passes its messages otherwise than PyG's class `base`, if it does."""
-    try:
-        _require_unchanged(layer, base)
-    except LeftToPyG as reason:
-        return str(reason)
-    return None
-
-
-def _require_unchanged(layer: MessagePassing, base: type) -> None:
-    kind, fields = type(layer), vars(layer)
+def require_unchanged(layer: MessagePassing, base: type) -> None:
+    """That `layer` passes its messages as PyG's class `base` does."""
     require(not layer._explain, "it is being explained")
     require(layer._decomposed_layers == 1, "it has `decomposed_layers`")
-    require(not any(map(fields.get, _HOOKS)), "it has a hook on its message passing")
+    for hooks in _HOOKS:
+        if getattr(layer, hooks):
+            raise LeftToPyG("it has a hook on its message passing")
     require(
         not (modules._global_forward_hooks or modules._global_forward_pre_hooks)
         and not (modules._global_backward_hooks or modules._global_backward_pre_hooks),
         "there is a hook on all modules",
     )
     require(layer.node_dim in (0, -2), "it has its own `node_dim`")
-    owner = kind if _METHODS.isdisjoint(fields) else layer
+    if name := _own_method(layer, base):
+        raise LeftToPyG(f"it has its own `{name}`")
+
+
+@torch.compiler.assume_constant_result
+def _own_method(layer: MessagePassing, base: type) -> str | None:
+    owner = type(layer) if vars(layer).keys().isdisjoint(_METHODS) else layer
     for name in _STEPS:
         method = getattr(owner, name)
         method = getattr(method, "__func__", method)
         if method is not getattr(base, name) or not _is_pygs(method):
-            raise LeftToPyG(f"it has its own `{name}`")
+            return name
     for name in _DRIVERS:
         # PyG generates these for each class, in a module that it names after them.
         method = getattr(owner, name)
         if not _is_pygs(method) and not getattr(method, "__module__", "").endswith(f"_{name}"):
-            raise LeftToPyG(f"it has its own `{name}`")
+            return name
+    return None
 
 
 def _is_pygs(method: Any) -> bool:

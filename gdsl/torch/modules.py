@@ -64,6 +64,7 @@ class Wrapped(torch.nn.Module):
         super().__init__()
         self._held = _Held(module)
         self._paths = [name.split(".") for name in self._held.names]
+        self._is_buffer = [not isinstance(state, Parameter) for state in self._held.states]
         for (*parents, name), state in zip(self._paths, self._held.states):
             owner: Any = self
             for parent in parents:
@@ -87,7 +88,9 @@ class Wrapped(torch.nn.Module):
 
     def forward(self, *args: Any, **keywords: Any) -> Any:
         tensors = tuple([self._tensor(path) for path in self._paths])
-        result, changed = _with_tensors(self._held, self.training, tensors, *args, **keywords)
+        # Autograd may keep what it is given, and training changes the buffers.
+        given = tuple([x.clone() if is_buffer else x for x, is_buffer in zip(tensors, self._is_buffer)])
+        result, changed = _with_tensors(self._held, self.training, given, *args, **keywords)
         for place, value in changed.items():
             tensors[place].detach().copy_(value.detach())
         return result

@@ -152,8 +152,7 @@ def _install() -> list[Callable[[], None]]:
     attempt_untraced = torch.compiler.disable(attempt)
 
     def forward(base: type, layer: Any, *args: Any, **keywords: Any) -> Any:
-        change = eligibility.change_to(layer, base)
-        eligibility.require(change is None, change)
+        eligibility.require_unchanged(layer, base)
         return convs.FORWARDS[base](layer, *args, **keywords)
 
     def product(src: Any, other: Any, reduce: str = "sum") -> Any:
