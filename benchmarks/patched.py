@@ -86,7 +86,10 @@ def markdown(report: dict[str, Any]) -> str:
         "|---|---|---|---:|---:|---:|---|",
     ]
     for row in report["rows"]:
-        names, ratio = (row["problem"], row["model"], row["form"]), row["pyg_ms"] / row["patched_ms"]
+        names, ratio = (
+            (row["problem"], row["model"], row["form"]),
+            row["pyg_ms"] / row["patched_ms"],
+        )
         verdict = f"{target(*names):g}×" + " **missed**" * (ratio < target(*names))
         verdict += " **results differ**" * (not row["agrees"])
         verdict += " **left to PyG**" * (not row["accelerated"])

@@ -37,7 +37,10 @@ def layer(model: str, inputs: int, outputs: int, heads: int) -> torch.nn.Module:
 class Net(torch.nn.Module):
     def __init__(self, model: str, inputs: int, classes: int):
         super().__init__()
-        self.first, self.second = layer(model, inputs, HIDDEN, HEADS), layer(model, HIDDEN, classes, 1)
+        self.first, self.second = (
+            layer(model, inputs, HIDDEN, HEADS),
+            layer(model, HIDDEN, classes, 1),
+        )
 
     def forward(self, x, edges):
         hidden = functional.dropout(self.first(x, edges).relu(), 0.5, self.training)

@@ -19,6 +19,8 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 def test_examples_run(page, tmp_path, monkeypatch):
     if page.name == "cuda.md":
         pytest.importorskip("numba_cuda", reason="needs the cuda extra")
+    if page.name == "torch.md":
+        pytest.importorskip("torch_geometric", reason="needs the peers extra")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GDSL_DATA", raising=False)
     script = tmp_path / "example.py"

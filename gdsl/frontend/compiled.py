@@ -24,6 +24,7 @@ from gdsl.frontend.trace import NO_FAULT, Check, FloatType, OtherFloatType, Trac
 from gdsl.frontend.tracer import Tracer, as_tracer, described
 from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node, at_line
+from gdsl.ir.leaves import Port
 from gdsl.native.library import log_compile
 from gdsl.passes import notes
 from gdsl.runtime import foreign, program

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, Literal
@@ -13,7 +14,7 @@ import numpy as np
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.remembered import remembered
-from gdsl.graph.untraced import torch_is_compiling, untraced
+from gdsl.graph.untraced import is_tensor, torch_is_compiling, untraced
 from gdsl.graph.validation import checked_count, checked_ids
 
 End = Literal["src", "dst"]
@@ -63,8 +64,8 @@ class Graph:
 
         For as long as a tensor lives and holds the same ids, it gives the same graph.
         """
-        is_tensor = hasattr(edge_index, "is_sparse")
-        if is_tensor and str(edge_index.layout) != "torch.strided":
+        of_torch = is_tensor(edge_index)
+        if of_torch and str(edge_index.layout) != "torch.strided":
             raise DataTypeError(
                 "`edge_index` is a sparse matrix, not a tensor of shape (2, edges). Multiply by it "
                 "with `gdsl.torch.matmul`, or pass its `.to_sparse_coo().indices()`."
@@ -72,14 +73,14 @@ class Graph:
 
         def build() -> Graph:
             try:
-                ends = edge_index.numpy(force=True) if is_tensor else np.asarray(edge_index)
+                ends = edge_index.numpy(force=True) if of_torch else np.asarray(edge_index)
             except (TypeError, ValueError) as error:
                 raise DataError(f"`edge_index` is not two rows of vertex ids: {error}") from None
             if ends.ndim != 2 or len(ends) != 2:
                 raise DataError(f"`edge_index` must have shape (2, edges), not {ends.shape}.")
             return cls(ends[0], ends[1], num_nodes)
 
-        if not is_tensor:
+        if not of_torch:
             return build()
         if hasattr(edge_index, "as_tensor"):  # PyG's `EdgeIndex`
             edge_index = edge_index.as_tensor()
@@ -164,16 +165,18 @@ class Graph:
 
         return self._remember("reversed", build)
 
-    def edge_values(self, values: Any, fill: float | Literal["mean"] = 0) -> np.ndarray:
+    def edge_values(self, values: Any, fill: float | Literal["mean"] = 0) -> Any:
         """An edge array of a graph that this one was derived from, laid onto this one's edges.
 
         A mirrored edge takes its original's value. An added self-loop takes `fill`, or with "mean"
         the mean over its vertex's other in-edges.
         """
-        values = np.asarray(values)
+        values = values if is_tensor(values) else np.asarray(values)
         if not values.ndim:
             raise DataError("`values` is one number, but it needs one row for each edge.")
         origins = self._origins(len(values))
+        if is_tensor(values):
+            return self._tensor_values(values, origins, fill)
         added = origins < 0
         filler: Any = fill
         if fills_with_mean(fill):
@@ -189,6 +192,24 @@ class Graph:
         laid[~added], laid[added] = values[origins[~added]], filler
         return laid
 
+    def _tensor_values(self, values: Any, origins: np.ndarray, fill: Any) -> Any:
+        """With PyTorch's own ops, so that it keeps its device and its gradient."""
+        torch, rest = sys.modules["torch"], values.shape[1:]
+        ids, dst = (
+            torch.tensor(x, device=values.device).long() for x in (origins, self._ids["dst"])
+        )
+        is_given, is_mean = ids >= 0, fills_with_mean(fill)
+        if not values.is_floating_point() and (is_mean or not float(fill).is_integer()):
+            values = values.float()
+        given = values[ids[is_given]]
+        if is_mean:
+            totals = values.new_zeros((self.num_dst, *rest)).index_add(0, dst[is_given], given)
+            counts = dst[is_given].bincount(minlength=self.num_dst).clamp(min=1)
+            laid = (totals / counts.view(-1, *[1] * len(rest)))[dst]
+        else:
+            laid = values.new_full((len(ids), *rest), fill)
+        return laid.index_put((is_given,), given)
+
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
@@ -199,7 +220,9 @@ class Graph:
 
     def _remember(self, key: Any, build: Callable[[], Any]) -> Any:
         if key not in self._memory:
-            return self._memory.setdefault(key, untraced(build)() if torch_is_compiling() else build())
+            return self._memory.setdefault(
+                key, untraced(build)() if torch_is_compiling() else build()
+            )
         return self._memory[key]
 
     def _grouping(self, end: End) -> Grouping:

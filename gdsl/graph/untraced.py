@@ -1,4 +1,4 @@
-"""Keeping `torch.compile` out of code that is not for it to read. PyTorch is never imported."""
+"""Noticing tensors and `torch.compile`, without ever importing PyTorch."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def torch_is_compiling() -> bool:

@@ -54,7 +54,7 @@ def require_graph(graph: Any) -> None:
     if not isinstance(graph, Graph):
         raise DataTypeError(
             "A layer's first argument must be a `gdsl.Graph`: call it as `layer(graph, x)`. "
-            "Make one from an `edge_index` with `gdsl.Graph.from_edge_index(edge_index, num_nodes)`."
+            "Make one with `gdsl.Graph.from_edge_index(edge_index, num_nodes)`."
         )
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gdsl.graph.untraced import is_tensor as is_tensor
+
 _ALIGNMENT = 16  # of a vector load
 
 
@@ -49,11 +51,7 @@ class _Torch:
         pass  # the adapter has ordered the streams
 
 
-def is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-_ADAPTERS = {"tensors": "gdsl.torch.tensors", "custom_op": "gdsl.torch.custom_op"}
+_ADAPTERS = {name: f"gdsl.torch.{name}" for name in ("tensors", "structure", "custom_op")}
 
 
 def __getattr__(name: str) -> Any:

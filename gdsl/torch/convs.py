@@ -40,23 +40,24 @@ class _Input:
             raise LeftToPyG(f"the edges are a {type(edges).__name__}")
         require(edges.device == x_src.device, "the edges are on another device")
         self.is_matrix = edges.layout is not torch.strided
+        self.how = reduction_of(layer, self.is_matrix)
         if self.is_matrix:
             require(not self.flip, "a sparse matrix has no `flow`")
             require(edges.layout is not torch.sparse_csc, "the matrix is CSC")
-            edges, size = structure.checked_matrix(edges, "adj_t"), edges.shape[::-1]
+            edges = structure.checked_matrix(edges, "adj_t", linear=self.how == "sum")
+            size = edges.shape[::-1]
         else:
             is_ids = edges.dtype is torch.int64 or edges.dtype is torch.int32
             require(is_ids and edges.ndim == 2 and edges.shape[0] == 2, "`edge_index` is not ids")
         given = size or (None, None)
         self.edges, self.sources = edges, x_src.shape[0]
-        self.targets = given[1] if x_dst is None else x_dst.shape[0]
-        self.targets = self.sources if self.targets is None else self.targets
+        targets = given[1] if x_dst is None else x_dst.shape[0]
+        self.targets: int = self.sources if targets is None else targets
         fits = given[0] in (None, self.sources) and given[1] in (None, self.targets)
         require(fits, "the features do not fit the size of the graph")
         if self.flip:  # PyG's generated and plain `propagate` disagree on which end is which
             is_square = self.sources == self.targets
             require(is_square and x_dst is x_src, "it has bipartite input and a reversed `flow`")
-        self.how = reduction_of(layer, self.is_matrix)
         self._layer = layer
 
     def graph(self, loops: int | None = None) -> Any:
@@ -201,9 +202,7 @@ def _gat(
     ends = (shared, None) if shared else (linear(layer, "lin_src"), linear(layer, "lin_dst"))
     maps = *ends, linear(layer, "lin_edge"), linear(layer, "res")
     require(not maps[2] or maps[2][1] is None, "its `lin_edge` has a bias")
-    attr = edge_attr if maps[2] or layer.add_self_loops else None
-    if not maps[2] and getattr(edge_index, "layout", None) is torch.strided:
-        attr = None  # which PyG ignores too
+    attr = edge_attr if maps[2] else None  # which PyG ignores too
     given = _attention_input(layer, x, edge_index, attr, size, bool(return_attention_weights))
     vectors = layer.att_src, layer.att_dst, layer.att_edge
     options = layer.negative_slope, _dropout(layer), layer.concat

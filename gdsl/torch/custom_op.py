@@ -175,8 +175,10 @@ def _lengths(
 
 def _other_length(site: _Site, call: compiled.Call, space: Space, integers: Any) -> Any:
     """That of a derived graph, or of one inside an object, ties the code to this call's graphs."""
-    ends = [port for port in call.binding.arrays if port.target and port.type.space]
-    if space.fixed is None and not any(space in (x.target.root, x.type.space.root) for x in ends):
+    of_graphs = [
+        x for port in call.binding.arrays if port.target for x in (port.target, port.type.space)
+    ]
+    if space.fixed is None and not any(x and x.root is space for x in of_graphs):
         return torch.library.get_ctx().new_dynamic_size()
     for place in forms.leaves(site.arguments, "graph"):
         int(integers[place])

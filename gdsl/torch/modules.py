@@ -26,10 +26,11 @@ class _Held:
 
 
 class _WithTensors(Function):
-    """Calls a module with tensors for its arrays. It also gives the new value of each it changes."""
+    """Calls a module with tensors for its arrays. It also gives the new values of buffers."""
 
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        held, _, tensors, *args = args
+        held, _, named, *args = args  # the flag is there for `torch.compile` to see
+        tensors = run.plain(named).values()
         states, values = run.attribute(held, "states"), run.trace.state_values
         given = {state: as_tracer(tensor).whole() for state, tensor in zip(states, tensors)}
         before = {state: values[state] for state in states}
@@ -87,9 +88,10 @@ class Wrapped(torch.nn.Module):
         return owner._parameters[name] if name in owner._parameters else getattr(owner, name)
 
     def forward(self, *args: Any, **keywords: Any) -> Any:
-        tensors = tuple([self._tensor(path) for path in self._paths])
+        tensors = [self._tensor(path) for path in self._paths]
         # Autograd may keep what it is given, and training changes the buffers.
-        given = tuple([x.clone() if is_buffer else x for x, is_buffer in zip(tensors, self._is_buffer)])
+        named = zip(self._held.names, tensors, self._is_buffer)
+        given = {name: x.clone() if is_buffer else x for name, x, is_buffer in named}
         result, changed = _with_tensors(self._held, self.training, given, *args, **keywords)
         for place, value in changed.items():
             tensors[place].detach().copy_(value.detach())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -85,6 +85,24 @@ def of_matrix(matrix: torch.Tensor, loops: str | None = None) -> Graph:
         return _graph(ends[1], ends[0], sources, targets)
 
     return remembered(matrix, parts, (sources, targets, loops), build)
+
+
+class Entries(NamedTuple):
+    """A sparse tensor, as `gdsl.sparse` reads a `Matrix`."""
+
+    graph: Graph
+    values: torch.Tensor
+
+    @property
+    def _entries(self) -> Graph:
+        return self.graph
+
+
+def entries_of(matrix: torch.Tensor, name: str) -> Entries:
+    """In CSR order, with duplicates summed."""
+    matrix = checked_matrix(matrix, name)
+    matrix = matrix.to_sparse_csr() if matrix.layout is torch.sparse_csc else matrix
+    return Entries(of_matrix(matrix), values_of(matrix))
 
 
 def _expanded(starts: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

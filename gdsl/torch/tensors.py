@@ -16,6 +16,7 @@ from gdsl.frontend.compiled import Call
 from gdsl.frontend.pullback import Pullback
 from gdsl.ir.leaves import Port
 from gdsl.runtime.binding import Binding
+from gdsl.runtime.devices import current_device
 from gdsl.runtime.foreign import ForeignArray
 from gdsl.runtime.residency import on_host
 from gdsl.torch.threads import beside_torch
@@ -94,7 +95,7 @@ def wanted_ports(call: Call, needs: Callable[[Any], bool] = needs_gradient) -> t
 def start(call: Call, wanted: tuple[Port, ...], device: str) -> Step:
     compiled, place = call.compiled, place_of(call)
     if place.type == "cuda" and device == "cpu":
-        device = "cuda"
+        device = current_device(call.tensors)  # they may lie deep inside the arguments
     if compiled.keys:
         # From PyTorch's generator, which `manual_seed` sets and checkpointing rewinds.
         keys = torch.randint(-(2**63), 2**63 - 1, (len(compiled.keys),), device="cpu").tolist()
@@ -182,10 +183,10 @@ class Step:
 
     def _bound(self, tensors: dict[Port, torch.Tensor]) -> Binding:
         arrays, sizes, groupings = self.binding
-        arrays = dict(arrays)
+        given: dict[Port, Any] = dict(arrays)
         for port, x in tensors.items():
-            arrays[port] = inputs.prepared(array_of(x.contiguous(), port.name), port.type.dtype)
-        return Binding(arrays, sizes, dict(groupings))
+            given[port] = inputs.prepared(array_of(x.contiguous(), port.name), port.type.dtype)
+        return Binding(given, sizes, dict(groupings))
 
     def _tensors(self, values: Sequence[Any]) -> list[torch.Tensor]:
         return [tensor_of(value, self.place) for value in values]

@@ -52,7 +52,7 @@ class _Team:
         runtime = ctypes.CDLL(torch._C.__file__)
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, *[ctypes.c_uint] * 2)
         self._parallel = signature(("GOMP_parallel", runtime))
-        self._thread_number = ctypes.cast(runtime.omp_get_thread_num, ctypes.c_void_p).value
+        self._thread_number: Any = ctypes.cast(runtime.omp_get_thread_num, ctypes.c_void_p).value
         with library._lock:
             machine = library._machine()
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_MEMBER), machine)

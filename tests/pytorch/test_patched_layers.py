@@ -51,6 +51,10 @@ CASES = [
     (nn.GATv2Conv, {"heads": 2, "edge_dim": 2}, "attr"),
     (nn.TransformerConv, {"heads": 2, "edge_dim": 2, "beta": True}, "pair attr"),
     None,
+    (nn.GCNConv, {}, "raw"),
+    (nn.SAGEConv, {}, "raw"),
+    (gin, {}, "raw"),
+    (nn.GATConv, {}, "raw"),
     (nn.GCNConv, {"add_self_loops": False, "bias": False}, ""),
     (nn.GCNConv, {"add_self_loops": False}, "csr"),
     (nn.GCNConv, {"aggr": "mean"}, "weights"),
@@ -117,6 +121,9 @@ def arguments(words):
         convert = to_torch_csr_tensor if "csr" in words else to_torch_coo_tensor
         values = torch.rand(edges.shape[1], dtype=torch.float64)
         edges = convert(edges.flip(0), values, (targets, SOURCES))
+    if "raw" in words:  # with duplicates, and not sorted
+        values = torch.rand(edges.shape[1], dtype=torch.float64)
+        edges = torch.sparse_coo_tensor(edges.flip(0), values, (targets, SOURCES))
     if "typed" in words:
         edges = pyg.EdgeIndex(edges, sparse_size=(SOURCES, targets))
     return (x, edges, *extra), named, leaves
@@ -177,7 +184,9 @@ def test_matmul_against_torch(layout, reduce):
             matrix.requires_grad_(False)  # PyTorch has no gradient for the values of CSC
         out = multiply(matrix, features, reduce)
         out.backward(seed)
-        found.append([out, features.grad, *([] if layout is torch.sparse_csc else [matrix.grad.to_dense()])])
+        found.append(
+            [out, features.grad, *([] if layout is torch.sparse_csc else [matrix.grad.to_dense()])]
+        )
     torch.testing.assert_close(*found)
 
 

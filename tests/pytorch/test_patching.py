@@ -7,7 +7,6 @@ import runpy
 import subprocess
 import sys
 import threading
-import tracemalloc
 import weakref
 from pathlib import Path
 
@@ -121,6 +120,7 @@ def test_what_is_left_to_pyg_gives_its_result(make, reason):
 
 def test_unusual_calls_are_left_to_pyg():
     layer, attention, (x, edges) = gcn(), gcn(nn.GATConv), problem()
+    unscaled = gcn(normalize=False)
 
     def autocast():
         with torch.autocast("cpu"):
@@ -134,9 +134,8 @@ def test_unusual_calls_are_left_to_pyg():
         (lambda: torch.func.grad(lambda x: layer(x, edges).sum())(x), "torch.func"),
         (lambda: torch.jit.trace(layer, (x, edges), check_trace=False)(-x, edges), "jit.trace"),
         (lambda: torch.jit.script(layer)(x, edges), "No layer"),
-        (lambda: torch.export.export(gcn_free, (x, edges)).module()(-x, edges), "exported"),
+        (lambda: torch.export.export(unscaled, (x, edges)).module()(-x, edges), "exported"),
     ]:
-        gcn_free = gcn(normalize=False)
         expected = attempt()
         with patched():
             torch.testing.assert_close(attempt(), expected)
@@ -208,14 +207,11 @@ def test_memory_is_flat_over_fresh_graphs():
     try:
         for step in range(2300):
             layer(*problem(20 + step % 50)).sum().backward()
-            if step == 100:
-                tracemalloc.start()
             if step in (299, 2299):
-                used.append(tracemalloc.get_traced_memory()[0])
+                used.append(sys.getallocatedblocks())
     finally:
-        tracemalloc.stop()
         gc.enable()
-    assert used[1] - used[0] < 200_000  # one graph kept from each step would be 10 MB
+    assert used[1] - used[0] < 1000  # under one object for each graph
 
 
 def test_two_threads_call_one_layer():
@@ -282,5 +278,5 @@ def test_torchs_threads_are_unchanged_and_forked_workers_run():
 def test_the_example_keeps_its_accuracy_on_cora():
     if datasets.local_folder("cora") is None:
         pytest.skip("GDSL_DATA does not hold cora")
-    accuracy = runpy.run_path(str(ROOT / "examples" / "patched_pyg.py"))["main"](epochs=60)
+    accuracy = runpy.run_path(str(ROOT / "examples" / "patched_pyg.py"))["main"](epochs=50)
     assert accuracy > 0.78 and gdsl.torch.report().count("accelerated") == 2  # published: 0.815

@@ -1,10 +1,13 @@
 """Decorated functions and wrapped modules on tensors."""
 
 import copy
+import os
 import pickle
 import subprocess
 import sys
 
+import graphs
+import layers
 import numpy as np
 import pytest
 import scipy.sparse
@@ -61,6 +64,25 @@ def test_a_tensor_used_twice_and_a_retained_graph(device):
     assert_same_gradients(out, in_torch(in_torch(x, W), W.T), [x, W])
 
 
+PUBLISHED = list(layers.CASES) if os.environ.get("GDSL_TEST_FULL") == "1" else ["gine", "dot"]
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_layers_have_the_gradients_of_the_whole_program(name, rng):
+    def loss(graph, *arrays):
+        return sum(np.sin(out).sum() for out in graphs.parts(function(graph, *arrays)))
+
+    for make in graphs.hubs, graphs.no_edges, graphs.no_vertices:
+        function, (graph, *arrays) = graphs.case(name, make(rng), rng)
+        tensors = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in arrays]
+        sum(out.sin().sum() for out in graphs.parts(function(graph, *tensors))).backward()
+        places = [place for place, x in enumerate(tensors, 1) if x.requires_grad]
+        with gdsl.device("python"):
+            expected = gdsl.grad(loss, places)(graph, *arrays)
+        for place, grad in zip(places, expected):
+            np.testing.assert_allclose(tensors[place - 1].grad, grad, rtol=1e-6, atol=1e-8)
+
+
 def test_modes_without_gradients_and_no_copies():
     x, W = leaves((5, 3), (3, 3))
     for mode in torch.no_grad, torch.inference_mode:
@@ -79,7 +101,9 @@ def test_the_backward_part_repeats_no_pass_over_the_edges():
         return sum(a * x[e.src] for a, e in zip(alpha, v.in_edges))
 
     def passes(program):
-        return sum(kernel.kind == "advance" for kernel in (s.kernel for s in program.executable.steps))
+        return sum(
+            kernel.kind == "advance" for kernel in (s.kernel for s in program.executable.steps)
+        )
 
     pullback = attend(GRAPH, *leaves((5, 3))).grad_fn.step.pullback
     assert (passes(pullback.forward), passes(pullback.backward)) == (1, 2)
@@ -123,7 +147,9 @@ def test_tensors_in_attributes_closures_and_containers():
 
     found = several(GRAPH, {"x": [x]}, net.unused)
     assert found["best"].tolist() == in_torch(x, W).argmax(-1).tolist()
-    assert torch.autograd.grad(found["out"].sum(), net.unused, allow_unused=True, retain_graph=True) == (None,)
+    assert torch.autograd.grad(
+        found["out"].sum(), net.unused, allow_unused=True, retain_graph=True
+    ) == (None,)
     assert_same_gradients(found["out"], in_torch(x, W), [x, W])
 
 
@@ -143,8 +169,27 @@ def test_a_hand_written_gradient_is_honoured():
 def test_sparse_products():
     matrix = scipy.sparse.random_array((4, 5), density=0.5, format="csr", rng=0)
     x, values = leaves((5, 3), (matrix.nnz,))
-    dense = torch.zeros(4, 5).double().index_put(tuple(torch.tensor(np.array(matrix.nonzero()))), values)
+    dense = (
+        torch.zeros(4, 5)
+        .double()
+        .index_put(tuple(torch.tensor(np.array(matrix.nonzero()))), values)
+    )
     assert_same_gradients(gdsl.sparse.spmm(matrix, x, values=values), dense @ x, [x, values])
+
+
+def test_sparse_products_take_a_sparse_tensor():
+    x, y = leaves((4, 3), (5, 3))
+    dense = torch.rand(4, 5).double().round() * 2
+    expected = (dense * (x @ y.T))[dense != 0]
+    assert_same_gradients(gdsl.sparse.sddmm(dense.to_sparse(), x, y), expected, [x, y])
+
+
+@pytest.mark.parametrize("fill", [2, "mean"])
+def test_edge_values_keep_their_gradient(fill):
+    (w,), graph = leaves((6, 2)), GRAPH.undirected().with_self_loops()
+    expected = graph.edge_values(w.detach().numpy(), fill)
+    np.testing.assert_allclose(graph.edge_values(w, fill).detach(), expected)
+    assert torch.autograd.gradcheck(lambda w: graph.edge_values(w, fill), w)
 
 
 def test_checkpointing_repeats_the_dropout_mask():
@@ -156,7 +201,10 @@ def test_checkpointing_repeats_the_dropout_mask():
         return dropped(GRAPH, x) ** 2
 
     (x,), outs = leaves((5, 3)), []
-    for function in twice, lambda x: torch.utils.checkpoint.checkpoint(twice, x, use_reentrant=False):
+    for function in (
+        twice,
+        lambda x: torch.utils.checkpoint.checkpoint(twice, x, use_reentrant=False),
+    ):
         torch.manual_seed(1)
         outs.append(function(x))
     assert_same_gradients(*outs, [x])
