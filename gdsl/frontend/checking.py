@@ -14,6 +14,7 @@ from gdsl.frontend import inputs, trees
 from gdsl.frontend.functions import Jit
 from gdsl.frontend.gradients import Gradient
 from gdsl.frontend.state import State, randomness
+from gdsl.graph.untraced import is_tensor
 
 _DIRECTIONS = 3
 # The steps to try, and the tolerance relative to the gradient's length.
@@ -37,6 +38,8 @@ def _converted(value: Any, dtype: np.dtype) -> Any:
         return copy.deepcopy(value).astype(dtype)
     if isinstance(value, types.MethodType):
         return types.MethodType(value.__func__, _converted(value.__self__, dtype))
+    if is_tensor(value):
+        value = np.asarray(inputs.array_from(value.detach(), "x"))
     if inputs.is_sparse(value):
         return value.astype(dtype)
     if isinstance(value, np.ndarray | State) or inputs.is_list_of_numbers(value):

@@ -63,11 +63,8 @@ class Function(Traceable):
         if call and call.compiled.differentiates:
             return call.compiled.run(call, "python")
         with setting(assumed_float, call.compiled.float if call else assumed_float.get()):
-            if (
-                call.tensors
-                if call
-                else any(map(foreign.is_tensor, trees.leaves([args, keywords])))
-            ):
+            given = call.tensors if call else trees.leaves([args, keywords])
+            if any(map(foreign.is_tensor, given)):
                 return foreign.tensors.on_python(self, args, keywords, call)
             return self.literally(args, keywords, call)
 

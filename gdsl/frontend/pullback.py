@@ -126,7 +126,7 @@ class Pullback:
 def _built(optimised: Sequence[Node], states: Sequence[Port], device: str) -> Any:
     if device == "python":
         return program.Evaluated(optimised, states)
-    return program.Program(optimised, states, device)
+    return program.Divisible(optimised, states, device)
 
 
 def _worth_keeping(
