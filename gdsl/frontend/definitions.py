@@ -25,6 +25,7 @@ _WRITTEN_IN_THE_LANGUAGE = (
     "gdsl.sparse",
     "gdsl.training",
     "gdsl.cli",
+    "gdsl.bench",
     "gdsl.torch.fused",
     "gdsl.frontend.checking",
 )

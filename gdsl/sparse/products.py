@@ -9,6 +9,7 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.frontend import reductions
+from gdsl.frontend.functions import Preparing
 from gdsl.frontend.layers import edge, vertex
 from gdsl.sparse.matrix import as_matrix
 
@@ -50,6 +51,7 @@ def _structure(A: Any, values: Any) -> tuple[Any, Any]:
     return matrix._entries, matrix.values if values is None else values
 
 
+@Preparing
 def spmm(A: Any, X: Any, reduce: str | Semiring = "sum", *, values: Any = None) -> Any:
     """`A @ X`, with each row's terms combined by `reduce`.
 
@@ -58,11 +60,13 @@ def spmm(A: Any, X: Any, reduce: str | Semiring = "sum", *, values: Any = None) 
     return _spmm(*_structure(A, values), X, reduce)
 
 
+@Preparing
 def sddmm(A: Any, X: Any, Y: Any, *, values: Any = None) -> Any:
     """`A[i, j] * (X[i] @ Y[j])` for each stored entry, in the order of `Matrix(A).values`."""
     return _sddmm(*_structure(A, values), X, Y)
 
 
+@Preparing
 def fusedmm(
     A: Any,
     X: Any,
