@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gdsl.frontend.layers import edge, vertex
     from gdsl.frontend.reductions import logsumexp, max, mean, min, reduce, softmax, std, sum, var
     from gdsl.frontend.state import seed
+    from gdsl.frontend.tuner import tune
     from gdsl.graph.batching import batch
     from gdsl.graph.graph import Graph
     from gdsl.io.datasets import load_dataset
@@ -36,6 +37,7 @@ _HOMES = {
     "frontend.layers": "edge vertex",
     "frontend.reductions": "logsumexp max mean min reduce softmax std sum var",
     "frontend.state": "seed",
+    "frontend.tuner": "tune",
     "graph.batching": "batch",
     "graph.graph": "Graph",
     "io.datasets": "load_dataset",
@@ -51,7 +53,7 @@ __all__ = [
     "CompileError", "Error", "Graph", "batch", "check_grad", "constant", "debug", "device", "edge",
     "explain", "fit", "grad", "jit", "load_dataset", "logsumexp", "max", "mean", "min",
     "negative_edges", "nn", "profile", "reduce", "sample_neighbors", "seed", "softmax", "sparse",
-    "std", "sum", "value_and_grad", "var", "vertex",
+    "std", "sum", "tune", "value_and_grad", "var", "vertex",
 ]  # fmt: skip
 
 
