@@ -7,10 +7,13 @@ from collections.abc import Sequence
 
 import typer
 
+from gdsl.cli.bench import bench
 from gdsl.cli.data import convert, info
 from gdsl.cli.explain import explain
 from gdsl.cli.predict import predict
+from gdsl.cli.ranks import StartWorkers
 from gdsl.cli.train import train
+from gdsl.cli.tune import tune
 from gdsl.errors import Error
 
 app = typer.Typer(
@@ -25,11 +28,19 @@ app.command()(predict)
 app.command()(info)
 app.command()(convert)
 app.command()(explain)
+app.command()(tune)
+app.command()(bench)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="gdsl")
+        try:
+            app(arguments, prog_name="gdsl")
+        except StartWorkers as workers:
+            from gdsl.distributed.launch import become_ring
+
+            given = sys.argv[1:] if arguments is None else arguments
+            become_ring(workers.count, ["-m", "gdsl", *given, "--distributed"])
     except Error as error:
         print(f"gdsl: error: {error}", file=sys.stderr)
         sys.exit(1)

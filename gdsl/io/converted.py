@@ -19,7 +19,8 @@ import numpy as np
 import scipy.sparse
 
 from gdsl.errors import DataError, Error
-from gdsl.graph.graph import End, Graph, other_end
+from gdsl.graph.graph import End, other_end
+from gdsl.graph.stored import StoredGraph
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
 
 MANIFEST = "gdsl.json"
@@ -150,7 +151,7 @@ def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
             raise ValueError(f"{name}.npy is not the array that {MANIFEST} lists")
     for name in set(facts["text"]) & set(_IDS):
         arrays[name] = np.array(json.loads((folder / f"{name}.json").read_bytes()), object)
-    graph = Graph(arrays["src"], arrays["dst"], facts["num_nodes"])
+    graph = StoredGraph(arrays["src"], arrays["dst"], facts["num_nodes"])
     fields = {name: arrays.get(name) for name in ("x", "y", "edge_attr", *_IDS, *_INTEGERS)}
     fields |= {name: facts[name] for name in (*_TEXTS, "schema", "notes")}
     fields |= {name: tuple(facts[name]) for name in _NAMES}

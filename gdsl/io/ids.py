@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError
+from gdsl.io.tables import words
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_COMPARED = 100_000  # ids that are searched for a hint
+_COMPARED = 20_000  # ids that are searched for a hint
 
 
 class Keyed(NamedTuple):
@@ -30,7 +31,8 @@ class Keyed(NamedTuple):
             first = self.ids[self.codes[row]]
             raise DataError(
                 f"{self.where(row)}: the id {shown(first)} is not {what} "
-                f"({absent.sum():,} of {len(found):,} rows are like this).{near_miss(ids, first)}{advice}"
+                f"({absent.sum():,} of {len(found):,} rows are like this)."
+                f"{near_miss(ids, first)}{advice}"
             )
         return found
 
@@ -93,7 +95,7 @@ def membership(ids: np.ndarray) -> Callable[[str], bool]:
 
 
 def _loose(value: Any) -> str:
-    return str(value).casefold().removesuffix(".0").lstrip("0")
+    return words.loose(str(value)).removesuffix(".0").lstrip("0")
 
 
 def near_miss(ids: np.ndarray, wanted: Any) -> str:
@@ -103,10 +105,16 @@ def near_miss(ids: np.ndarray, wanted: Any) -> str:
     return "" if close is None else f" There is {shown(close)}, but ids must match exactly."
 
 
-def lookalikes(ids: np.ndarray) -> tuple[str, str] | None:
-    """Two ids that differ only in letter case or in zeros."""
+def warnings(ids: np.ndarray) -> list[str]:
+    """What may be a slip among text ids, which are compared exactly."""
+    texts = ids[:_COMPARED].tolist() if ids.dtype == object else []
     first: dict[str, str] = {}
-    for each in ids[:_COMPARED].tolist():
+    for each in texts:
         if (other := first.setdefault(_loose(each), each)) is not each:
-            return other, each
-    return None
+            return [f"Warning: ids are text, so {shown(other)} and {shown(each)} are two vertices."]
+    # Sorted ids that are mostly numbers have one in the middle.
+    mostly = bool(texts) and ids[len(ids) // 2].isdecimal()
+    others = [each for each in ids.tolist() if not each.isdecimal()] if mostly else []
+    if 0 < len(others) < len(ids) / 2:
+        return [f"Warning: most ids are numbers, but {len(others):,} are like {shown(others[0])}."]
+    return []

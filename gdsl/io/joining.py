@@ -108,7 +108,8 @@ class Join:
             return keyed(table.column(given, "--id-column"))
         free = [j for j in range(len(table.names)) if j != grouped]
         like_ids = [j for j in free if words.is_id_name(table.names[j])]
-        first = next(iter(table.called(words.IDS) + like_ids + free))
+        free.sort(key=lambda j: words.core(table.names[j]) in words.LABELS)
+        first = next(iter(table.called(words.IDS) + like_ids + free), 0)
         if table.has_header and not like_ids and first == 0 and len(free) > 2:
             # A nameless first column may be the row numbers that pandas writes, or the ids.
             like_ids = free[1:2] if 0 not in table.unused() else free[1:50]
@@ -116,7 +117,9 @@ class Join:
         if _fits(best[1], ids, role) and words.core(table.names[first]) in words.IDS:
             return best
         fitting = [best] * _fits(best[1], ids, role)
-        for j in like_ids if table.names[first] == "column 1" or not fitting else ():
+        # A column that mostly fits is the right one, with a fault to report.
+        foreign = 2 * np.count_nonzero(id_sets.positions(ids, best[1].ids) >= 0) < len(table)
+        for j in like_ids if table.names[first] == "column 1" or (foreign and not fitting) else ():
             try:
                 if j != first and _fits((other := keyed(j))[1], ids, role, exactly=True):
                     fitting.append(other)
@@ -204,6 +207,8 @@ class Join:
         parts = next((j for j in table.called(words.PARTS) if j != key), None)
         columns = self._label_columns(table, table.unused([key, parts]), shared)
         read_labels(table, columns, self.options).give_to(data, places, len(members))
+        if not data.labelled.any() and not self.options.schema:
+            raise DataError(f"{table.label} holds no label in {table.listed(columns)}.")
         data.level = "graph" if of_graphs else "node"
         data.train = data.val = data.test = None
         data.notes += [table.note] * (not shared)
@@ -244,7 +249,7 @@ class Join:
                 return free
         raise DataError(
             f"{table.label} has the columns {table.listed(free)}. "
-            f"Name the one to predict: --label-column {table.handle(free[-1])}"
+            f"Name the one to predict: --label-column NAME"
         )
 
     def _add_split(self, table: Table, column: int, places: np.ndarray) -> None:
@@ -279,7 +284,7 @@ def _fits(rows: Keyed, ids: np.ndarray, role: str, exactly: bool = False) -> boo
     shared = np.count_nonzero(id_sets.positions(ids, rows.ids) >= 0)
     if role == "features":
         return bool(shared == len(ids))
-    return bool(shared == len(rows.ids)) and (not exactly or shared > 2)
+    return bool(shared == len(rows.ids)) and bool(not exactly or shared > 2)
 
 
 def _placed(matrix: Any, vertices: np.ndarray, count: int) -> Any:

@@ -115,7 +115,8 @@ class Options:
     def from_keywords(cls, keywords: dict[str, Any]) -> Options:
         names = [field.name for field in dataclasses.fields(cls)]
         for name in sorted(keywords.keys() - names):
-            close = difflib.get_close_matches(name, names, 1, 0.5)
+            close = [each for each in names if each.startswith(name)]
+            close += difflib.get_close_matches(name, names, 1)
             hint = f" Is it `{close[0]}`?" if close else ""
             raise DataTypeError(f"`load_dataset` has no option `{name}`.{hint}")
         return cls(**{name: value for name, value in keywords.items() if value is not None})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -26,20 +27,24 @@ class _Parts:
 
     def read(self, source: Source, keep_blank_rows: bool = False) -> Table:
         self.used.add(source.label)
-        text = self.options.text("edges", header=False, decimal=".")
+        text = self.options.text("edges", header=False)
         return read_table(source, text, keep_blank_rows=keep_blank_rows)
 
     def integers(self, part: str, width: int) -> tuple[Table, list[np.ndarray]]:
         table = self.read(self.folder.need(self.pattern(part), f"its {part} file"))
         if len(columns := table.unused()) != width:
-            raise DataError(f"{table.label} has {len(columns)} columns, where {width} are needed.")
+            raise DataError(f"{table.label} needs {width} columns, but has {len(columns)}.")
         return table, [read_integers(table, j) for j in columns]
 
     def rows(self, part: str, count: int, of: str, name: str) -> Table | None:
         """An optional file with a row for each of `count` things."""
         if (source := self.folder.find(self.pattern(part))) is None:
             return None
-        table = self.read(source, keep_blank_rows=True)
+        # `,,` is a row of labels that are all unknown, unless there are rows enough without it.
+        if len(table := self.read(source)) != count:
+            table = self.read(source, keep_blank_rows=True)
+        if len(table.names) > 1 and len(table.names) - 1 not in table.unused():
+            del table.names[-1], table.columns[-1]
         if len(table) != count:
             raise DataError(f"{table.label} has {len(table):,} rows, but there are {count:,} {of}.")
         several = len(table.names) > 1
@@ -84,8 +89,8 @@ class _Parts:
             data.notes.append(f"Left out {', '.join(file.name for file in unread)}.")
 
 
-def _refuse_outside(table: Table, column: int, values: np.ndarray, low: int, high: object) -> None:
-    if (wrong := (values < low) | (values > high)).any():  # type: ignore[operator]
+def _refuse_outside(table: Table, column: int, values: np.ndarray, low: int, high: Any) -> None:
+    if (wrong := (values < low) | (values > high)).any():
         row = int(wrong.argmax())
         most = np.broadcast_to(np.asarray(high), values.shape)[row]
         raise table.fault(row, column, f"but it must be from {low} to {most}.")

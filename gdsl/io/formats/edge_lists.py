@@ -84,10 +84,7 @@ def read_split(sources: dict[str, Source], name: str, options: Options) -> EdgeL
 
 
 def _dataset(ids: np.ndarray, src: np.ndarray, dst: np.ndarray, name: str) -> Dataset:
-    data = Dataset(Graph(src, dst, len(ids)), name=name, ids=ids)
-    if ids.dtype == object and (pair := id_sets.lookalikes(ids)):
-        data.notes.append(f"Ids are text, so {pair[0]!r} and {pair[1]!r} are different vertices.")
-    return data
+    return Dataset(Graph(src, dst, len(ids)), name=name, ids=ids, notes=id_sets.warnings(ids))
 
 
 def _add_relations(data: Dataset, columns: list[tuple[Table, int]], options: Options) -> None:

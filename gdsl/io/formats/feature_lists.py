@@ -103,6 +103,9 @@ def _sets(
     items = list(itertools.chain(*lists))
     rows = np.repeat(np.arange(len(lists)), [len(each) for each in lists])
     texts = [str(int(x)) if type(x) is float and x.is_integer() else str(x) for x in items]
+    if len({type(item) is str for item in items}) > 1 and options.lists is None:
+        at = next(k for k, item in enumerate(items) if type(item) is str)
+        raise refuse(rows[at], f"include {items[at]!r} among numbers. If so meant: --lists ids")
     if before:
         names = before["words"] or list(map(str, range(before["width"])))
     elif numbered := all(re.fullmatch(r"0|[1-9][0-9]{0,30}", text) for text in set(texts)):

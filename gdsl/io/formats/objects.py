@@ -122,7 +122,7 @@ def _from_networkx(graph: Any, options: Options) -> Dataset:
         edges += [(dst, src, values) for src, dst, values in edges if src != dst]
     src, dst = ([place[edge[end]] for edge in edges] for end in (0, 1))
     data = Dataset(Graph(src, dst, len(nodes)), name=graph.name or "graph", format="NetworkX")
-    whole = all(isinstance(node, numbers.Integral) and abs(node) < 2**63 for node in nodes)
+    whole = all(isinstance(node, numbers.Integral) and abs(int(node)) < 2**63 for node in nodes)
     data.ids = np.array(nodes, np.int64) if whole else np.array(list(map(str, nodes)), object)
     if len(set(data.ids.tolist())) < len(nodes):
         raise DataError("Two of the graph's nodes print the same, as 1 and '1' do. Relabel them.")

@@ -22,7 +22,7 @@ def as_utf8(source: Source, encoding: str | None = None) -> tuple[bytes, str]:
     """The text in composed form, without a byte-order mark, and the encoding that it had."""
     content = source.content
     encoding = encoding or _wide_encoding(content[:_HEAD])
-    if encoding is None and b"\0" in content[:_HEAD]:
+    if encoding is None and len(re.findall(rb"[\0-\x08]", content[:_HEAD])) > 2:
         raise DataError(f"{source.label} is not text, nor in another format that gdsl reads.")
     if encoding is None:
         content = content.removeprefix(codecs.BOM_UTF8)

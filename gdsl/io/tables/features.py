@@ -76,7 +76,7 @@ def categories(
     values, codes = table.distinct(column)
     spellings: dict[str, list[int]] = {}
     for k in np.argsort(-np.bincount(codes, minlength=len(values)), kind="stable"):
-        spellings.setdefault(values[k].casefold(), []).append(k)
+        spellings.setdefault(words.loose(values[k]), []).append(k)
     fold = letter_case == "fold" or spellings.keys() <= words.TRUTHS.keys() | words.MISSING
     for usual, *others in spellings.values():
         if others and not fold and letter_case is None:
@@ -87,13 +87,13 @@ def categories(
                 "and if not, --letter-case keep.",
             )
     if fold:
-        values = [values[spellings[value.casefold()][0]] for value in values]
+        values = [values[spellings[words.loose(value)][0]] for value in values]
     names = sorted(set(values), key=_natural)
     return names, places(names, values, False)[codes], fold
 
 
 def places(names: Sequence[str], values: Sequence[str], fold: bool) -> np.ndarray:
-    spelling = str.casefold if fold else str
+    spelling = words.loose if fold else str
     place = {spelling(name): k for k, name in enumerate(names)}
     return np.array([place.get(spelling(value), -1) for value in values], np.int64)
 

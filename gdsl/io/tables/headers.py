@@ -49,7 +49,7 @@ class Top:
         """The header, and the line of the first row of data. `count` finds a cell in the file."""
         if options.header is False:
             return None, self.rows[0].line
-        at = 0 if options.skip_rows is not None else self._past_titles()
+        at = 0 if options.skip_rows is not None else self._past_titles(count)
         row, below = self._fitted(self.rows[at]), self.rows[at + 1 :]
         if len(row.cells) != self.width:
             raise ragged(self.label, row, self.width, " If it is a title, pass --skip-rows.")
@@ -71,7 +71,7 @@ class Top:
             return row._replace(cells=[*cells, ""])
         return row
 
-    def _past_titles(self) -> int:
+    def _past_titles(self, count: Callable[[str], int]) -> int:
         """The first row that may be a header. No row that looks like data is passed."""
         numeric = self._numeric_columns([row.cells for row in self.rows[len(self.rows) // 2 :]])
         first = None
@@ -82,7 +82,13 @@ class Top:
             filled = [cell for cell in cells if cell]
             if len(cells) != self.width or (len(filled) == 1 < self.width and cells[0]):
                 continue
-            if all(map(words.is_known, filled[:2])):
+            named = words.is_id_name(cells[0]) or all(map(words.is_known, filled[:2]))
+            if first is not None and not numeric:
+                # Among words, only an unmistakable header shows that what is above it is a title.
+                named = all(words.core(cell) in words.KNOWN for cell in cells[:2])
+                if any(count(cell) > 1 for cell in self.rows[at - 1].cells[:2] if cell):
+                    break
+            if named and cells[0] and not cells[0].endswith(":"):
                 return at
             if numeric and not any(_is_text(cells[j]) for j in numeric):
                 # Data, or a line such as `Rows:,120` above the header.
@@ -90,8 +96,6 @@ class Top:
                     return at if first is None else first
             elif first is None:
                 first = at
-                if not numeric:
-                    break
         return first or 0
 
     def _numeric_columns(self, rows: list[list[str]]) -> list[int]:
@@ -108,7 +112,7 @@ class Top:
         if verdict is None:
             raise DataError(
                 f"{self.label}, line {row.line}: {', '.join(row.cells)[:60]!r} may be a header or "
-                "a row. Say which: --header yes or --header no."
+                "a row. Say which: --header yes or --header no. Skip a title with --skip-rows."
             )
         return verdict
 
@@ -117,8 +121,11 @@ class Top:
     ) -> bool | None:
         """Whether the cells are a header, by the surest evidence there is."""
         if self.is_id and self.is_id(cells[0]):
-            return False
-        if not cells[0] and cells[1:] == [str(j) for j in range(len(cells) - 1)]:
+            return None if all(words.core(cell) in words.KNOWN for cell in cells[:2]) else False
+        counting = all(
+            c.isdecimal() and int(c) == int(cells[1]) + j for j, c in enumerate(cells[1:])
+        )
+        if not cells[0] and counting and cells[1:2] == ["0"]:
             return True  # as pandas names the columns of an array
         if not below:
             return any(map(words.is_known, cells)) and not any(map(is_number, cells))
@@ -128,10 +135,14 @@ class Top:
         # `user1` above `user2` is an id, and `user1` above `alice` is a name.
         alike = [any(_shape(c) == _shape(r[j]) != r[j] for r in below) for j, c in enumerate(cells)]
         named = [j for j, cell in enumerate(cells) if words.is_known(cell) and not alike[j]]
-        if named and (texts or (self.is_id and named[0] == 0) or (named[1:] and not numbers)):
+        if named and (texts or (self.is_id and named[0] == 0)):
             return True
-        if numbers and not texts:
-            return False
+        if named[1:] and not numbers:  # but `start` and `end` may be vertices
+            return None if cells not in below and any(count(c) > 1 for c in cells[:2]) else True
+        if numbers and not texts:  # but `gene,2019,2020,2021` may be a header
+            return (
+                None if self.is_id and counting and len(cells) > 3 and _is_text(cells[0]) else False
+            )
         recurs = any(count(cell) > 1 for cell in cells[:3] if _is_text(cell))
         if recurs or alike[0]:
             # A row, unless it also has a word where the others have a measurement.

@@ -107,15 +107,13 @@ def _offset_of_line(content: bytes, line: int) -> int:
 
 
 def _sample_lines(content: bytes, start: int, markers: tuple[str, ...]) -> list[str]:
-    stream = io.BytesIO(content)
-    stream.seek(start)
     lines: list[str] = []
     marked: list[str] = []
-    for raw in stream:
-        line = raw.decode().rstrip("\r\n")
+    for match in re.compile(rb"[^\r\n]+").finditer(content, start):
+        line = match[0].decode()
         if line.strip(" \t,;|"):
             (marked if line.lstrip().startswith(markers) else lines).append(line)
-        read = stream.tell() - start
+        read = match.end() - start
         if len(lines) >= _SAMPLE_ROWS or (read > _SAMPLE_BYTES and len(lines) + len(marked) > 20):
             break
     # What is quoted says nothing about the separator.
@@ -182,7 +180,7 @@ def _without_comments(
         )
 
     comments = []
-    leading = re.compile(rb"[ \t]*(?:%b)[^\n]*\n?|[ \t\r]*\n" % marker)
+    leading = re.compile(rb"[ \t]*(?:%b)[^\n]*\n?|\s*\n" % marker)
     while (match := leading.match(content, start)) and (
         not match[0].strip() or is_comment(match, True)
     ):

@@ -13,14 +13,15 @@ from gdsl.graph.validation import checked_count
 from gdsl.io.ids import Keyed
 from gdsl.io.tables import words
 from gdsl.io.tables.arrow import pa, pc
+from gdsl.io.tables.numbers import EXPONENT_FORM, without_float_form
 from gdsl.io.tables.table import Table, offsets_of, unescaped
 
 Column = tuple[Table, int]
 
 # Integer ids index a table directly, unless it would have this many slots for each cell.
 _SLOTS_PER_CELL = 2
-_TOTALS = ("total", "totals", "sum", "grand total")
-_DAMAGED = re.compile(rf"[-−+(]?\d+[^\w].*|[−+(]\d.*|\d*[^\x00-\x7f]\d*|{words.SPREADSHEET_ERROR}")
+_NO_IDS = ("total", "totals", "sum", "grand total", "inf", "-inf")
+_DAMAGED = re.compile(rf"[-−+(]?\d+[^\w].*|[−+(]\d.*|.* \d+|\d+|{words.SPREADSHEET_ERROR}")
 
 
 def number_ids(
@@ -35,8 +36,6 @@ def number_ids(
         cells = [pc.binary_join_element_wise(*pair, ":") for pair in parts]
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         numbered = None if as_text else _integer_ids(cells, threads)
-        if numbered is None and within is None:
-            cells = [table.text(j) for table, j in columns]
     ids, codes = numbered or _text_ids(columns, cells, as_text)
     return [Keyed(ids, each, table.where) for each, (table, _) in zip(codes, columns)]
 
@@ -93,7 +92,7 @@ def _integer_ids(
         order = np.argsort(found)
         ids, rank = found[order], _inverse(order)
     checked_count("the number of ids", len(ids))
-    if ids[-1] - ids[0] == len(ids) - 1 and keys is pieces:  # no gaps, so nothing to look up
+    if keys is pieces and ids[-1] - ids[0] == len(ids) - 1:  # no gaps, so nothing to look up
         list(
             threads.map(lambda k, out: np.subtract(k, ids[0], out, casting="unsafe"), keys, places)
         )
@@ -115,9 +114,17 @@ def _by_column(codes: np.ndarray, cells: list[Any]) -> list[np.ndarray]:
 def _text_ids(
     columns: Sequence[Column], cells: list[Any], as_text: bool
 ) -> tuple[np.ndarray, list[np.ndarray]]:
+    cells = [
+        each if each.type == pa.string() and not each.null_count else table.text(j)
+        for each, (table, j) in zip(cells, columns)
+    ]
     together = pa.chunked_array([c for column in cells for c in column.chunks], pa.string())
     encoded = pc.dictionary_encode(together).combine_chunks()
-    texts, codes = unescaped(encoded.dictionary), _by_column(encoded.indices.to_numpy(), cells)
+    codes = _by_column(encoded.indices.to_numpy(), cells)
+    # Only the distinct cells are cleaned, which can make one of two.
+    cleaned = pc.dictionary_encode(unescaped(pc.utf8_trim_whitespace(encoded.dictionary)))
+    if len(texts := cleaned.dictionary) < len(cleaned):
+        codes = [cleaned.indices.to_numpy()[each] for each in codes]
 
     def refuse(wrong: Any, problem: str) -> None:
         wrong = np.asarray(wrong, bool)
@@ -135,14 +142,12 @@ def _text_ids(
         table.refuse_line_breaks(j, texts, each)
     if not as_text:
         advice = "If it is an id, pass --text-ids."
-        rounded = pc.match_substring_regex(texts, r"^\d[.,]\d+[eE]\+\d\d$")
+        bare = without_float_form(texts)
+        rounded = pc.match_substring_regex(bare, EXPONENT_FORM)
         refuse(rounded, f"which looks like a long id that was rounded to a float. {advice}")
-        # pandas writes `7.0` in a column of integers that once had a gap.
-        bare = pc.replace_substring_regex(texts, r"^(-?\d{1,15})\.0+$", r"\1")
-        if not len(bare) or (values := _plain_integers(bare)) is not None:
-            ids, rank = np.unique(
-                values if len(bare) else np.zeros(0, np.int64), return_inverse=True
-            )
+        values = _plain_integers(bare) if len(bare) else np.zeros(0, np.int64)
+        if values is not None:
+            ids, rank = np.unique(values, return_inverse=True)
             return ids, [rank.astype(np.int32)[each] for each in codes]
         digits = np.asarray(pc.match_substring_regex(bare, r"^-?\d+$"))
         names = {table.names[j].casefold() for table, j in columns}
@@ -150,10 +155,7 @@ def _text_ids(
             others = texts.filter(~digits).to_pylist()
             if all(_is_no_id(text, names) for text in others):
                 refuse(~digits, f"but the other ids are whole numbers. {advice}")
-        _refuse_second_header(columns, cells)
-    if texts is not encoded.dictionary:  # `'=1` and `=1` have become one
-        merged = pc.dictionary_encode(texts)
-        texts, codes = merged.dictionary, [merged.indices.to_numpy()[each] for each in codes]
+        _refuse_second_header(columns, texts, codes)
     order = pc.sort_indices(texts).to_numpy()
     rank = _inverse(order)
     return texts.take(order).to_numpy(zero_copy_only=False), [rank[each] for each in codes]
@@ -161,13 +163,13 @@ def _text_ids(
 
 def _is_no_id(text: str, names: set[str]) -> bool:
     word = text.casefold()
-    return word in words.MISSING or word in (*_TOTALS, *names) or bool(_DAMAGED.fullmatch(text))
+    return word in words.MISSING or word in (*_NO_IDS, *names) or bool(_DAMAGED.fullmatch(text))
 
 
-def _refuse_second_header(columns: Sequence[Column], cells: list[Any]) -> None:
+def _refuse_second_header(columns: Sequence[Column], texts: Any, codes: list[np.ndarray]) -> None:
     table = columns[0][0]
     if table.has_header and all(other is table for other, _ in columns):
-        same = [pc.equal(c, table.names[j]).to_numpy() for c, (_, j) in zip(cells, columns)]
+        same = [c == pc.index(texts, table.names[j]).as_py() for c, (_, j) in zip(codes, columns)]
         if (rows := np.logical_and.reduce(same)).any():
             problem = "as in the header. Remove the line, or if it is a row, pass --text-ids."
             raise table.fault(int(rows.argmax()), columns[0][1], problem)

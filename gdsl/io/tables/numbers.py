@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import re
 from typing import Any
 
@@ -11,6 +12,7 @@ from gdsl.io.tables import words
 from gdsl.io.tables.arrow import pa, pc
 from gdsl.io.tables.table import Table
 
+EXPONENT_FORM = r"^\d([.,]\d+)?[eE]\+\d\d$"
 _SAMPLE_ROWS = 200
 
 
@@ -51,10 +53,29 @@ def read_numbers(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
 
 def read_integers(table: Table, column: int) -> np.ndarray:
     """Exact int64 values, where a format allows nothing else."""
-    texts = pc.replace_substring_regex(table.text(column), r"\.0*$", "")
+    texts = without_float_form(table.text(column))
     if not (whole := _matches(texts, r"^-?\d{1,18}$")).all():
         raise table.fault(int(whole.argmin()), column, "which is not a whole number.")
     return texts.cast(pa.int64()).to_numpy()
+
+
+def without_float_form(texts: Any) -> Any:
+    """7 for pandas's `7.0`, R's `1e+05` and NumPy's `7.000e+00`, where no digit can be lost."""
+    texts = pc.replace_substring_regex(texts, r"^(-?\d{1,15})\.0+$", r"\1")
+    if not (found := _matches(texts, EXPONENT_FORM)).any():
+        return texts
+
+    def whole(text: str) -> str:
+        value = decimal.Decimal(text.replace(",", "."))
+        # Spreadsheets round from 12 digits on.
+        complete = value < 10**11 or (
+            value < 2**53 and len(value.as_tuple().digits) > value.adjusted()
+        )
+        return str(int(value)) if complete and value == int(value) else text
+
+    texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+    plain = pa.array(map(whole, texts.filter(found).to_pylist()), pa.string())
+    return pc.replace_with_mask(texts, pa.array(found), plain)
 
 
 def _matches(texts: Any, pattern: str) -> np.ndarray:

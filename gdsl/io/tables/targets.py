@@ -59,7 +59,8 @@ def read_labels(
         names = ["" if np.isnan(value) else labels.class_name(value) for value in found]
         return _classes(table, j, names, places_, known, True)
     if kind is None:
-        numeric = [text for text in plain if looks_numeric(text)]
+        numbered = all(piece.isdecimal() for text in plain for piece in _pieces(text))
+        numeric = [text for text in plain if looks_numeric(text) and not numbered]
         if is_text.any() and 2 * len(numeric) > len(plain):
             raise table.fault(
                 int(is_text.argmax()),

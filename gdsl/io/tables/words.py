@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 
 
 def _words(text: str) -> frozenset[str]:
@@ -35,6 +36,11 @@ _AFFIX = "(?:node|vertex|n?id|name|index|idx)"
 def plain(name: str) -> str:
     """A column's name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def loose(value: str) -> str:
+    """What is left of a value without the differences that are likely to be slips."""
+    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".") or value
 
 
 def core(name: str) -> str:
