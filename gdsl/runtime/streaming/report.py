@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gdsl.ir.core import Node
+from gdsl.ir.core import Node, Space
 from gdsl.ir.leaves import ROW_ID
 from gdsl.passes.memory import row_bytes
 from gdsl.passes.partition.phases import Phase
@@ -13,7 +13,7 @@ from gdsl.passes.partition.relations import space_of
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.program import Program
 from gdsl.runtime.streaming.grid import Grid
-from gdsl.runtime.streaming.plan import chunk_counts, port_bytes, stand_in
+from gdsl.runtime.streaming.plan import Stage, chunk_counts, port_bytes, stand_in
 from gdsl.runtime.streaming.session import Session
 from gdsl.runtime.streaming.sweeps import rounds, side_of, travelling
 from gdsl.runtime.streaming.values import Values
@@ -95,7 +95,15 @@ def _planned_in_memory(session: Session, values: Values) -> int:
         layout = values.layout(space_of(node))
         return row_bytes(node) * sum(map(layout.size, layout.blocks_of(session.ranks.rank)))
 
-    held = peak = 0
+    def run_bytes(stage: Stage, sizes: dict[Space, int]) -> int:
+        """Its results. The rest is a workspace, which all the runs share."""
+        results = sum(
+            row_bytes(x) * (sizes[x.space] if x.space else 1) for x in stage.local.outputs
+        )
+        workspaces.append(stage.program.executable.peak_bytes(stand_in(sizes)) - results)
+        return results
+
+    held, peak, workspaces = 0, 0, [0]
     for phase in partition.phases:
         states = 0
         if stage := plan.on_edges.get(phase):
@@ -104,13 +112,12 @@ def _planned_in_memory(session: Session, values: Values) -> int:
             states = port_bytes(stage.local.states, sizes)
             # The far rows in use and those on their way, of which the first are the rank's own.
             far = min(session.ranks.size - 1, 2) * counts["far"] * stage.row_bytes("far")
-            run = stage.program.executable.peak_bytes(stand_in(sizes))
-            peak = max(peak, held + states + far + run)
+            peak = max(peak, held + states + far + run_bytes(stage, sizes))
         if stage := plan.on_rows.get(phase):
             sizes = stage.sizes(whole, near=session.blocking.slices[phase])
-            peak = max(peak, held + states + stage.program.executable.peak_bytes(stand_in(sizes)))
+            peak = max(peak, held + states + run_bytes(stage, sizes))
         held += sum(map(size, phase.writes)) - sum(map(size, phase.last_reads))
-    return peak
+    return peak + max(workspaces)
 
 
 def programs(session: Session) -> Iterator[tuple[Program, bool, Binding]]:
