@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,12 +25,23 @@ def gemm_address(dtype: np.dtype) -> int:
 
 
 @functools.cache
-def _libraries() -> list[Any]:
+def _controls() -> list[tuple[Callable[[], int], Callable[[int], None]]]:
+    """For each library, how to get and to set its number of threads."""
     import threadpoolctl
 
     loaded = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
     # A SciPy wheel has a copy of its own, and then NumPy's need not be touched.
-    return [lib for lib in loaded if "scipy" in os.path.dirname(lib.filepath)[-20:]] or loaded
+    own = [lib for lib in loaded if "scipy" in os.path.dirname(lib.filepath)[-20:]]
+    return list(map(_control, own or loaded))
+
+
+def _control(library: Any) -> Any:
+    # threadpoolctl obeys only the first thread that sets OpenBLAS, but any of ours may be the last.
+    for prefix, suffix in itertools.product(("scipy_", ""), ("", "64_")):
+        names = [f"{prefix}openblas_{verb}_num_threads{suffix}" for verb in ("get", "set")]
+        if hasattr(library.dynlib, names[0]):
+            return tuple(getattr(library.dynlib, name) for name in names)
+    return library.get_num_threads, library.set_num_threads
 
 
 class _OneThread:
@@ -43,9 +56,10 @@ class _OneThread:
         with self._lock:
             self._callers += 1
             if self._callers == 1:
-                self._settings = [(lib, lib.get_num_threads()) for lib in _libraries()]
-                for library, _ in self._settings:
-                    library.set_num_threads(1)
+                for get, set_ in _controls():
+                    if (threads := get()) != 1:
+                        self._settings.append((set_, threads))
+                        set_(1)
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
@@ -55,8 +69,8 @@ class _OneThread:
 
     def _restore(self) -> None:
         while self._settings:
-            library, threads = self._settings.pop()
-            library.set_num_threads(threads)
+            set_, threads = self._settings.pop()
+            set_(threads)
 
     def after_fork(self) -> None:
         self._lock, self._callers = threading.Lock(), 0

@@ -24,8 +24,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         block = np.empty(size + ALIGNMENT, np.uint8)
     except MemoryError:
         raise DeviceError(f"Out of memory: the call needs {size / 1e6:,.0f} MB more.") from None
-    start = -address(block) % ALIGNMENT
-    return block[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, block, -address(block) % ALIGNMENT)
 
 
 class _Workspace(threading.local):

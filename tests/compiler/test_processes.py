@@ -195,3 +195,21 @@ def test_the_blas_thread_setting_is_left_as_found(parallel_call):
         with concurrent.futures.ThreadPoolExecutor(3) as callers:
             assert all(callers.map(lambda _: parallel_call(), range(6)))
         assert settings() == before
+
+
+def test_blas_gets_its_threads_back_whichever_thread_leaves_last():
+
+    from gdsl.runtime import blas
+
+    def counts():
+        return [lib["num_threads"] for lib in threadpoolctl.threadpool_info()]
+
+    blas.gemm_address(np.dtype(np.float32))
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = counts()
+        blas.one_thread.__enter__()
+        assert counts() != before
+        other = threading.Thread(target=blas.one_thread.__exit__)
+        other.start()
+        other.join()
+        assert counts() == before
