@@ -15,6 +15,7 @@ from gdsl.frontend.python_api import takes_traced_values
 from gdsl.frontend.trace import GIVEN
 from gdsl.frontend.tracer import Tracer, described
 from gdsl.graph.graph import Graph
+from gdsl.runtime import foreign
 from gdsl.runtime.binding import same_contents
 
 
@@ -70,6 +71,8 @@ def as_matrix(matrix: Any) -> Matrix:
     if isinstance(matrix, Matrix):
         return matrix
     trace = active_trace.get()
+    if trace is None and foreign.is_tensor(matrix):
+        return foreign.structure.entries_of(matrix, "A")
     if trace is None:
         return _matrix_of(matrix)
     outside = trace.interpreter.outside

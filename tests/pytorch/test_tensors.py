@@ -177,6 +177,13 @@ def test_sparse_products():
     assert_same_gradients(gdsl.sparse.spmm(matrix, x, values=values), dense @ x, [x, values])
 
 
+def test_sparse_products_take_a_sparse_tensor():
+    x, y = leaves((4, 3), (5, 3))
+    dense = torch.rand(4, 5).double().round() * 2
+    expected = (dense * (x @ y.T))[dense != 0]
+    assert_same_gradients(gdsl.sparse.sddmm(dense.to_sparse(), x, y), expected, [x, y])
+
+
 @pytest.mark.parametrize("fill", [2, "mean"])
 def test_edge_values_keep_their_gradient(fill):
     (w,), graph = leaves((6, 2)), GRAPH.undirected().with_self_loops()
