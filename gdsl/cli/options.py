@@ -33,9 +33,21 @@ Balance = Annotated[
         help="How CUDA kernels share edges among threads: auto, thread, warp, block or merge_path.",
     ),
 ]
+MemoryLimit = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE",
+        help="Stream the graph in chunks to stay within this, such as 512MB.",
+        rich_help_panel="Scale",
+    ),
+]
 
 
-def on_device(name: str | None, balance: str) -> contextlib.AbstractContextManager[Any]:
+def on_device(
+    name: str | None, balance: str, memory_limit: str | None = None
+) -> contextlib.AbstractContextManager[Any]:
     from gdsl.runtime import devices
 
-    return devices.device(devices.best_device() if name is None else name, balance)
+    limit = None if memory_limit is None else devices.checked_bytes(memory_limit, "--memory-limit")
+    name = devices.best_device() if name is None else name
+    return devices.device(name, balance, memory_limit=limit)

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from gdsl.cli.options import Balance, Data, Device, Edges, on_device
+from gdsl.cli.options import Balance, Data, Device, Edges, MemoryLimit, on_device
+from gdsl.cli.ranks import StartWorkers, on_ring
 from gdsl.cli.reading import with_reading_options
 from gdsl.errors import DataError
 
@@ -90,6 +91,14 @@ def train(
     ] = None,
     device: Device = None,
     balance: Balance = "auto",
+    memory_limit: MemoryLimit = None,
+    workers: Annotated[
+        int | None,
+        _option("N", "Share the graph among N processes here.", min=1, rich_help_panel="Scale"),
+    ] = None,
+    distributed: Annotated[
+        bool, _flag("--distributed", "Share it among the ranks that mpiexec started.", "Scale")
+    ] = False,
     profile: Annotated[bool, _flag("--profile", "Time each kernel of a training step.")] = False,
     debug: Annotated[
         bool, _flag("--debug", "Check layers against plain Python, and find NaNs.")
@@ -104,6 +113,10 @@ def train(
         raise typer.BadParameter("Pass --resume or --overwrite, not both.")
     if (resume or overwrite) and out is None:
         raise typer.BadParameter("--resume and --overwrite need the run's folder: --out RUN")
+    if profile and (memory_limit or workers or distributed):
+        raise typer.BadParameter("--profile times a step that runs whole, in one process.")
+    if workers and not distributed:
+        raise StartWorkers(workers)
     chosen = dict(
         task=task, epochs=epochs, lr=lr, weight_decay=weight_decay, patience=patience,
         select=select, batch_size=batch_size, fanouts=_counts(fanouts), seed=seed,
@@ -112,6 +125,7 @@ def train(
 
     from gdsl.cli import sources, training
     from gdsl.runtime.devices import current_device
+    from gdsl.runtime.streaming.ranks import current_ranks
 
     given = {name: value for name, value in chosen.items() if value is not None}
     given |= sources.given_files(data, edges, reading)
@@ -119,13 +133,17 @@ def train(
         given["model"] = sources.whole_model(model)  # a wrong name should not wait for the data
     request = training.Request(given, out, resume, overwrite, checkpoint_every, profile, debug)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(on_device(device, balance))
+        if distributed:
+            stack.enter_context(on_ring(workers))
+        stack.enter_context(on_device(device, balance, memory_limit))
         if profile and current_device() == "python":
             raise DataError("The 'python' device has no kernels for --profile to time.")
         if as_json:  # the user's model may print
             stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         report = training.carry_out(request, stack)
-    print(report.json if as_json else report.text)
+        speaks = current_ranks.get().rank == 0
+    if speaks:
+        print(report.json if as_json else report.text)
 
 
 def _counts(text: str | None) -> list[int] | None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.frontend.inputs import is_sparse
+from gdsl.graph.mapped import slabs
 from gdsl.io import weights
 from gdsl.io.dataset import SPLITS, Dataset
 from gdsl.training.encoding import Encoding
@@ -93,7 +94,8 @@ def fingerprint(data: Dataset) -> str:
     for array in (*ends, *features, data.y, data.edge_attr, data.node_offsets, *splits):
         if array is not None:
             total = zlib.crc32(repr(np.shape(array)).encode(), total)
-            total = zlib.crc32(np.ascontiguousarray(array).data, total)
+            for _, slab in slabs(np.ascontiguousarray(array)):
+                total = zlib.crc32(slab.data, total)
     return f"{total:08x}"
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from gdsl.errors import DataError, DataTypeError
 from gdsl.frontend.inputs import array_from, constant, is_constant, is_sparse, stored_dtype
 from gdsl.graph.graph import Graph
+from gdsl.graph.mapped import is_read_only_file, slabs
 from gdsl.graph.validation import checked_ids
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
 
@@ -47,11 +48,13 @@ def checked_features(name: str, given: Any, rows: int, of: str) -> Any:
     stored_dtype(name, values)
     if array.shape[:1] != (rows,):
         raise DataError(f"`{name}` has shape {array.shape}, but the graph has {rows} {of}.")
-    if not np.isfinite(values).all():
-        at = int(np.isfinite(values).argmin())
+    for start, slab in slabs(values):
+        if np.isfinite(slab).all():
+            continue
+        at = start * slab[0].size + int(np.isfinite(slab).argmin())
         row = np.searchsorted(array.indptr, at, "right") - 1 if sparse else at // array[0].size
         raise DataError(f"Row {row} of `{name}` holds {values.flat[at]}. Fill it in first.")
-    if sparse or is_constant(array):
+    if sparse or is_constant(array) or is_read_only_file(array):
         return constant(array)
     # Python's numbers have no type of their own, and models are float32 unless converted.
     from_python = isinstance(given, list | tuple) and array.dtype.kind == "f"

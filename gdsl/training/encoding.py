@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.sparse
 
 from gdsl.errors import DataError
 from gdsl.frontend.inputs import constant, is_sparse
+from gdsl.graph.mapped import is_read_only_file, slabs, spilled
 from gdsl.io.dataset import Dataset
 
 _MOST_DEGREE = 63  # higher in-degrees share a column
@@ -60,6 +62,9 @@ class Encoding:
         if is_sparse(data.x) and not self.shift.any():
             x = data.x.tocsr().astype(np.float32)
             x.data *= self.scale[x.indices]
+        elif is_read_only_file(data.x):  # it may not fit in memory
+            parts = ((np.float32(slab) - self.shift) * self.scale for _, slab in slabs(data.x))
+            x = spilled(parts, data.x.shape, np.float32)
         else:
             x = np.array(data.x.toarray() if is_sparse(data.x) else data.x, np.float32)
             x -= self.shift
@@ -90,12 +95,21 @@ def names_or_numbers(ids: Any, count: int) -> np.ndarray:
 
 def _statistics(x: Any) -> tuple[Any, Any]:
     """Columns within -1 to 1 are left alone. A sparse one is not shifted, which would fill it."""
-    peak = abs(x).max(0).toarray().ravel() if is_sparse(x) else np.maximum(x.max(0), -x.min(0))
+    if is_sparse(x):
+        peak = abs(x).max(0).toarray().ravel()
+    else:
+        peaks = (np.maximum(slab.max(0), -slab.min(0)) for _, slab in slabs(x))
+        peak = functools.reduce(np.maximum, peaks, np.zeros(x.shape[1:]))
     # A column that is not finite is left for the checks to name.
     wide = (peak > 1) & np.isfinite(peak)
     if not wide.any():
         return None, None
     with np.errstate(invalid="ignore"):
-        shift, spread = (0, peak) if is_sparse(x) else (x.mean(0, "f8"), x.std(0, "f8"))
+        shift, spread = (0, peak) if is_sparse(x) else _mean_and_deviation(x)
     scale = 1 / np.where(wide & (spread > 0), spread, 1)
     return np.where(wide, shift, 0).astype(np.float32), scale.astype(np.float32)
+
+
+def _mean_and_deviation(x: np.ndarray) -> tuple[Any, Any]:
+    mean = sum(slab.sum(0, "f8") for _, slab in slabs(x)) / len(x)
+    return mean, np.sqrt(sum(((slab - mean) ** 2).sum(0) for _, slab in slabs(x)) / len(x))

@@ -17,6 +17,7 @@ from typing import Any
 from gdsl.errors import DataError, MissingExtraError
 from gdsl.io.csv_writer import write_csv
 from gdsl.native.files import write_atomically
+from gdsl.runtime.streaming.ranks import current_ranks
 from gdsl.training import plot
 from gdsl.training.checkpoint import Checkpoint
 from gdsl.training.loop import Result, Snapshot, Trainer
@@ -34,10 +35,15 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Run:
-    """The checkpoint is written first and is all that is ever read. The rest is for people."""
+    """The checkpoint is written first and is all that is ever read. The rest is for people.
+
+    On a ring every rank reads it, and only rank 0 writes.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(os.path.expanduser(folder))
+        self._ranks = current_ranks.get()
+        self._writes = self._ranks.rank == 0
         if self.folder.exists() and not self.folder.is_dir():
             raise DataError(f"{self.folder} is a file, but a run is a folder.")
 
@@ -70,7 +76,7 @@ class Run:
         with contextlib.ExitStack() as stack:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
-                if sys.platform != "win32":
+                if sys.platform != "win32" and self._writes:
                     stack.callback(os.close, handle := os.open(self.folder, os.O_RDONLY))
                     _lock(handle)
             except BlockingIOError:
@@ -91,6 +97,8 @@ class Run:
 
         def save() -> None:
             nonlocal due
+            if not self._writes:
+                return
             checkpoint = checkpoint_of(trainer.snapshot())
             checkpoint.save(self.folder / CHECKPOINT)
             self._write_json(SETTINGS, vars(checkpoint.settings))
@@ -99,7 +107,7 @@ class Run:
 
         def after_step() -> None:
             # Read first, or a signal that came after the test would stop the run unsaved.
-            stop = signals[:1]
+            stop = [number for own in self._ranks.gathered(signals[:1]) for number in own]
             if stop or trainer.finished or time.monotonic() >= due:
                 save()
             if stop:
@@ -107,15 +115,19 @@ class Run:
                 raise Interrupted(stop[0])
 
         with _signals_deferred() as signals:
-            self._clear()
+            self._ranks.gathered(None)  # every rank has seen the folder as it was
+            if self._writes:
+                self._clear()
             save()
             result = trainer.run(progress, after_step)
-            trainer.model.save(self.folder / WEIGHTS)
+            if self._writes:
+                trainer.model.save(self.folder / WEIGHTS)
             self._draw(trainer)
         return result
 
     def finish(self, facts: dict[str, Any]) -> None:
-        self._write_json(RESULT, facts)
+        if self._writes:
+            self._write_json(RESULT, facts)
 
     def _clear(self) -> None:
         """Remove what describes an earlier end, and the drafts of a writer that was killed."""
@@ -134,7 +146,7 @@ class Run:
         write_csv(self.folder / METRICS, columns)
 
     def _draw(self, trainer: Trainer) -> None:
-        if trainer.history:
+        if trainer.history and self._writes:
             try:
                 self._write(PLOT, plot.chart(trainer.history, trainer.metric, trainer.best_epoch))
             except MissingExtraError as error:

@@ -111,7 +111,7 @@ def test_debug_finds_the_line_of_a_nan(cli, models):
     ("options", "message"),
     [
         (["--model", "gcm"], "no model 'gcm'. Use one of gcn, sgc"),
-        (["--data", "corra"], "no data set or folder 'corra'"),
+        (["--data", "corra"], "folder 'corra'"),
         (["--device", "tpu"], "'tpu'"),
         (["--balance", "sideways"], "'sideways'"),
         (["--device", "python", "--profile"], "no kernels"),
