@@ -47,6 +47,8 @@ def select(condition: Tracer, first: Any, second: Any, name: str = "The result")
     for side in (first, second):
         if isinstance(side, Unusable):
             return side
+    if type(first) is not type(second):
+        first, second = map(handles.as_id, (first, second))
     if is_numeric(first) and is_numeric(second):
         # Either may have been changed in place, but only on the other's path.
         sides = unshared(first), unshared(second)

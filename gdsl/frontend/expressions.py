@@ -16,7 +16,7 @@ from gdsl.frontend.accumulators import escaped, order_dependent
 from gdsl.frontend.control import select, usable
 from gdsl.frontend.edge_reductions import mapped, total
 from gdsl.frontend.frames import Closure, Frame, Generator
-from gdsl.frontend.handles import Handle
+from gdsl.frontend.handles import Handle, as_id
 from gdsl.frontend.numbers import Number, is_number
 from gdsl.frontend.sequences import Each, Edges, varies
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric, kind_of
@@ -65,9 +65,7 @@ class Expressions:
             self.assign(target.value if isinstance(target, ast.Starred) else target, item)
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
-        values = [self.run.plain(operand) for operand in operands]
-        if self.trace.effects.functor:  # where a vertex or an edge is also its id
-            values = [value.id if isinstance(value, Handle) else value for value in values]
+        values = [as_id(self.run.plain(operand)) for operand in operands]
         for value in values:
             compares = isinstance(value, Handle) and isinstance(op, ast.Eq | ast.NotEq)
             joins = isinstance(op, ast.Add) and all(isinstance(x, list | tuple) for x in values)
@@ -167,7 +165,7 @@ class Expressions:
         if isinstance(op, ast.Is | ast.IsNot):
             return self._identical(left, right) == isinstance(op, ast.Is)
         if isinstance(op, ast.In | ast.NotIn):
-            found = self._contains(self.run.plain(right), left)
+            found = self._contains(self.run.plain(right), as_id(left))
             return found if isinstance(op, ast.In) else negated(found)
         return self.operate(op, left, right)
 
@@ -189,7 +187,7 @@ class Expressions:
             return np.any(container == item)
         if not isinstance(item, Tracer | Handle) and not varies(container):
             return item in container
-        return total(mapped(lambda other: item == other, self.run.items(container))) > 0
+        return total(mapped(lambda other: item == as_id(other), self.run.items(container))) > 0
 
     def _Call(self, node: ast.Call) -> Any:
         function = self.value(node.func)

@@ -13,11 +13,11 @@ from gdsl.errors import ArgumentError, CompileError, DataError, DataTypeError, S
 from gdsl.frontend import indexing, targets
 from gdsl.frontend.context import current
 from gdsl.frontend.control import Path
-from gdsl.frontend.handles import Handle
+from gdsl.frontend.handles import Handle, as_id
 from gdsl.frontend.numbers import is_number
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.trace import GIVEN
-from gdsl.frontend.tracer import Tracer, as_tracer, described, kind_of
+from gdsl.frontend.tracer import Tracer, as_tracer, described, is_numeric, kind_of
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import INT32, Node, Space, at_line, rewrite, substitute, walk
@@ -50,7 +50,7 @@ class Functor:
         effects, outer = self._trace.effects, self._trace.effects.functor
         effects.functor, self._given = self, [*args, *keywords.values()]
         try:
-            return self._trace.interpreter.call(function, args, keywords)
+            return as_id(self._trace.interpreter.call(function, args, keywords))
         finally:
             effects.functor = outer
 
@@ -59,7 +59,7 @@ class Functor:
         run = self._trace.interpreter
         if not self._is_predicate or len(run.frames) != self._frames:
             return paths
-        return [path._replace(value=run.truth(_as_integer(path.value))) for path in paths]
+        return [path._replace(value=run.truth(as_id(path.value))) for path in paths]
 
     def before_read(self, array: Tracer, keys: list[Any]) -> Tracer:
         """`array` as it is now. A number among `keys` becomes a run-time index."""
@@ -105,9 +105,6 @@ class Functor:
         self._updates += 1
         attrs: Any = {"how": how, "token": self._updates, "space": scope.space}
         self._statements.append(UPDATE(table, row, offset, active, *values, **attrs))
-        # In Python, a row that was read before is a view, and would show the change.
-        trace.effects.overwrite(array.memory, None)
-        array.memory = (object(),)
         return Tracer(self._statements[-1], scope)
 
     def _target(self, what: str, array: Any, is_atomic: bool) -> Node:
@@ -119,8 +116,9 @@ class Functor:
         if not self.owns(array) or not array.rows or self._input(array).op is not INPUT:
             raise ArgumentError(
                 f"{what} needs a whole array from outside the functor, but this is "
-                f"{'another value' if isinstance(array, Tracer) else described(array)}.",
-                "Pass a NumPy array, and give the whole index: `atomic_add(a, (e.dst, k), 1)`.",
+                f"{'another value' if is_numeric(array) else described(array)}.",
+                "Pass a NumPy array, and give the whole index: `atomic_add(a, (e.dst, k), 1)`. "
+                "For a counter, use an array of one element and the index 0.",
             )
         if is_atomic and array.dtype.kind == "b":
             raise DataTypeError(f"{what} needs integers or floats, but {array.name} is bool.")
@@ -162,7 +160,7 @@ class Functor:
         return row, offset, shape[len(keys) - 1 :]
 
     def _integer(self, array: Tracer, key: Any) -> Tracer:
-        ids = None if key is None or isinstance(key, slice) else as_tracer(_as_integer(key))
+        ids = None if key is None or isinstance(key, slice) else as_tracer(as_id(key))
         if ids is None or ids.ndim or ids.dtype.kind == "b":
             raise ArgumentError(
                 f"{array.name} is changed at an index that is not one integer for each axis.",
@@ -175,7 +173,7 @@ class Functor:
         return indexing.checked(ids, bound, f"{array.name} has {{bound}} {unit}", from_end=False)
 
     def _operand(self, how: str, array: Tracer, operand: Any, shape: tuple[int, ...]) -> Node:
-        operand = _as_integer(self._trace.interpreter.plain(operand))
+        operand = as_id(self._trace.interpreter.plain(operand))
         dtype, kind, line = array.dtype, kind_of(operand), self._trace.user_line
         if "bif".index(kind) > "bif".index(dtype.kind):
             what = "a float" if kind == "f" else "an integer"
@@ -303,10 +301,6 @@ class Functor:
 
 
 _IN_PLACE = ("torch", "cupy")
-
-
-def _as_integer(value: Any) -> Any:
-    return value.id if isinstance(value, Handle) else value
 
 
 def _is_one_number(key: Any) -> bool:

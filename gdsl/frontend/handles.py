@@ -227,6 +227,11 @@ class Edge(Handle):
         return Vertex(self.scope, graph.vertices[end], index, end)
 
 
+def as_id(value: Any) -> Any:
+    """In a functor, a vertex or an edge is also its id."""
+    return value.id if isinstance(value, Handle) and current().effects.functor else value
+
+
 def chosen(condition: Tracer, first: Handle, second: Handle) -> Handle:
     """One handle or the other."""
     ids: Any = np.where(condition, first.id, second.id)

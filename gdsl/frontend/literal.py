@@ -28,8 +28,8 @@ from gdsl.graph.graph import End, Graph
 
 
 class _Run:
-    def __init__(self, shapes: dict[Any, list[Any]]) -> None:
-        self.shapes = shapes
+    def __init__(self, shapes: dict[Any, list[Any]], captured: Any = None) -> None:
+        self.shapes, self.captured = shapes, captured
         self.visits: collections.Counter[Any] = collections.Counter()  # for the current row
 
 
@@ -134,9 +134,13 @@ def results_for_each(
 
 
 def results_for(
-    call: Callable[[Any], Any], handles: Iterable[Any], shapes: dict[Any, list[Any]]
+    call: Callable[[Any], Any],
+    handles: Iterable[Any],
+    shapes: dict[Any, list[Any]],
+    captured: Callable[[np.ndarray], Any] | None = None,
 ) -> list[Any]:
-    run, results = _Run(shapes), []
+    """`captured` gives what the function sees of an array among its globals or in its closure."""
+    run, results = _Run(shapes, captured), []
     with setting(running, run), np.errstate(all="ignore"):
         for handle in handles:
             run.visits.clear()
@@ -180,6 +184,8 @@ def substituted(value: Any) -> Any:
         from gdsl.frontend import reductions
 
         return reductions.sum
+    if isinstance(value, np.ndarray) and (run := running.get()) and run.captured:
+        return run.captured(value)
     if value is math:
         return ieee_math
     if isinstance(value, types.BuiltinFunctionType) and value.__self__ is math:

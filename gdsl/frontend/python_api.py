@@ -19,7 +19,7 @@ from gdsl.frontend import (
 )
 from gdsl.frontend.context import current
 from gdsl.frontend.effects import CHANGING_METHODS
-from gdsl.frontend.handles import Handle, TracedGraph
+from gdsl.frontend.handles import TracedGraph, as_id
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.sequences import Edges, varies
 from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, kind_of
@@ -83,8 +83,8 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
     if not callable(function):
         raise TypeError(f"{getattr(function, 'described', repr(function))} is not callable")
     owner = getattr(function, "__self__", None)
-    if run.trace.effects.functor and not keywords and _takes_numbers(function):
-        args = [arg.id if isinstance(arg, Handle) else arg for arg in args]
+    if not keywords and _takes_numbers(function):
+        args = list(map(as_id, args))
     if (
         isinstance(function, types.FunctionType | types.BuiltinFunctionType | type)
         and function in HANDLERS

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from gdsl.errors import CompileError
+from gdsl.errors import ArgumentError, CompileError
 from gdsl.frontend import control, indexing, literal
 from gdsl.frontend.accumulators import Carried, escaped
+from gdsl.frontend.context import current
 from gdsl.frontend.control import Path
 from gdsl.frontend.expressions import OPERATORS, Expressions
 from gdsl.frontend.frames import Generator
@@ -440,6 +441,11 @@ def _assigned_names(loop: ast.For, variables: dict[str, Any]) -> list[str]:
 
 
 def _refuse_argument(array: Any) -> None:
+    if isinstance(array, Tracer) and array.argument and current().effects.functor:
+        raise ArgumentError(
+            f"This changes `{array.argument}` as a whole, or through a row that was read from it.",
+            f"Give the whole index, as in `{array.argument}[v, k] = ...`, or use an atomic.",
+        )
     if isinstance(array, Tracer) and array.argument:
         raise CompileError(
             f"This writes to the argument `{array.argument}`.",

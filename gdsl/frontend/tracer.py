@@ -154,7 +154,9 @@ class Tracer(NDArrayOperatorsMixin):
         return index(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise CompileError("An array is changed in place.", "Build a new one with `np.where`.")
+        if not ((functor := current().effects.functor) and functor.owns(self)):
+            raise CompileError("An array is changed in place.", "Build a new one with `np.where`.")
+        functor.update("store", self, key, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         from gdsl.frontend.numpy_api import call_ufunc

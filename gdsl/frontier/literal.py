@@ -36,26 +36,30 @@ class Edge(int):
         return edge
 
 
-class _Narrow(np.ndarray):
-    """The memory of an int32 array. As in a kernel, what is read from it has 64 bits."""
+class _Shared(np.ndarray):
+    """The user's memory. As in a kernel, a read gives a copy, and integers of 64 bits."""
 
     def __getitem__(self, key: Any) -> Any:
-        return np.asarray(self)[key].astype(np.int64)
+        return np.asarray(self)[key].astype(np.int64 if self.dtype.kind == "i" else self.dtype)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         wide = np.asarray(value)
-        if (wrong := wide != wide.astype(np.int32)).any():
+        if self.dtype == np.int32 and (wrong := wide != wide.astype(np.int32)).any():
             raise DataError(does_not_fit(wide[wrong].max(), "the array"))
         np.asarray(self)[key] = value
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
 
 
 def argument(value: Any) -> Any:
     """Unlike a layer's, an array stays the user's own, since the functor may change it."""
-    if isinstance(value, np.ndarray) and (value.dtype.kind in "fb" or value.dtype == np.int64):
-        return value
-    if isinstance(value, np.ndarray) and value.dtype == np.int32:
-        return value.view(_Narrow)
-    return literal_argument(value, assumed_float.get())
+    shared = _captured(value) if isinstance(value, np.ndarray) else value
+    return shared if type(shared) is _Shared else literal_argument(value, assumed_float.get())
+
+
+def _captured(array: np.ndarray) -> Any:
+    return array.view(_Shared) if array.ndim and array.dtype.kind in "fib" else array
 
 
 def results(
@@ -76,4 +80,4 @@ def results(
         except IndexError as error:
             raise DataError(f"An index in the functor is out of range: {error}.") from error
 
-    return literal.results_for(at, firsts, call.compiled.empty_shapes if call else {})
+    return literal.results_for(at, firsts, call.compiled.empty_shapes if call else {}, _captured)

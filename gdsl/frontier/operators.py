@@ -38,6 +38,9 @@ class Operator(Function):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if active_trace.get() or literal.running.get():
             raise self._not_at_top()
+        if len(args) <= self.place_of_functor:  # the graph and the functor may come by name
+            missing = parameters(self.function)[len(args) :]
+            args += tuple(keywords.pop(p.name) for p in missing if p.name in keywords)
         self.function(*args, **keywords)
         if type(keywords.get("frontier")) is not np.ndarray and "frontier" in keywords:
             frontier = keywords.pop("frontier")

@@ -159,9 +159,9 @@ def test_branches_guard_effects(device, graph, rng):
 @pytest.mark.parametrize("shape", [(), (4,), (300,)])
 def test_a_read_sees_the_updates_before_it_even_under_another_name(device, shape):
     def steps(i, a, b, seen):
-        before = b[i].copy()
+        before = b[i]
         atomic_add(a, i, 10)
-        between = b[i].copy()
+        between = b[i]
         a[i] = 0
         seen[i] = 100 * before + between + b[i]
 
@@ -202,6 +202,25 @@ def test_products_whole_arrays_and_counters(device, graph, rng, frontier):
     np.add.at(expected, graph.dst, np.tanh(2 * x[graph.src] @ weight.T) - x.mean())
     np.testing.assert_allclose(out, expected)
     np.testing.assert_allclose(total, [0, expected.sum()])
+
+
+def test_a_row_that_was_read_is_a_copy(device):
+    def lower(e):
+        before = x[e.dst]
+        atomic_min(x, e.dst, x[e.src])
+        return (x[e.dst] < before).any()
+
+    graph, x = gdsl.Graph([0, 0], [1, 2]), np.array([[2.0, 5], [3, 3], [1, 1]])
+    equal(advance(graph, functor=lower), [1])
+    equal(x, [[2, 5], [2, 3], [1, 1]])
+
+
+def test_ids_mix_with_numbers(device):
+    graph, total = gdsl.Graph([0, 1, 3], [1, 2, 2]), np.zeros(4, np.int64)
+    advance(graph, lambda e: atomic_add(total, e.dst, e.src if e.src in (1, e.dst) else -5))
+    equal(total, [0, -5, -4, 0])
+    equal(filter(graph, lambda v: v), [1, 2, 3])
+    equal(for_each(lambda x, k: k * x, total, k=2), 2 * total)
 
 
 def test_an_unreached_int32_distance_does_not_wrap(device):

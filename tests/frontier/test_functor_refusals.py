@@ -167,14 +167,12 @@ def test_what_has_no_one_meaning_is_refused(functor, message):
         advance(GRAPH, functor, np.zeros(4), frontier=[0])
 
 
-def test_a_row_that_python_would_show_changed_is_refused():
-    def stale(e, a):
-        row = a[e.dst]
-        atomic_add(a, e.dst, 1)
-        return row.sum() > 0
+def test_a_store_through_a_row_is_refused(device):
+    def through(e, a):
+        a[e.dst][0] = 1
 
-    with pytest.raises(CompileError, match="copy the array"):
-        advance(GRAPH, stale, np.zeros((4, 2)))
+    with pytest.raises(CompileError, match="whole index"):
+        advance(GRAPH, through, np.zeros((4, 2)))
 
 
 def test_arguments_that_overlap_in_part():
