@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 class Executable(Protocol):
     """What a device makes of a kernel plan."""
 
+    plan: Plan
     steps: list[Any]
 
     def run(self, binding: Binding) -> list[np.ndarray]: ...
@@ -45,7 +46,7 @@ def _executable(plan: Plan, states: Sequence[Port], device: str) -> Executable:
     from gdsl.runtime.cuda.drivers import driver_for
     from gdsl.runtime.cuda.executable import CudaExecutable
 
-    return CudaExecutable(plan, states, functools.partial(driver_for, device))
+    return CudaExecutable(plan, states, functools.partial(driver_for, device), device)
 
 
 def build(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Any:
@@ -83,8 +84,7 @@ class Program:
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [_Stage(values, device) for values in groups if values]
-        plan = fuse(outputs)
-        self.kernels, self.executable = plan.kernels, _executable(plan, states, device)
+        self.executable = _executable(fuse(outputs), states, device)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:

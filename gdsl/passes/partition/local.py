@@ -165,7 +165,8 @@ class Local:
             return REDUCE(index, active, like, ids, *values, *extras, reducer=part, space=near)
 
         chunk = [of_chunk(position, field) for position, field in enumerate(fields)]
-        fresh = [i for i, field in enumerate(fields) if field.key not in self._fields]
+        # The result comes first, so that a kernel sees the reducer itself and its quick form.
+        fresh = [i for i, field in enumerate(fields) if field.key not in self._fields][::-1]
         for i in fresh:
             self._fields[fields[i].key] = len(self.states)
             self.states.append(Port(fields[i].name, chunk[i].type))

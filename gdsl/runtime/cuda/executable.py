@@ -15,7 +15,7 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import CONSTANT, INPUT, Port, constant_array
 from gdsl.passes.kernels import Plan, buffer_of, dense_operands, is_given
 from gdsl.passes.memory import row_bytes
-from gdsl.runtime import residency
+from gdsl.runtime import devices, residency, tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
 from gdsl.runtime.cuda.arrays import DeviceArray
@@ -28,11 +28,16 @@ from gdsl.runtime.foreign import ForeignArray
 class CudaExecutable:
     """A plan's last outputs are new values of `states`, which stay on the device.
 
-    `driver` is called only to run, so that a plan can be built and explained with no GPU.
+    `driver` is called only to run, so that a plan can be built and explained with no GPU. With the
+    name of its `device`, what was tuned for that is used.
     """
 
-    def __init__(self, plan: Plan, states: Sequence[Port], driver: Callable[[], Driver]) -> None:
-        self.steps, self._driver = [Step(kernel) for kernel in plan.kernels], driver
+    def __init__(
+        self, plan: Plan, states: Sequence[Port], driver: Callable[[], Driver], device: str = ""
+    ) -> None:
+        self.plan, self._device = plan, device
+        self.steps = [Step(kernel) for kernel in plan.kernels]
+        self._driver = driver
         self._results = plan.outputs[: len(plan.outputs) - len(states)]
         self._commits = list(zip(states, plan.outputs[len(self._results) :]))
         last_reader = {x: step for step in self.steps for x in step.kernel.reads}
@@ -98,10 +103,21 @@ class CudaExecutable:
     def _run_step(self, run: Run, step: Step) -> None:
         if step.kernel.product:
             run.multiply(step, *dense_operands(step.kernel.product))
+        elif balance := self._tuned_balance(step, run.binding):
+            with devices.device(self._device, balance):
+                run.launch(step)
         else:
             run.launch(step)
         for node in self._dying[step]:
             run.buffers.pop(node, None)
+
+    def _tuned_balance(self, step: Step, binding: Binding) -> str | None:
+        # A memory limit is planned for the default mapping.
+        is_default = devices.current_balance() == devices.Balance() and not devices.current_limit()
+        if not (self._device and is_default and step.kernel.kind == "advance"):
+            return None
+        known = tuning.winners(self._device)
+        return tuning.chosen(known, step, binding).get("balance") if known else None
 
     def _result(self, run: Run, node: Node, is_left: bool) -> Any:
         """In the library of the arguments, if they are on this GPU."""

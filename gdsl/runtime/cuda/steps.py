@@ -19,6 +19,7 @@ from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Source
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.products import LINEAR
+from gdsl.native import cache
 from gdsl.passes.kernels import Kernel, kernel_name
 from gdsl.passes.memory import row_bytes
 from gdsl.runtime.binding import Binding
@@ -58,6 +59,10 @@ class Step:
         if product := self.kernel.product:
             return None if product.op is LINEAR else print_mending(product, self._name)
         return print_totals(self.nest, self._name) if self.nest.totals.states else None
+
+    @functools.cached_property
+    def tuning_key(self) -> str:
+        return cache.key(self.main("auto").source.structure)
 
     @property
     def sources(self) -> list[Source]:

@@ -60,7 +60,8 @@ def port_bytes(ports: Collection[Port], sizes: Mapping[Space, int]) -> int:
 def needed_bytes(program: Program, sizes: Mapping[Space, int], enough: float = math.inf) -> int:
     """For a run, with its inputs and structure. Counting stops once it is more than `enough`."""
     parts = list(program.parts())
-    indices = {(k.index.space, k.space, k.index) for p in parts for k in p.kernels if k.index}
+    kernels = (kernel for part in parts for kernel in part.executable.plan.kernels)
+    indices = {(k.index.space, k.space, k.index) for k in kernels if k.index}
     total = port_bytes(Formulas(program.outputs).ports, sizes) + sum(
         _STRUCTURE_BYTES_AN_EDGE * sizes[edges] + _STRUCTURE_BYTES_A_ROW * sizes[rows]
         for edges, rows, _ in indices

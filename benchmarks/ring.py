@@ -1,0 +1,61 @@
+"""GCN and GAT in one process and on a ring, with one thread for each process.
+
+    python benchmarks/ring.py [--ranks 2] [--scale 1.0] [--models gcn gat]
+
+Figures are those of the rank that has most. The formula is the one in docs/scale.md.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scale_worker import CLASSES, MODELS, measured, write_problem
+
+from gdsl.distributed.launch import mpiexec_command
+
+VERTICES, EDGES, EPOCHS = 169_000, 2_300_000, 8
+GCN_FLOATS = 2 * (64 + CLASSES)  # each layer's narrower side, forward and backward
+
+
+def formula(vertices: int, edges: int, ranks: int, row_bytes: int) -> float:
+    used = 1 - math.exp(-edges / (vertices * ranks))
+    return (1 - 1 / ranks) * vertices * (used if used < 0.75 else 1) * row_bytes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
+    options = parser.parse_args()
+    vertices, edges = round(VERTICES * options.scale), round(EDGES * options.scale)
+    print(f"{vertices:,} vertices, {edges:,} edges, {options.ranks} ranks. Bytes are in MB.\n")
+    print(
+        "| model | one, ms | ring, ms | speed-up | planned, one | planned, a rank | share "
+        "| sent in an epoch | by the formula | summed |\n" + "|---" * 10 + "|"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = write_problem(Path(scratch, "graph"), vertices, edges)
+        launcher = mpiexec_command(options.ranks, [])
+        for model in options.models:
+            one = measured(folder, model, EPOCHS, GDSL_NUM_THREADS="1")
+            ring = measured(
+                folder, model, EPOCHS, "--ring", launcher=launcher, GDSL_NUM_THREADS="1"
+            )
+            np.testing.assert_allclose(ring["losses"], one["losses"], rtol=1e-4)
+            expected = formula(vertices, edges, options.ranks, 4 * GCN_FLOATS)
+            print(
+                f"| {model} | {one['seconds'] * 1e3:.0f} | {ring['seconds'] * 1e3:.0f} "
+                f"| {one['seconds'] / ring['seconds']:.2f} | {one['planned'] / 1e6:.1f} "
+                f"| {ring['planned'] / 1e6:.1f} | {ring['planned'] / one['planned']:.0%} "
+                f"| {ring['sent'] / 1e6:.1f} | {f'{expected / 1e6:.1f}' if model == 'gcn' else ''} "
+                f"| {ring['summed'] / 1e6:.2f} |"
+            )
+
+
+if __name__ == "__main__":
+    main()
