@@ -268,6 +268,19 @@ def test_parquet(tmp_path, edges_of):
         gdsl.load_dataset(tmp_path / "e.parquet")
 
 
+def test_a_parquet_file_with_any_byte_of_its_footer_damaged(file):
+    from pyarrow.parquet import write_table
+
+    write_table(pa.table({"src": [1], "dst": [2]}), stream := io.BytesIO(), store_schema=False)
+    sound, refused = stream.getvalue(), 0
+    for at in range(len(sound) - 8 - int.from_bytes(sound[-8:-4], "little"), len(sound)):
+        try:
+            gdsl.load_dataset(file(sound[:at] + bytes([sound[at] ^ 2]) + sound[at + 1 :]))
+        except gdsl.Error:
+            refused += 1
+    assert refused > 50
+
+
 def test_pairs_are_read_against_a_data_set(file):
     from gdsl.io.pairs import read_pairs
 

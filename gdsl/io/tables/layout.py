@@ -204,7 +204,7 @@ def _evenly_spaced(content: bytes, start: int, separator: str) -> bytes:
     """One space between cells that spaces separate, and none before a cell's opening quote."""
     quoted = content.find(b'"', start) >= 0
     if separator != " ":
-        if not quoted or b' "' not in content:
+        if not quoted or b" " not in content or b' "' not in content:
             return content
         before = rb"(?m)(^|%b) *(%b)" % (re.escape(separator.encode()), _QUOTED)
         return content[:start] + re.sub(before, rb"\1\2", content[start:])

@@ -239,8 +239,8 @@ def _read_parquet(source: Source) -> Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(source.content))
         groups = [file.metadata.row_group(g) for g in range(file.metadata.num_row_groups)]
-        chunks = [group.column(j) for group in groups for j in range(group.num_columns)]
-        size = sum(max(4 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
+        # Not by column: PyArrow aborts the process if it is asked about a damaged one.
+        size = sum(max(4 * g.num_rows * g.num_columns, g.total_byte_size) for g in groups)
         source.limit.spend(size, source.label)
         stored = file.read()
         stored.validate(full=True)
