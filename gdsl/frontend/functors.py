@@ -25,6 +25,7 @@ from gdsl.ir.functors import CHECK, READ, UPDATE, VERSION
 from gdsl.ir.leaves import INPUT, ROW_ID, VARIABLE, constant, drop_markers
 from gdsl.ir.relations import GATHER, TOTAL
 from gdsl.passes.functors import is_own_row, updates_of
+from gdsl.runtime.foreign import ForeignArray
 
 
 class EffectError(CompileError):
@@ -129,14 +130,14 @@ class Functor:
 
     def _require_writable(self, array: Tracer, table: Node) -> None:
         trace, kind = self._trace, array.python_type
-        if not issubclass(kind, np.ndarray) and kind.__module__.split(".")[0] not in _IN_PLACE:
+        given = trace.recorder.value(array.source)
+        if not (issubclass(kind, np.ndarray) or isinstance(given, ForeignArray)):
             raise DataTypeError(
                 f"{array.name} is a {kind.__name__}, which a functor cannot change. "
                 "Pass a NumPy array."
             )
-        given = trace.recorder.value(array.source).dtype
-        if given.kind == "f":
-            trace.meet_float(given.newbyteorder("="), GIVEN, array.node.name)
+        if given.dtype.kind == "f":
+            trace.meet_float(given.dtype.newbyteorder("="), GIVEN, array.node.name)
         used = trace.sources[table.attrs["port"]]
         trace.recorder.call(targets.require_writable, array.source, repr(array.node.name), used)
 
@@ -298,9 +299,6 @@ class Functor:
                 error = _could_race(f"`{table.name}`", "Another call may use the same element.")
                 error.at = stores[table].line
                 raise error
-
-
-_IN_PLACE = ("torch", "cupy")
 
 
 def _is_one_number(key: Any) -> bool:

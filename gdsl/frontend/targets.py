@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
+from gdsl.runtime.devices import current_device
 from gdsl.runtime.foreign import ForeignArray
 
 
@@ -14,6 +15,10 @@ def require_writable(array: Any, name: str, used: Any) -> None:
     """`used` is what a kernel would be given. A change to a copy would be lost."""
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise DataError(f"`{name}` is read-only, but the functor changes it. Pass a copy.")
+    if isinstance(array, ForeignArray) and (device := current_device([array.array])) != "cuda":
+        raise DataError(
+            f"`{name}` is on a GPU, where a functor on the device {device!r} cannot change it."
+        )
     if used is array:
         return
     if used.dtype != array.dtype:

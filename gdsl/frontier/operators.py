@@ -45,17 +45,23 @@ class Operator(Function):
         if type(keywords.get("frontier")) is not np.ndarray and "frontier" in keywords:
             frontier = keywords.pop("frontier")
             keywords |= {} if frontier is None else {"frontier": frontiers.as_array(frontier)}
-        device = current_device(args)
+        device = current_device((*args, *(x for k, x in keywords.items() if k != "frontier")))
         if device == "python":
             return self.on_python(args, keywords)
+        call = self._find(args, keywords)
+        return call.compiled.run(call, device)
+
+    def _find(
+        self, args: Sequence[Any], keywords: dict[str, Any], quiet: bool = False
+    ) -> compiled.Call:
         key = self.key, _code_of(args[self.place_of_functor])
-        call = compiled.find(self, key, args, keywords)
+        call = compiled.find(self, key, args, keywords, quiet)
         if call.tensors and any(map(foreign.tensors.needs_gradient, call.tensors)):
             raise DataTypeError(
                 f"`{self.__name__}` is given a tensor that needs a gradient, but it has none. "
                 "Pass it detached, or use `nn.FunctorLayer`."
             )
-        return call.compiled.run(call, device)
+        return call
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
         return self
@@ -66,15 +72,12 @@ class Operator(Function):
     def traced_if_possible(
         self, args: Sequence[Any], keywords: dict[str, Any]
     ) -> compiled.Call | None:
-        key = self.key, _code_of(args[self.place_of_functor])
         try:
-            call = compiled.find(self, key, args, keywords, quiet=True)
+            return self._find(args, keywords, quiet=True)
         except CompileError as error:
             if isinstance(error, ShapeError | ArgumentError | EffectError):
                 raise
             return None  # it can still be run, and debugged
-        call.compiled.differentiates = False  # a gradient within a functor is taken literally
-        return call
 
     def argument_names(self, args: Sequence[Any]) -> list[str]:
         own = ["graph", "functor"][1 - self.place_of_functor :][: len(args)]

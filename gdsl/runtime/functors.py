@@ -127,12 +127,14 @@ class FunctorProgram:
     once = False
 
     def __init__(self, outputs: Sequence[Node], device: str) -> None:
+        if device == "python":  # asked only where a literal run cannot serve
+            device = "cpu"
         self._call = call = Application.of(outputs[0])
         results = [node for node in outputs[1:] if node.space]
         other_faults = outputs[1 + len(results) :]
         self._results, self._other_faults = len(results), len(other_faults)
         self._keeps = call.operator != "for_each" and rows.uniform_value(call.keep) != 0
-        self._plan, self._step = None, None
+        self._plan, self._step, self._device = None, None, device
         if functors.is_better_pure(call, results):
             checks = [node for node in call.statements if node.op is CHECK]
             changed = functors.as_reductions(call.statements)
@@ -168,7 +170,10 @@ class FunctorProgram:
         values = values[len(self._checks) :]
         for port, value in zip(self._ports, values):
             target = binding.arrays[port]
-            (target.array if isinstance(target, ForeignArray) else target)[...] = value
+            if isinstance(target, ForeignArray):
+                target.array[...] = target.library.adopted(value)
+            else:
+                target[...] = on_host(_as_input(value))
         if self._keeps:
             return [np.flatnonzero(on_host(_as_input(values[-1])))]
         return [_NO_IDS.copy(), *values[len(self._ports) :]]
@@ -184,6 +189,9 @@ class FunctorProgram:
         if plan.marks:
             return [_marked(arrays[plan.marks], bool(arrays[plan.is_dense]))]
         if self._call.operator != "filter":
+            given = [x for x in arrays.values() if isinstance(x, ForeignArray)]
+            if given and self._device == "cuda":
+                results = list(map(given[0].library.adopted, results))
             return [_NO_IDS.copy(), *results]
         positions, frontier = np.flatnonzero(results[0]), self._call.frontier
         return [arrays[frontier.attrs["port"]].take(positions) if frontier else positions]

@@ -122,6 +122,14 @@ def test_refusals(graph, functor, message):
         nn.FunctorLayer(functor)(graph, np.ones((12, 2)))
 
 
+def test_pytorch_takes_the_written_gradient(graph):
+    torch = pytest.importorskip("torch", reason="needs the torch extra")
+    x = torch.ones(12, requires_grad=True)
+    layer = nn.FunctorLayer(forward, lambda e, grad, dx: atomic_add(dx, e.src, grad[e.dst]))
+    layer(graph, x).sum().backward()
+    assert x.grad.tolist() == np.bincount(graph.src).tolist()
+
+
 def _twins(data):
     models = [
         EXAMPLE["gcn"](data.num_features, data.num_classes, layer)

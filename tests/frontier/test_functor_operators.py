@@ -331,6 +331,7 @@ def test_tensors_are_changed_in_place(device):
     assert advance(graph, relax, dist, torch.ones(2), frontier=found).tolist() == [2]
     assert dist.tolist() == [0, 1, 2]
     assert for_each(lambda d: 2 * d, dist.reshape(3, 1)).tolist() == [[0], [2], [4]]
-    if device != "python":
-        with pytest.raises(gdsl.Error, match="needs a gradient"):
-            for_each(lambda d: 2 * d, dist.requires_grad_())
+    advance(graph, lambda e: atomic_add(dist, e.src, 1), frontier=[1])
+    assert dist.tolist() == [0, 2, 2]
+    with pytest.raises(gdsl.Error, match="needs a gradient"):
+        for_each(lambda d: 2 * d, dist.requires_grad_())
