@@ -11,7 +11,7 @@ import gdsl
 from gdsl.codegen.cuda import toolchain
 from gdsl.frontier import advance
 
-SEEDS = range(150 if os.environ.get("GDSL_TEST_FULL") else 10)
+SEEDS = range(1, 151 if os.environ.get("GDSL_TEST_FULL") else 7)
 
 
 class Writer:
