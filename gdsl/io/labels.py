@@ -56,7 +56,7 @@ def inferred_type(values: np.ndarray, what: str) -> str:
     )
 
 
-def class_name(value: float) -> str:
+def class_name(value: Any) -> str:
     return str(int(value)) if value == int(value) else repr(float(value))
 
 

@@ -53,6 +53,7 @@ SAVED = {
     "separator at the end of rows": "source,target,weight\n" + ROWS.replace("\n", ",\n"),
     "ids as floats": "1.0,2,0.5\n2.0,3e+01,-1.25\n3.000000000000000000e+01,1,1200.5\n",
     "a column of dates": "src,dst,day,w\n1,2,2024-01-01,.5\n2,30,2024-01-02,-1.25\n30,1,,1200.5",
+    "an empty column": "src,dst,Label,w\n1,2,,.5\n2,30,,-1.25\n30,1,,1200.5",
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
@@ -119,6 +120,8 @@ def test_a_written_cell_is_never_a_formula(tmp_path):
         ("Friends, by year\nfrom,to\nann,bob\n", 1),
         ("ann,bob\nbob,cy\nfrom,to\n", 3),
         ("source,a\na,sink\n", 2),
+        ('"","from","to"\n"1","a","b"\n"2","b","c"\n', 2),
+        ("u,v\na,b\n", 1),
         ("0 1", 1),
         ("a b", 1),
     ],
@@ -183,6 +186,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
         ('src,dst\na,"b\nc,"d\n', "line 2"),
         ("src,weight\n1,2\n", "not an edge list"),
         ("0,1,0,0,1\n" * 5, "like a matrix"),
+        ("0 1 {'weight': 4}\n", "line 1 holds a Python dict"),
         ("src,dst\n", "no edges"),
         ("", "no rows"),
         ("1,2\n3,\x004\n", "line 2 holds a NUL"),
@@ -204,6 +208,7 @@ def test_accents(file, edges_of, encoding):
 def test_ids_that_look_alike_are_pointed_out(file):
     data = gdsl.load_dataset(file("from,to\nann,bob\nBob,ann\n"))
     assert data.graph.num_nodes == 3 and "'Bob' and 'bob' are two vertices" in data.notes[0]
+    assert "is one vertex" in gdsl.load_dataset(file("userId,movieId\n1,2\n2,9\n")).notes[-1]
 
 
 @pytest.mark.parametrize("spell", [int, lambda v: 7 * v + 1, lambda v: v * 10**12, "v{}".format])

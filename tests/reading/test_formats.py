@@ -149,7 +149,7 @@ def test_ogb(pack):
 
 
 def test_linqs(pack, edges_of):
-    data = gdsl.load_dataset(pack({"c.cites": "35\tx9\n", "c.content": "x9\t1\t0\tb\n35\t0\t1\ta"}))
+    data = gdsl.load_dataset(pack({"c.cites": "35\tx9\n", "c.content": "x9,1,0,b,\n35,0,1,a,"}))
     assert edges_of(data) == [("x9", "35")]
     assert (data.x.tolist(), data.y.tolist()) == ([[0, 1], [1, 0]], [0, 1])
 

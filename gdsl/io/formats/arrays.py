@@ -22,7 +22,7 @@ SPLIT_KEYS = {
 def checked_features(given: Any, what: str, rows: int, of: str) -> Any:
     """A float32 matrix, dense or CSR, with a row for each of `rows` things."""
     sparse = scipy.sparse.issparse(given)
-    matrix = scipy.sparse.csr_matrix(given) if sparse else np.asarray(given)
+    matrix: Any = scipy.sparse.csr_matrix(given) if sparse else np.asarray(given)
     if matrix.dtype.kind not in "fiub" or matrix.shape[:1] != (rows,):
         raise DataError(
             f"{what} has shape {matrix.shape} and type {matrix.dtype}, but it needs numbers for "

@@ -21,6 +21,7 @@ from gdsl.io.tables.headers import is_number
 from gdsl.io.tables.numbering import number_ids
 from gdsl.io.tables.table import Table, read_table
 
+_USED = ("item", "movie", "product", "book", "song", "artist")
 _PICK = "Name the ends of the edges with --src-column and --dst-column."
 
 
@@ -35,6 +36,11 @@ def read(source: Source, options: Options, **layout: object) -> EdgeList:
     table = read_table(source, options.text("edges", **layout))
     if not len(table) and options.features is None:
         raise DataError(f"{table.label} holds no edges.")
+    if len(table) and len(table.names) > 2 and str(table.columns[2][0]).startswith("{'"):
+        raise DataError(
+            f"{table.where(0)} holds a Python dict, as NetworkX's `write_edgelist` writes. Use "
+            "`write_weighted_edgelist` or `data=False`, or pass the graph to `load_dataset`."
+        )
     konect = re.match(r"%\s*(asym|sym|bip)\b", table.comments[0]) if table.comments else None
     if konect and not table.has_header:
         table.names[2:4] = ["weight", "time"][: len(table.names) - 2]
@@ -54,6 +60,12 @@ def read(source: Source, options: Options, **layout: object) -> EdgeList:
     data.edge_attr, data.edge_feature_names, data.schema["edge_features"], notes = features
     data.notes += [table.note, f"Edges run from {table.title(src)} to {table.title(dst)}.", *notes]
     data.notes += _disagreements(table, konect is not None)
+    kinds = [words.core(table.names[j]) for j in (src, dst)]
+    if kinds[0] == "user" and kinds[1] in _USED and np.isin(ends[0].codes, ends[1].codes).any():
+        data.notes.append(
+            f"Warning: an id that is in both {table.title(src)} and {table.title(dst)} is one "
+            "vertex. If they are different things, give their ids different prefixes."
+        )
     graphs = None if within is None else number_ids([(table, within)], options.text_ids)[0]
     options.found_in(table.find)
     return EdgeList(data, ends, graphs, konect is not None and konect[1] == "sym")

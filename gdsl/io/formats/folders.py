@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from pathlib import Path
 
@@ -128,7 +129,9 @@ def _read_linqs(cites: Source, content: Source, options: Options) -> Dataset:
     from gdsl.io.tables.layout import find_layout
 
     text = options.text("features", header=False)
-    last = str(find_layout(content, text).width)
+    layout = find_layout(content, text)
+    ends_empty = not any(row.cells[-1] for row in itertools.islice(layout.rows(), 100))
+    last = str(layout.width - ends_empty)
     own = dataclasses.replace(
         options,
         src_column=2,

@@ -120,6 +120,8 @@ class _Reader:
     def add_inferred(self, j: int, spec: dict[str, Any] | None, optional: bool) -> None:
         table = self.table
         values, is_text = read_numbers(table, j)
+        if optional and spec is None and self._says_nothing(j, values):
+            return self.notes.append(f"{table.label}: left out {table.title(j)}, which is empty.")
         if not is_text.any():
             return self._add_numbers(j, values, spec)
         option = table.handle(j)
@@ -138,6 +140,11 @@ class _Reader:
         if not optional:
             raise table.fault(row, j, f"and the column looks like names or dates. {advice}")
         self.notes.append(f"{table.label}: left out {table.title(j)}, which holds text or dates.")
+
+    def _says_nothing(self, j: int, values: np.ndarray) -> bool:
+        """NetworkX writes `{}` for an edge with no attributes."""
+        no_numbers = bool(np.isnan(values).all())
+        return no_numbers and set(self.table.text(j).unique()[:3].to_pylist()) <= {"", "{}"}
 
     def _only_truths(self, j: int, values: np.ndarray) -> bool:
         """`yes` and `no` beside `maybe` are three categories."""

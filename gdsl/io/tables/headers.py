@@ -135,10 +135,13 @@ class Top:
         # `user1` above `user2` is an id, and `user1` above `alice` is a name.
         alike = [any(_shape(c) == _shape(r[j]) != r[j] for r in below) for j, c in enumerate(cells)]
         named = [j for j, cell in enumerate(cells) if words.is_known(cell) and not alike[j]]
+        named = [0, 1] if [cell.lower() for cell in cells[:2]] == ["u", "v"] else named
         if named and (texts or (self.is_id and named[0] == 0)):
             return True
         if named[1:] and not numbers:  # but `start` and `end` may be vertices
-            return None if cells not in below and any(count(c) > 1 for c in cells[:2]) else True
+            return (
+                None if cells not in below and any(count(c) > 1 for c in cells[:2] if c) else True
+            )
         if numbers and not texts:  # but `gene,2019,2020,2021` may be a header
             return (
                 None if self.is_id and counting and len(cells) > 3 and _is_text(cells[0]) else False
