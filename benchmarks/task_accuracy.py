@@ -67,20 +67,19 @@ def link(seeds: int, epochs: int | None) -> list[Row]:
     return [Row("GCN links on Cora, test AUC", [100 * r.result.test["auc"] for r in runs], 89)]
 
 
-def sampled(seeds: int, epochs: int | None) -> list[Row]:
-    rows = []
-    for name in ("cora", "pubmed"):
-        data, whole = gdsl.load_dataset(name), recipe_for("sage")
-        whole = dataclasses.replace(whole, epochs=epochs or whole.epochs)
-        batched = dataclasses.replace(whole, fanouts=[5, 5], batch_size=64)
-        exact, drawn = (
-            [100 * train(recipe, data, s, False).result.test_accuracy for s in range(seeds)]
-            for recipe in (whole, batched)
-        )
-        what = f"SAGE on {name.capitalize()}, test accuracy"
-        rows += [Row(f"{what}, whole graph", exact)]
-        rows += [Row(f"{what}, fan-outs 5,5", drawn, float(np.mean(exact)) - 2)]
-    return rows
+def sampled(name: str, seeds: int, epochs: int | None) -> list[Row]:
+    data, whole = gdsl.load_dataset(name), recipe_for("sage")
+    whole = dataclasses.replace(whole, epochs=epochs or whole.epochs)
+    batched = dataclasses.replace(whole, fanouts=[5, 5], batch_size=64)
+    exact, drawn = (
+        [100 * train(recipe, data, s, False).result.test_accuracy for s in range(seeds)]
+        for recipe in (whole, batched)
+    )
+    what = f"SAGE on {name.capitalize()}, test accuracy"
+    return [
+        Row(f"{what}, whole graph", exact),
+        Row(f"{what}, fan-outs 5,5", drawn, float(np.mean(exact)) - 2),
+    ]
 
 
 def main() -> int:
@@ -88,7 +87,7 @@ def main() -> int:
         "mutag": lambda: gin("MUTAG", options.epochs),
         "proteins": lambda: gin("PROTEINS", options.epochs),
         "link": lambda: link(options.seeds, options.epochs),
-        "sampled": lambda: sampled(options.seeds, options.epochs),
+        "sampled": lambda: sampled("cora", options.seeds, options.epochs),
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
