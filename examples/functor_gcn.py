@@ -22,6 +22,7 @@ def backward(e, grad, dx):
 class GCNLayer(nn.Module):
     def __init__(self, inputs, outputs):
         self.lin = nn.Linear(inputs, outputs, bias=False)
+        self.lin.weight.value *= math.sqrt(6 * inputs / (inputs + outputs))  # Glorot's range
         self.bias = nn.Parameter(np.zeros(outputs, np.float32))
         self.graph_sum = nn.FunctorLayer(forward, backward)
 

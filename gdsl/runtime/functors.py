@@ -189,7 +189,7 @@ class FunctorProgram:
         if plan.marks:
             return [_marked(arrays[plan.marks], bool(arrays[plan.is_dense]))]
         if self._call.operator != "filter":
-            given = [x for x in arrays.values() if isinstance(x, ForeignArray)]
+            given: Any = [x for x in arrays.values() if isinstance(x, ForeignArray)]
             if given and self._device == "cuda":
                 results = list(map(given[0].library.adopted, results))
             return [_NO_IDS.copy(), *results]

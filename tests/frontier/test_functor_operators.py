@@ -2,6 +2,7 @@
 
 import functools
 import tracemalloc
+from pathlib import Path
 
 import graphs
 import networkx as nx
@@ -335,3 +336,8 @@ def test_tensors_are_changed_in_place(device):
     assert dist.tolist() == [0, 2, 2]
     with pytest.raises(gdsl.Error, match="needs a gradient"):
         for_each(lambda d: 2 * d, dist.requires_grad_())
+
+
+def test_every_name_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "frontier.md").read_text()
+    assert [name for name in gdsl.frontier.__all__ if f"`{name}(" not in page] == []
