@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.core import BOOL, INT32, Node, Space, Type, at_line
+from gdsl.ir.core import INT32, Node, Space, Type, at_line, substitute
 from gdsl.ir.leaves import ROW_ID, Port, input_of, placeholder
 from gdsl.ir.reducers import Field, Groups, Item, Nodes, Reducer, Winner
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, gather
+from gdsl.passes.fuse import COPY
 from gdsl.passes.partition.phases import Partition, Phase, unshaped
 
 # A value is read whole, at the block that is swept, at the other ends of a chunk, or at its edges.
@@ -85,14 +85,13 @@ class Local:
             edges = Space(repr(self._index.space), edges=True)
             self.spaces |= {"far": Space(f"{far}'"), "edges": edges}
             self.ends = self._ends(self._index.attrs["port"])
-            # Whether a chunk is its block's first, so that there are no states to continue.
-            self.is_first = Port("is_first", Type(None, (), BOOL))
         self.loads: dict[Role, dict[Node, Port]] = {"whole": {}, "near": {}, "far": {}, "edges": {}}
         self.states: list[Port] = []  # the first outputs are their new values
         self.reductions: dict[Node, int] = {}  # each one's result among the states
         self.stores: dict[Node, int] = {}
         self.totals: list[Total] = []
         self.outputs: list[Node] = []
+        self._alone: dict[Node, Node] = {}  # each continued value, with nothing before its chunk
         self._fields: dict[Hashable, int] = {}
         self._new: dict[Node, Node] = {}
 
@@ -109,6 +108,11 @@ class Local:
                 self._add_total(node)
             elif node in phase.writes and node not in self.reductions:
                 self.stores[node] = self._output(self._new[node])
+
+    @property
+    def first_outputs(self) -> list[Node]:
+        """`outputs` for a block's first chunk, which has no states to continue."""
+        return substitute(self.outputs, self._alone)
 
     def _ends(self, index: Port) -> tuple[Port, Port]:
         assert index.opposite is not None
@@ -171,14 +175,20 @@ class Local:
             self._fields[fields[i].key] = len(self.states)
             self.states.append(Port(fields[i].name, chunk[i].type))
         before = [input_of(self.states[self._fields[field.key]]) for field in fields]
-        merged, is_first = reducer.merge(before, chunk, extras), input_of(self.is_first)
-        self.outputs += [ew.where(is_first, chunk[i], merged[i]) for i in fresh]
+        merged = reducer.merge(before, chunk, extras)
+        self.outputs += [self._either(chunk[i], merged[i]) for i in fresh]
         if node.op is REDUCE:
             self.reductions[node] = self._fields[fields[-1].key]
             return chunk[-1]
         within = SCAN(index, active, *values, *extras, **node.attrs | {"space": near})
         carried, *at_edges = (gather(x, index) for x in (*before, *extras))
-        return ew.where(is_first, within, reducer.merge([carried], [within], at_edges)[0])
+        return self._either(within, reducer.merge([carried], [within], at_edges)[0])
+
+    def _either(self, alone: Node, continued: Node) -> Node:
+        # A user's `combine` may give a constant, or one of its arguments.
+        continued = COPY(rows.broadcast(continued, alone.shape, alone.space))
+        self._alone[continued] = alone
+        return continued
 
     def _add_total(self, node: Node) -> None:
         new, reducer = self._new[node], node.attrs.get("reducer", reducers.SUM)

@@ -74,6 +74,7 @@ def needed_bytes(program: Program, sizes: Mapping[Space, int], enough: float = m
 class Stage(NamedTuple):
     local: Local
     program: Program
+    first: Program  # for a block's first chunk
 
     def sizes(self, whole: Mapping[Space, int], **counts: int) -> dict[Space, int]:
         return {**whole, **{space: counts[role] for role, space in self.local.spaces.items()}}
@@ -103,7 +104,11 @@ class Plan:
 
     def _stage(self, phase: Phase, on_edges: bool) -> Stage:
         local = Local(self.partition, phase, on_edges)
-        return Stage(local, Program(local.outputs, (), self.device, once=True))
+        program = Program(local.outputs, (), self.device, once=True)
+        first = (
+            Program(local.first_outputs, (), self.device, once=True) if local.states else program
+        )
+        return Stage(local, program, first)
 
     def blocking(
         self, sizes: Mapping[Space, int], shares: Mapping[Space, int], ranks: int, limit: int | None

@@ -171,18 +171,18 @@ class Sweeps:
         local, count = stage.local, grid.layouts[side].size(block)
         edge_ids = ROW_ID(space=phase.index.space)
         resident = self._load(stage, "whole") | self._load(stage, "near", block)
-        resident |= {p: np.zeros((count, *p.type.shape), p.type.dtype) for p in local.states}
         resident = {port: stage.program.placed(x) for port, x in resident.items()}
-        resident[local.is_first] = np.array(True)
+        is_first = True
 
         def visit(number: int | None, chunk: Chunk, arrays: Arrays, far: int) -> None:
+            nonlocal is_first
             arrays = resident | arrays | dict(zip(local.ends, chunk))
             groupings = {local.ends[0]: lambda _: chunk.grouping}
             outputs = self._execute(
-                stage, arrays, groupings, near=count, far=far, edges=len(chunk.near)
+                stage, arrays, groupings, is_first, near=count, far=far, edges=len(chunk.near)
             )
             resident.update(zip(local.states, outputs))
-            resident[local.is_first] = np.array(False)
+            is_first = False
             if number is None:
                 totals.add(local, outputs, lambda: chunk.near)
                 return
@@ -197,7 +197,7 @@ class Sweeps:
                 visit(number, grid.chunk(number, side), arrays, grid.moved_rows(cell, 1 - side))
                 del own, arrays
             del far, brought
-        if resident[local.is_first]:  # with no edges, the states are as they start
+        if is_first:  # with no edges, the states are as they start
             none = np.zeros(0, INT32)
             ports = [*local.loads["far"].values(), *local.loads["edges"].values()]
             empty = {port: _rows_for(port, 0) for port in ports}
@@ -260,10 +260,17 @@ class Sweeps:
         }
 
     def _execute(
-        self, stage: Stage, arrays: Arrays, groupings: Any = None, **counts: int
+        self,
+        stage: Stage,
+        arrays: Arrays,
+        groupings: Any = None,
+        is_first: bool = True,
+        **counts: int,
     ) -> list[Any]:
         binding = Binding(arrays, stage.sizes(self._whole, **counts), groupings or {})
-        return stage.program.run_leaving(binding, len(stage.local.states))
+        return (stage.first if is_first else stage.program).run_leaving(
+            binding, len(stage.local.states)
+        )
 
 
 def _rows_for(port: Port, count: int) -> np.ndarray:
