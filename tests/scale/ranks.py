@@ -1,0 +1,96 @@
+"""What the ranks of `test_ring.py` run: `python -m scale.ranks CHECK`. Each asserts for itself."""
+
+import dataclasses
+import json
+import sys
+
+import graphs
+import layers
+import numpy as np
+
+import gdsl
+from gdsl.training import recipes
+from scale import chunking
+from scale.chunking import FULL
+
+
+def shared(device="cpu", **options):
+    def run(function, *args):
+        with gdsl.distributed.ring(), gdsl.device(device, **options):
+            return function(*args)
+
+    return run
+
+
+def awkward():
+    rng = np.random.default_rng(0)
+    for name in chunking.AWKWARD if FULL else ["tied", "products", "indexed"]:
+        function, args = chunking.awkward_case(name, chunking.lumpy_graph(rng), rng)
+        chunking.assert_same(function, args, shared())
+        with gdsl.distributed.ring():
+            limit = chunking.limit_for(5, "cpu", function, *args)
+        chunking.assert_same(function, args, shared(memory_limit=limit))
+    for name in ["tied", "gap", "extremes"] if FULL else ["tied"]:  # with more ranks than vertices
+        function, args = chunking.awkward_case(name, gdsl.Graph([0, 1, 1], [1, 0, 0]), rng)
+        chunking.assert_same(function, args, shared())
+
+
+def each_layer(device="cpu", *names):
+    rng = np.random.default_rng(0)
+    for name in names or layers.CASES:
+        layer, args = graphs.case(name, chunking.lumpy_graph(rng), rng)
+        chunking.assert_same(*chunking.with_gradient(layer, args, rng), shared(device))
+
+
+def losses(data, *models):
+    """Prints them, for each model."""
+    with gdsl.distributed.ring() as ring:
+        found = {name: training_losses(name, data) for name in models}
+    if ring.rank == 0:
+        print(json.dumps(found))
+
+
+def training_losses(name, data):
+    data = gdsl.load_dataset(data)
+    recipe = dataclasses.replace(recipes.recipe_for(name, data.name), epochs=10)
+    return [epoch.loss for epoch in recipes.trainer_for(recipe, data, 0, 5e-4).run(False).history]
+
+
+@gdsl.vertex
+def projected_sum(v, x, W):
+    return sum(x[e.src] @ W for e in v.in_edges)
+
+
+def traffic():
+    """The formula of docs/scale.md, where nearly every row is needed and where few are."""
+    rng, vertices, width = np.random.default_rng(0), 30_000, 16
+    x, W = np.ones((vertices, 20), "f4"), np.ones((20, width), "f4")
+    gradient = gdsl.grad(lambda graph, x, W: np.sin(projected_sum(graph, x, W)).sum(), 2)
+    for degree in (1, 12):
+        graph = gdsl.Graph(*rng.integers(0, vertices, (2, degree * vertices)), vertices)
+        with gdsl.distributed.ring() as ring:
+            planned = gdsl.explain(gradient, graph, x, W).streaming.bytes_sent
+            before = ring.bytes_sent, ring.bytes_summed
+            gradient(graph, x, W)
+        assert (ring.bytes_sent - before[0], ring.bytes_summed - before[1]) == (planned, W.nbytes)
+        used = 1 - np.exp(-degree / ring.size)
+        formula = (1 - 1 / ring.size) * vertices * (used if used < 0.75 else 1) * 2 * width * 4
+        assert abs(planned / formula - 1) < 0.03, (planned, formula)
+
+
+def misuse(kind):
+    graph, x, w = gdsl.Graph([0, 1], [1, 0]), np.ones((2, 3)), np.ones(2)
+    with gdsl.distributed.ring() as ring:
+        chunking.weighted(graph, x, w)
+        if kind == "weights":
+            projected_sum(graph, x, np.full((3, 8), float(ring.rank)))
+        elif kind == "graph":
+            chunking.weighted(gdsl.Graph([0, ring.rank], [1, 0]), x, w)
+        elif ring.rank == 0:
+            chunking.weighted(graph, x, w)
+        elif kind == "raises":
+            raise ZeroDivisionError("planted in one rank")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
