@@ -3,7 +3,8 @@
     python benchmarks/patched.py [--problems medium cora batches] [--models gcn gat] [--scale 1]
 
 Each system runs in a process of its own, with glibc told to keep freed memory, which helps PyTorch.
-The exit status is 1 if a run fails, a layer is left to PyG, or the two systems disagree.
+The exit status is 1 if a run fails, the two systems disagree, or a layer on a fixed graph is left to
+PyG. Small batches may be left to it on purpose.
 """
 
 from __future__ import annotations
@@ -92,7 +93,7 @@ def markdown(report: dict[str, Any]) -> str:
         )
         verdict = f"{target(*names):g}×" + " **missed**" * (ratio < target(*names))
         verdict += " **results differ**" * (not row["agrees"])
-        verdict += " **left to PyG**" * (not row["accelerated"])
+        verdict += ", left to PyG" * (not row["accelerated"])
         times = f"{row['pyg_ms']:,.1f} | {row['patched_ms']:,.1f} | {ratio:.2f}×"
         lines.append(f"| {' | '.join(names)} | {times} | {verdict} |")
     return "\n".join(lines)
@@ -114,7 +115,9 @@ def main() -> int:
     print(markdown(report))
     if options.json:
         write_atomically(options.json, json.dumps(report, indent=1).encode())
-    return int(not all(row["agrees"] and row["accelerated"] for row in rows))
+    return int(
+        not all(r["agrees"] and (r["accelerated"] or r["problem"] == "batches") for r in rows)
+    )
 
 
 if __name__ == "__main__":

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import torch
 from torch.nn.modules import module as modules
-from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn import GCNConv, GINConv, GraphConv, MessagePassing, SAGEConv, aggr
 from torch_geometric.nn.dense.linear import Linear
 
 from gdsl.torch.tensors import unsupported_mode
@@ -31,10 +32,34 @@ _REDUCTIONS = {
     aggr.MinAggregation: "min",
 }
 
+# Below this many values on the edges, PyG gathers and adds them in less time than it takes us to
+# check, group and lay out a new graph. Attention and repeated steps cost it more than that.
+_LEAST_VALUES = 400_000
+_ONE_PASS = (GCNConv, SAGEConv, GINConv, GraphConv)
+_PATIENCE = 20  # small graphs in a row, none of them used twice
+_streaks: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+
 
 def require(condition: Any, reason: str) -> None:
     if not condition:
         raise LeftToPyG(reason)
+
+
+def require_worthwhile(
+    base: type, layer: Any, x: Any = None, edge_index: Any = None, *_: Any, **__: Any
+) -> None:
+    """That `layer` is not being fed a stream of graphs too small to repay their preparation."""
+    x = x[0] if type(x) is tuple and x else x
+    if base not in _ONE_PASS or not isinstance(x, torch.Tensor) or not x.is_cpu or x.ndim != 2:
+        return
+    if not isinstance(edge_index, torch.Tensor) or edge_index.ndim != 2:
+        return
+    edges = edge_index.shape[1] if edge_index.layout is torch.strided else edge_index._nnz()
+    if edges * (layer.out_channels if base is GCNConv else x.shape[1]) >= _LEAST_VALUES:
+        return
+    streak = _streaks.get(layer) or _streaks.setdefault(layer, [lambda: None, 0])
+    streak[:] = weakref.ref(edge_index), 0 if streak[0]() is edge_index else streak[1] + 1
+    require(streak[1] <= _PATIENCE, "each call brings a new graph, too small to gain")
 
 
 def require_plain_mode(x: torch.Tensor) -> None:

@@ -152,6 +152,8 @@ def _install() -> list[Callable[[], None]]:
     attempt_untraced = torch.compiler.disable(attempt)
 
     def forward(base: type, layer: Any, *args: Any, **keywords: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            eligibility.require_worthwhile(base, layer, *args, **keywords)
         eligibility.require_unchanged(layer, base)
         return convs.FORWARDS[base](layer, *args, **keywords)
 

@@ -200,7 +200,17 @@ def test_structure_is_kept_with_the_tensor_and_freed_with_it():
     assert graph() is None
 
 
-def test_memory_is_flat_over_fresh_graphs():
+def test_a_stream_of_small_graphs_is_left_to_pyg_until_one_comes_again():
+    layer = gcn()
+    patch()
+    for _ in range(25):
+        layer(*(given := problem()))
+    layer(*given)
+    assert "accelerated (21 calls)" in report() and "too small to gain (5 calls)" in report()
+
+
+def test_memory_is_flat_over_fresh_graphs(monkeypatch):
+    monkeypatch.setattr("gdsl.torch.eligibility._LEAST_VALUES", 0)
     layer, used = gcn(), []
     patch()
     gc.disable()
@@ -212,6 +222,7 @@ def test_memory_is_flat_over_fresh_graphs():
     finally:
         gc.enable()
     assert used[1] - used[0] < 1000  # under one object for each graph
+    assert "left to" not in report()
 
 
 def test_two_threads_call_one_layer():
