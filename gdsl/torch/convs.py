@@ -16,7 +16,14 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gdsl.graph.graph import Graph
 from gdsl.torch import fused, structure
-from gdsl.torch.eligibility import LeftToPyG, linear, reduction_of, require, require_plain_mode
+from gdsl.torch.eligibility import (
+    LeftToPyG,
+    linear,
+    plain_network,
+    reduction_of,
+    require,
+    require_plain_mode,
+)
 from gdsl.torch.forms import Later
 
 DENSE = (torch.Tensor, torch.nn.Parameter)
@@ -157,9 +164,10 @@ def _graph_conv(
     )
 
 
-def _gin(layer: Any, x: Any, edge_index: Any, size: Any = None) -> Callable[[], Any]:
-    out = fused.gin(*_Input(layer, x, edge_index, size).plainly(), layer.eps)
-    return functools.partial(layer.nn, out)
+def _gin(layer: Any, x: Any, edge_index: Any, size: Any = None) -> Any:
+    network = plain_network(layer.nn)
+    out = fused.gin(*_Input(layer, x, edge_index, size).plainly(), layer.eps, network)
+    return out if network else functools.partial(layer.nn, out)
 
 
 def _attention_input(

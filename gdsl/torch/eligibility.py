@@ -52,7 +52,7 @@ def require_worthwhile(
     x = x[0] if type(x) is tuple and x else x
     if base not in _ONE_PASS or not isinstance(x, torch.Tensor) or not x.is_cpu or x.ndim != 2:
         return
-    if not isinstance(edge_index, torch.Tensor) or edge_index.ndim != 2:
+    if not isinstance(edge_index, torch.Tensor) or edge_index.ndim != 2 or torch._C._is_tracing():
         return
     edges = edge_index.shape[1] if edge_index.layout is torch.strided else edge_index._nnz()
     if edges * (layer.out_channels if base is GCNConv else x.shape[1]) >= _LEAST_VALUES:
@@ -140,3 +140,13 @@ def linear(layer: MessagePassing, name: str) -> tuple[Any, Any] | None:
         is_lazy = torch.nn.parameter.is_lazy(module.weight)
         raise LeftToPyG(f"its `{name}` " + ("has no size yet" if is_lazy else "has a hook"))
     return module.weight, module.bias
+
+
+def plain_network(network: Any) -> tuple[Any, ...]:
+    """For linear maps and ReLUs alone: each map's weight and bias, and None for each ReLU."""
+    is_sequence = type(network) is torch.nn.Sequential and _is_plain(network)
+    steps = list(network) if is_sequence else [network]
+    kinds = Linear, torch.nn.Linear, torch.nn.ReLU
+    if not all([type(step) in kinds and _is_plain(step) for step in steps]):
+        return ()
+    return tuple([None if type(x) is torch.nn.ReLU else (x.weight, x.bias) for x in steps])

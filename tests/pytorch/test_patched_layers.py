@@ -19,8 +19,9 @@ SOURCES, TARGETS, WIDTH = 11, 7, 4
 BACKWARDS = {"flow": "target_to_source"}
 
 
-def gin(*_, **options):
-    return nn.GINConv(torch.nn.Linear(WIDTH, 3), **options)
+def gin(*_, hidden=3, activation=torch.nn.ReLU, **options):
+    steps = torch.nn.Linear(WIDTH, hidden), activation(), torch.nn.Linear(hidden, 3)
+    return nn.GINConv(torch.nn.Sequential(*steps), **options)
 
 
 def appnp(*_, **options):
@@ -45,6 +46,7 @@ CASES = [
     (nn.SAGEConv, {"aggr": "max"}, "lone"),
     (nn.GraphConv, BACKWARDS, "weights"),
     (gin, {"train_eps": True}, ""),
+    (gin, {"activation": torch.nn.Tanh}, "csr"),
     (nn.GATConv, {"heads": 2}, ""),
     (nn.GATConv, {"heads": 2}, "csr"),
     (nn.GATConv, {"heads": 2, "edge_dim": 2, "concat": False, "residual": True}, "pair attr"),
@@ -75,7 +77,9 @@ CASES = [
     (nn.GraphConv, {"aggr": "mean"}, "pair weights"),
     (nn.GraphConv, {"aggr": "max"}, "coo"),
     (gin, {"eps": 0.3}, "pair coo"),
-    (gin, BACKWARDS, ""),
+    (gin, BACKWARDS | {"hidden": 6}, ""),
+    (gin, {"aggr": "max"}, ""),
+    (gin, {"aggr": "mean"}, "csr"),
     (gin, {}, "lone"),
     (nn.GATConv, {"heads": 2} | BACKWARDS, ""),
     (nn.GATConv, {"edge_dim": 2, "fill_value": 0.5} | BACKWARDS, "attr"),

@@ -19,6 +19,7 @@ from torch_geometric import nn  # noqa: E402
 from torch_geometric.utils import spmm  # noqa: E402
 
 import gdsl  # noqa: E402
+from gdsl.graph.graph import by_serial  # noqa: E402
 from gdsl.io import datasets  # noqa: E402
 from gdsl.torch import patch, patched, report, structure, unpatch  # noqa: E402
 
@@ -213,11 +214,15 @@ def test_memory_is_flat_over_fresh_graphs(monkeypatch):
     monkeypatch.setattr("gdsl.torch.eligibility._LEAST_VALUES", 0)
     layer, used = gcn(), []
     patch()
+    gc.collect()
     gc.disable()
+    graphs = len(by_serial)
     try:
         for step in range(2300):
             layer(*problem(20 + step % 50)).sum().backward()
             if step in (299, 2299):
+                assert len(by_serial) == graphs  # with no help from the collector
+                gc.collect()  # which empties Python's free lists
                 used.append(sys.getallocatedblocks())
     finally:
         gc.enable()
@@ -260,7 +265,7 @@ def test_patched_layers_compile_with_no_break():
 
 
 PROCESS = """
-import torch, torch_geometric, gdsl
+import sys, threading, torch, torch_geometric, gdsl
 torch.set_num_threads(3)
 layer = torch_geometric.nn.GCNConv(4, 3).double()
 x, edges = torch.randn(60_000, 4).double(), torch.randint(60_000, (2, 400_000))
@@ -270,6 +275,8 @@ out = layer(x, edges)
 out.sum().backward()
 torch.testing.assert_close(out, expected)
 assert torch.get_num_threads() == 3 and "left to" not in gdsl.torch.report()
+if sys.platform == "linux":  # the kernels ran on its threads
+    assert "gdsl" not in [thread.name for thread in threading.enumerate()]
 
 def in_worker(_):
     return layer(x, edges).detach()
