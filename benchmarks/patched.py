@@ -3,8 +3,8 @@
     python benchmarks/patched.py [--problems medium cora batches] [--models gcn gat] [--scale 1]
 
 Each system runs in a process of its own, with glibc told to keep freed memory, which helps PyTorch.
-The exit status is 1 if a run fails, the two systems disagree, or a layer on a fixed graph is left to
-PyG. Small batches may be left to it on purpose.
+The exit status is 1 if a run fails, the two systems disagree, or a layer on a fixed graph is left
+to PyG. Small batches may be left to it on purpose.
 """
 
 from __future__ import annotations

@@ -296,5 +296,8 @@ def test_torchs_threads_are_unchanged_and_forked_workers_run():
 def test_the_example_keeps_its_accuracy_on_cora():
     if datasets.local_folder("cora") is None:
         pytest.skip("GDSL_DATA does not hold cora")
-    accuracy = runpy.run_path(str(ROOT / "examples" / "patched_pyg.py"))["main"](epochs=50)
-    assert accuracy > 0.78 and gdsl.torch.report().count("accelerated") == 2  # published: 0.815
+    main = runpy.run_path(str(ROOT / "examples" / "patched_pyg.py"))["main"]
+    accuracy = main(epochs=30)
+    assert report().count("accelerated (31 calls)") == 2
+    unpatch()
+    assert accuracy == pytest.approx(main(epochs=30), abs=0.005) and accuracy > 0.5
