@@ -48,7 +48,7 @@ def tune(f: Callable[..., Any], *args: Any, **keywords: Any) -> Tuning:
         )
     call = _Inspected(f, args, keywords, None)
     executable, device = call.program.executable, call.device
-    if not hasattr(executable, "plan"):
+    if call.session or not hasattr(executable, "plan"):
         raise DataError(f"`{call.name}` is streamed in chunks or has effects, and is not tuned.")
     search = Search(
         executable, lambda plan: program._executable(plan, (), device), call.binding, device

@@ -103,6 +103,12 @@ class _Runs(NamedTuple):
 class Segments:
     """The first `num_tasks` rows of `tasks` may run together, and then the `num_joins` others."""
 
+    # What `words` holds: addresses, and then counts.
+    WORDS = (
+        "segments", "order", "neighbours", "tasks", "joins",
+        "num_tasks", "num_joins", "num_pieces", "num_edges",
+    )  # fmt: skip
+
     def __init__(self, runs: _Runs, groups: int, sharing: Sharing) -> None:
         self.order, self.neighbours = runs.order, runs.neighbours
         count, edges = len(runs.vertices), int(runs.start[-1])
@@ -118,9 +124,9 @@ class Segments:
         )  # fmt: skip
         self.num_tasks, self.num_joins, self.num_pieces, length = counts.tolist()
         self.table, self.tasks = table[: length + 1], tasks[: self.num_tasks + self.num_joins]
-        self.counts = self.num_tasks, self.num_joins, self.num_pieces, edges
-        *self.addresses, first = map(pool.address, (table, self.order, self.neighbours, tasks))
-        self.addresses += [first, first + tasks.strides[0] * self.num_tasks]
+        self.words = list(map(pool.address, (table, self.order, self.neighbours, tasks)))
+        self.words.append(self.words[-1] + tasks.strides[0] * self.num_tasks)
+        self.words += self.num_tasks, self.num_joins, self.num_pieces, edges
 
 
 def segments_of(

@@ -64,7 +64,8 @@ _FIELDS = 8  # of the job's header, and of each launch
 _CAREFUL_ENTRY = 2
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _IN_ORDER = np.arange(64, dtype=np.int64)
-_word_at, _DATA_FIELD = ctypes.c_int64.from_address, object.__basicsize__
+_word_at = ctypes.c_int64.from_address
+DATA_FIELD = object.__basicsize__  # NumPy's ABI fixes an array's data pointer as its first field
 
 # Another library's threads, used in place of the helpers, since they spin on the same cores.
 # `team(entry, first, slots, table, threads)` calls `entry(first, worker, slots, table)` once for
@@ -105,11 +106,24 @@ class PythonKernel:
 
 
 def address(array: np.ndarray) -> int:
-    # NumPy's ABI fixes the data pointer as the first field. `array.ctypes` takes ten times as long.
-    return _word_at(id(array) + _DATA_FIELD).value
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"only an array has an address, not {array!r}")
+    return _word_at(id(array) + DATA_FIELD).value  # `array.ctypes` takes ten times as long
 
 
 _IN_ORDER_ADDRESS = address(_IN_ORDER)
+
+
+class Routine:
+    """A kernel of one array, which this holds. Calling it gives its first two parameters."""
+
+    def __init__(self, source: str, name: str, array: np.ndarray) -> None:
+        self.array, self._argument = array, np.array([address(array)])
+        self.entry, self._function = library.load(source, name), _routine(source, name)
+        self.arguments = _IN_ORDER_ADDRESS, address(self._argument)
+
+    def __call__(self, first: int, second: int) -> int:
+        return self._function(first, second, *self.arguments)
 
 
 class Job:
@@ -132,9 +146,7 @@ class Job:
             heads += [launch.tasks, chain]
             heads += [listed(itertools.chain(*launch.tiles)), 2 * len(launch.tiles)]
         self._job = np.array([len(launches), *[0] * (_FIELDS - 1), *heads, *lists], dtype=np.int64)
-        self._argument = np.array([address(self._job)])
-        self._argument_address = address(self._argument)
-        self._launcher = _routine(_LAUNCHER, "launcher")
+        self._launcher = Routine(_LAUNCHER, "launcher", self._job)
 
     def run(self, slots: np.ndarray, threads: int) -> None:
         """`slots` has the same length in every run of a job."""
@@ -147,8 +159,8 @@ class Job:
             if threads > 1:
                 self._share(table, threads)
             else:
-                self._join(table, 0)
-            if not (position := table[stopped]):
+                self._launcher(address(table), 0)
+            if not (position := table.item(stopped)):
                 return
             # No later launch has run, so nothing is lost by starting again.
             careful = self._launches[position - 1].careful
@@ -156,10 +168,8 @@ class Job:
 
     def _share(self, table: np.ndarray, threads: int) -> None:
         if borrowed := team.get():
-            entry = library.load(_LAUNCHER, "launcher")
-            return borrowed(
-                entry, address(table), _IN_ORDER_ADDRESS, self._argument_address, threads
-            )
+            launcher = self._launcher
+            return borrowed(launcher.entry, address(table), *launcher.arguments, threads)
         try:
             _helpers.ask(functools.partial(self._join, table), threads - 1)
         finally:  # even on Ctrl-C: helpers wait for this thread, and write to its memory
@@ -167,7 +177,7 @@ class Job:
 
     def _join(self, table: np.ndarray, worker: int) -> None:
         # Holding `self` and `table` keeps all that a late helper reads alive.
-        self._launcher(address(table), worker, _IN_ORDER_ADDRESS, self._argument_address)
+        self._launcher(address(table), worker)
 
 
 def _follows(launch: Launch) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from gdsl.ir.core import Node, Space
 from gdsl.passes.kernels import Kernel, Plan, buffer_of
@@ -53,35 +53,20 @@ class Arena:
         outputs = {buffer_of(output) for output in returned}
         last_use: dict[Node, Kernel | None] = {x: k for k in plan.kernels for x in k.reads}
         last_use |= {buffer_of(output): None for output in plan.outputs}
-        self._starts: dict[Node, int] = {}
-        self._widths: dict[Space | None, int] = collections.defaultdict(int)
+        self.starts: dict[Node, int] = {}
+        self.widths: dict[Space | None, int] = collections.defaultdict(int)
         live: dict[Node, tuple[int, int]] = {}
         for kernel in plan.kernels:
             for node in sorted(kernel.writes, key=row_bytes, reverse=True):
                 if node not in outputs:
                     width = row_bytes(node) if node.space else aligned(row_bytes(node))
                     taken = [span for other, span in live.items() if other.space is node.space]
-                    start = self._starts[node] = _first_gap(taken, width)
+                    start = self.starts[node] = _first_gap(taken, width)
                     live[node] = start, start + width
-                    self._widths[node.space] = max(self._widths[node.space], start + width)
+                    self.widths[node.space] = max(self.widths[node.space], start + width)
             for node in kernel.reads:
                 if last_use[node] is kernel:
                     live.pop(node, None)
-        self._places = [(node.space, start) for node, start in self._starts.items()]
-
-    @property
-    def buffers(self) -> list[Node]:
-        return list(self._starts)
-
-    def place(self, sizes: Mapping[Space, int], total: int = 0) -> tuple[list[int], int]:
-        """The offset of each of `buffers`, behind `total` bytes, and where they end."""
-        # At least one row, which is what a clamped index into an empty array reads.
-        counts = {space: aligned(max(sizes[space], 1)) if space else 1 for space in self._widths}
-        regions = {}
-        for space, width in self._widths.items():
-            regions[space] = total
-            total += width * counts[space]
-        return [regions[space] + start * counts[space] for space, start in self._places], total
 
 
 def _first_gap(taken: list[tuple[int, int]], width: int) -> int:

@@ -182,16 +182,18 @@ def test_buffers_share_memory_only_when_their_lives_do_not_overlap():
 
     plan = fuse(optimised(gdsl.grad(deep, 2), *arguments(("V", 9), (9, 9))))
     arena = Arena(plan, plan.outputs)
-    offsets, total = arena.place({x.space: 64 for x in arena.buffers if x.space})
-    sizes = {x: row_bytes(x) * (64 if x.space else 1) for x in arena.buffers}
-    places = dict(zip(arena.buffers, offsets))
-    owners = np.zeros(total, int)
+    owners = {space: np.zeros(width, int) for space, width in arena.widths.items()}
+
+    def bytes_of(x):
+        return owners[x.space][arena.starts[x] : arena.starts[x] + row_bytes(x)]
+
     for kernel in plan.kernels:
-        for x in places.keys() & kernel.writes:
-            owners[places[x] : places[x] + sizes[x]] = x.serial
-        for x in places.keys() & [*kernel.reads, *kernel.writes]:
-            assert (owners[places[x] : places[x] + sizes[x]] == x.serial).all()
-    assert total < 0.7 * sum(sizes.values())
+        for x in arena.starts.keys() & kernel.writes:
+            bytes_of(x)[:] = x.serial
+        for x in arena.starts.keys() & [*kernel.reads, *kernel.writes]:
+            assert (bytes_of(x) == x.serial).sum() == row_bytes(x)
+    in_rows = sum(width for space, width in arena.widths.items() if space)
+    assert in_rows < 0.7 * sum(row_bytes(x) for x in arena.starts if x.space)
 
 
 def test_identities_and_constants_are_simplified():

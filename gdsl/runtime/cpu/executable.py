@@ -14,7 +14,7 @@ from gdsl.passes.memory import Arena
 from gdsl.passes.unread import wanted_edges
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding
-from gdsl.runtime.cpu.layout import Group
+from gdsl.runtime.cpu.groups import Group
 from gdsl.runtime.cpu.replay import Replay
 from gdsl.runtime.cpu.steps import Step
 

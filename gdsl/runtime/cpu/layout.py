@@ -1,180 +1,154 @@
-"""The table that a plan's launches read: its slots, and their numbers for given sizes."""
+"""The table that a plan's launches read: its slots, and the routine that fills them for a call.
+
+The routine is compiled, since with mini-batches every call has new sizes.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+import itertools
+import typing
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
-from gdsl.codegen.cpu.dense import TILE
-from gdsl.codegen.cpu.printer import Printed
-from gdsl.codegen.source import Parameter
 from gdsl.graph.segments import Segments
-from gdsl.ir.core import Node, Space
-from gdsl.ir.leaves import CONSTANT, INPUT, constant_array
-from gdsl.ir.products import OUTER
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import CONSTANT, constant_array
 from gdsl.native import pool
-from gdsl.passes.memory import Arena, aligned, row_bytes
+from gdsl.passes.memory import Arena
 from gdsl.runtime import blas
-from gdsl.runtime.cpu.steps import EdgePass, Step
+from gdsl.runtime.cpu.groups import Group, Temporary
+from gdsl.runtime.cpu.steps import EdgePass
 
-STRUCTURE = ("segments", "order", "neighbours", "tasks", "joins")  # as in `Segments.addresses`
-
-_TASK_WORK = 1 << 16  # element operations that repay taking a task
 _TASKS = 256
-_CACHED_BYTES = 1 << 18  # of the rows that one task of a chain uses
-_PARTIAL_BYTES = 1 << 22  # of all the tasks' totals, unless that leaves under `_LEAST_PARTS`
-_LEAST_PARTS = 64
 _LEAST_SHARED_WORK = 1 << 20  # below this, waking a thread takes longer than the work
+_ROWS = typing.get_args(typing.get_type_hints(Temporary)["rows"])
+_THREADS, _UNUSED = ("threads",), ("unused",)
 
-
-class Group:
-    """Steps that share their tasks: one pass over edges, or a chain."""
-
-    def __init__(self, steps: list[Step], tiles: list[Node]) -> None:
-        self.steps, self.tiles = steps, tiles
-        self.space, self.edge_pass = steps[0].kernel.space, steps[0].edge_pass
-        self.row_work = sum(step.row_work for step in steps)
-        partials = [state.current for step in steps for state in step.nest.totals.states]
-        pieces = [state.current for step in steps for state in step.nest.reductions.states]
-        # What only this group uses: each buffer's key, what it has rows for, and a row's bytes.
-        self.temporaries: list[tuple[Hashable, str, int]] = [
-            *((("partials", x), "parts", row_bytes(x)) for x in partials),
-            *((("pieces", x), "pieces", row_bytes(x)) for x in pieces),
-            *((x, "tile_rows", row_bytes(x)) for x in tiles),
-            *(
-                (("scratch", printed.source, dtype), "workers", size)
-                for step in steps
-                for printed in step.printed
-                for dtype, size in printed.scratch.items()
-            ),
-        ]
-        products = [step.kernel.product for step in steps if step.kernel.product]
-        self._least_rows = max(TILE if products else 1, _TASK_WORK // self.row_work)
-        # Zeroing and merging a weight's partial gradient should cost little beside computing it.
-        self._outer_rows = max((8 * min(x.shape) for x in products if x.op is OUTER), default=0)
-        used = {x for step in steps for x in (*step.kernel.reads, *step.kernel.writes) if x.space}
-        self._cached_rows = _CACHED_BYTES // max(sum(map(row_bytes, used)), 1) if steps[1:] else 0
-        partial_bytes = sum(map(row_bytes, partials))
-        self._most_tasks = max(_PARTIAL_BYTES // max(partial_bytes, 1), _LEAST_PARTS)
-
-    def chunk(self, rows: int) -> int:
-        """Rows for each task. It depends on no thread count, so neither does any total."""
-        even = min(-(-rows // _TASKS), self._cached_rows or rows)
-        chunk = max(self._least_rows, even, min(self._outer_rows, -(-rows // 4)))
-        chunk = max(min(chunk, rows), -(-rows // self._most_tasks), 1)
-        return chunk if chunk < 16 else -(-chunk // 16) * 16  # so a task starts on a cache line
-
-    def key(self, step: Step, printed: Printed, what: Parameter, tasks: str) -> Hashable:
-        """Parameters with equal keys share a slot of the table."""
-        role, of = what
-        if role in ("buffer", "second_buffer"):
-            return key_of(of)
-        if role in STRUCTURE:
-            return tasks if role == "tasks" else role, self.edge_pass
-        if role == "task_count":
-            return f"num_{tasks}", self
-        if role == "number":
-            return role, of[1]
-        if role == "scratch_stride":
-            return "number", printed.scratch[of] // of.itemsize
-        if role == "scratch":
-            return role, printed.source, of
-        return role, self if of is None and role != "size" else of
-
-
-def key_of(buffer: Node) -> Hashable:
-    return buffer.attrs["port"] if buffer.op is INPUT else buffer
-
-
-class Layout(NamedTuple):
-    """The table for some sizes, but for the addresses of the workspace and of the arguments."""
-
-    table: np.ndarray
-    bytes: int
-    threads: int
+# `plan` is read front to back, as `Slots._plan` writes it. The result is the workspace's size.
+_LAY_OUT = f"""
+def lay_out(address: Int, unused: Int, plan: Int64s) -> Int:
+    table, arrays, threads, groups, regions = words_at(address), plan[0], plan[1], plan[2], plan[3]
+    for slot in range(arrays):
+        table[slot] = words_at(table[slot])[{pool.DATA_FIELD // 8}]
+    at, size, work = shifted(plan, 4), 0, 0
+    for group in range(groups):
+        rows, counts, copies, row_work = table[at[0]], at[1], at[2], at[3]
+        least_rows, outer_rows, cached_rows, most_tasks = at[4], at[5], at[6], at[7]
+        chunk, joins, pieces, edges = 0, 0, 0, 0
+        if counts >= 0:
+            tasks, joins = table[counts], table[counts + 1]
+            pieces, edges = table[counts + 2], table[counts + 3]
+        else:
+            even = smaller(-(-rows // {_TASKS}), cached_rows if cached_rows else rows)
+            chunk = larger(larger(least_rows, even), smaller(outer_rows, -(-rows // 4)))
+            chunk = larger(larger(smaller(chunk, rows), -(-rows // most_tasks)), 1)
+            chunk = chunk if chunk < 16 else (chunk + 15) & -16  # so tasks start on cache lines
+            tasks = -(-rows // chunk)
+        table[at[8]], table[at[9]] = chunk, tasks * copies
+        table[at[10]], table[at[11]] = joins * copies, tasks + joins
+        workers = table[threads] if tasks * copies > 1 else 1
+        work += (rows + edges) * row_work if workers > 1 else 0
+        temporaries, at, end = at[12], shifted(at, 13), 0
+        for temporary in range(temporaries):
+            kind, row_bytes = at[1], at[2]
+            count = pieces if kind == {_ROWS.index("pieces")} else tasks + joins
+            count = workers if kind == {_ROWS.index("workers")} else count
+            count = workers * chunk if kind == {_ROWS.index("tile")} else count
+            table[at[0]], table[at[3]] = end, chunk * row_bytes
+            at, end = shifted(at, 4), end + ((count * row_bytes + 63) & -64)
+        size = larger(size, end)
+    for region in range(regions):
+        # At least one row, which is what a clamped index into an empty array reads.
+        rows = (larger(table[at[0]], 1) + 63) & -64 if at[0] >= 0 else 1
+        for buffer in range(at[2]):
+            table[at[3 + 2 * buffer]] = size + rows * at[4 + 2 * buffer]
+        at, size = shifted(at, 3 + 2 * at[2]), size + rows * at[1]
+    table[threads] = table[threads] if work >= {_LEAST_SHARED_WORK} else 1
+    return size
+"""
 
 
 class Slots:
-    """Numbers the keys. Those that each call fills come first."""
+    """Numbers the keys. Each call gives the first ones: arrays, passes, sizes and threads."""
 
     def __init__(
-        self, per_call: Sequence[Hashable], others: Sequence[Hashable], groups: Sequence[Group],
+        self,
+        arrays: Sequence[Hashable],
+        others: Sequence[Hashable],
+        groups: Sequence[Group],
         arena: Arena,
-    ) -> None:  # fmt: skip
-        temporaries = [key for group in groups for key, _, _ in group.temporaries]
-        keys = dict.fromkeys([*per_call, *arena.buffers, *temporaries, *others])
+    ) -> None:
+        self._arrays, self._groups, self._arena = len(arrays), groups, arena
+        self.passes: list[EdgePass] = _distinct(group.edge_pass for group in groups)
+        counted = (key[1] for key in others if isinstance(key, tuple) and key[0] == "size")
+        self.spaces = _distinct([*(group.space for group in groups), *arena.widths, *counted])
+        given = [
+            *arrays,
+            *((word, edge_pass) for edge_pass in self.passes for word in Segments.WORDS),
+            *(("size", space) for space in self.spaces),
+            _THREADS,
+        ]
+        placed = [*arena.starts, *(x.key for group in groups for x in group.temporaries)]
+        keys = dict.fromkeys([*given, *placed, *others, ("size", None), _UNUSED])
         self.of = {key: slot for slot, key in enumerate(keys)}
-        self._arena, self._groups = arena, groups
-        self._arena_slots = slice(len(per_call), len(per_call) + len(arena.buffers))
-        self.in_workspace = slice(len(per_call), self._arena_slots.stop + len(temporaries))
-        tagged = [key for key in keys if isinstance(key, tuple)]
-        self._sizes = [(self.of[key], key[1]) for key in tagged if key[0] == "size" and key[1]]
-        self._constants = {
-            key: constant_array(key).copy()
-            for key in keys
-            if isinstance(key, Node) and key.op is CONSTANT
-        }
+        self._given = len(given)
+        self.in_workspace = slice(len(given), len(given) + len(placed))
+        constants = (key for key in keys if isinstance(key, Node) and key.op is CONSTANT)
+        self._constants: dict[Any, np.ndarray] = {x: constant_array(x).copy() for x in constants}
+
+    def filled(self, given: list[int]) -> tuple[np.ndarray, int, int]:
+        """The table, the workspace's size, and the threads to use. Arrays are given by `id`.
+
+        The slots `in_workspace` hold offsets.
+        """
+        table = self._fixed.copy()
+        table[: self._given] = given
+        size = self._lay_out(pool.address(table), 0)
+        return table, size, table.item(self._given - 1)
 
     @functools.cached_property
-    def _fixed(self) -> Layout:
-        """What no size changes, which includes the kernels that have no rows."""
-        table = np.zeros(len(self.of) + 1, dtype=np.int64)  # the last slot takes unused numbers
+    def _fixed(self) -> np.ndarray:
+        table = np.zeros(len(self.of), dtype=np.int64)
         for key, slot in self.of.items():
             if key in self._constants:
-                table[slot] = pool.address(self._constants[key])  # type: ignore[index]
+                table[slot] = pool.address(self._constants[key])
             elif isinstance(key, tuple) and key[0] in ("number", "size"):
                 table[slot] = key[1] if key[0] == "number" else 1
             elif isinstance(key, tuple) and key[0] == "gemm":
                 table[slot] = blas.gemm_address(key[1])
-        ends = [
-            self._fill(table, group, 1, None, 1)[0] for group in self._groups if not group.space
-        ]
-        return Layout(table, max(ends, default=0), 1)
+        return table
 
-    def lay_out(
-        self, sizes: Mapping[Space, int], segments: Mapping[EdgePass, Segments], threads: int
-    ) -> Layout:
-        table, temporary, work = self._fixed.table.copy(), self._fixed.bytes, 0
-        for slot, space in self._sizes:
-            table[slot] = sizes[space]
+    @functools.cached_property
+    def _lay_out(self) -> pool.Routine:
+        return pool.Routine(_LAY_OUT, "lay_out", np.array(self._plan(), np.int64))
+
+    def _plan(self) -> list[int]:
+        def slot(*key: Any) -> int:
+            return self.of.get(key, self.of[_UNUSED])
+
+        arena = self._arena
+        plan = [self._arrays, self.of[_THREADS], len(self._groups), len(arena.widths)]
         for group in self._groups:
-            if group.space:
-                shared = group.edge_pass and segments[group.edge_pass]
-                end, own_work = self._fill(table, group, sizes[group.space], shared, threads)
-                temporary, work = max(temporary, end), work + own_work
-        table[self._arena_slots], total = self._arena.place(sizes, temporary)
-        return Layout(table, total, threads if work >= _LEAST_SHARED_WORK else 1)
-
-    def _fill(
-        self, table: np.ndarray, group: Group, rows: int, segments: Segments | None, threads: int
-    ) -> tuple[int, int]:
-        """Returns the bytes of the group's temporaries, and the work that threads can share."""
-        slot = self.of.get
-        if segments:
-            tasks, joins, pieces, edges = segments.counts
-            copies, chunk = group.steps[0].feature_tiles, 0
-            table[slot(("join_count", group), -1)] = joins * copies
-            if copies > 1:
-                table[[slot(("num_tasks", group)), slot(("num_joins", group))]] = tasks, joins
-        else:
-            chunk = table[slot(("chunk", group), -1)] = group.chunk(rows)
-            tasks, joins, pieces, edges, copies = -(-rows // chunk), 0, 0, 0, 1
-        table[slot(("count", group), -1)] = tasks * copies
-        end, workers = 0, threads if tasks * copies > 1 else 1
-        if group.temporaries:
-            table[slot(("parts", group), -1)] = tasks + joins
-            counts = {"parts": tasks + joins, "pieces": pieces}
-            counts |= {"workers": workers, "tile_rows": workers * chunk}
-            for key, count, size in group.temporaries:
-                table[self.of[key]] = end
-                end += aligned(counts[count] * size)
-            for tile in group.tiles:
-                table[self.of["tile_bytes", tile]] = chunk * row_bytes(tile)
-        return end, (rows + edges) * group.row_work if workers > 1 else 0
+            counts = slot("num_tasks", group.edge_pass) if group.edge_pass else -1
+            plan += [
+                slot("size", group.space),
+                counts,
+                group.steps[0].feature_tiles,
+                group.row_work,
+            ]
+            plan += [group.least_rows, group.outer_rows, group.cached_rows, group.most_tasks]
+            plan += [slot(role, group) for role in ("chunk", "count", "join_count", "parts")]
+            plan.append(len(group.temporaries))
+            for key, rows, row_bytes in group.temporaries:
+                plan += [self.of[key], _ROWS.index(rows), row_bytes, slot("tile_bytes", key)]
+        for space, width in arena.widths.items():
+            own = [(self.of[x], start) for x, start in arena.starts.items() if x.space is space]
+            plan += [slot("size", space) if space else -1, width, len(own), *itertools.chain(*own)]
+        return plan
 
 
-def tile_keys(group: Group) -> Iterator[tuple[Hashable, Hashable]]:
-    return ((tile, ("tile_bytes", tile)) for tile in group.tiles)
+def _distinct(values: Any) -> list[Any]:
+    return [value for value in dict.fromkeys(values) if value]

@@ -22,7 +22,8 @@ from gdsl.passes.memory import Arena, row_bytes
 from gdsl.runtime import blas, residency
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.buffers import allocate, workspace
-from gdsl.runtime.cpu.layout import STRUCTURE, Group, Layout, Slots, key_of, tile_keys
+from gdsl.runtime.cpu.groups import Group, key_of
+from gdsl.runtime.cpu.layout import Slots
 from gdsl.runtime.cpu.steps import Step
 
 _COMMIT = Source(
@@ -35,7 +36,7 @@ def commit(task: Int, worker: Int, target: Bools, source: Bools, size: Int):
     set(),
 )
 _ONE = "number", 1
-_REMEMBERED_LAYOUTS = 16
+_ARRAY = frozenset([np.ndarray])
 
 
 class _Call(NamedTuple):
@@ -55,14 +56,14 @@ class _Call(NamedTuple):
 
 def _calls_of(group: Group) -> list[_Call]:
     def call(step: Step, printed: Printed, count: Hashable, tasks: str = "tasks") -> _Call:
-        keys = [group.key(step, printed, what, tasks) for what in printed.source.parameters]
+        keys = [group.key(printed, what, tasks) for what in printed.source.parameters]
         is_quick = printed is step.main and step.careful
         careful = call(step, step.careful, count, tasks) if is_quick and step.careful else None
         return _Call(printed.source, keys, count, careful)
 
     first, *rest = (call(step, step.main, ("count", group)) for step in group.steps)
     calls = [
-        first._replace(tiles=list(tile_keys(group))),
+        first._replace(tiles=[(tile, ("tile_bytes", tile)) for tile in group.tiles]),
         *(x._replace(follows=True) for x in rest),
     ]
     if group.edge_pass:
@@ -88,13 +89,8 @@ class Replay:
             key for calls in (*self._calls, self._commits) for c in calls for key in c.all_keys()
         ]
         self._inputs = [key for key in dict.fromkeys(keys) if isinstance(key, Port)]
-        self._passes = list(dict.fromkeys(group.edge_pass for group in groups if group.edge_pass))
-        per_call = [
-            *self._inputs,
-            *(key_of(buffer_of(node)) for node in results),
-            *((role, edge_pass) for edge_pass in self._passes for role in STRUCTURE),
-        ]
-        self._slots = Slots(per_call, keys, groups, arena)
+        arrays = [*self._inputs, *(key_of(buffer_of(node)) for node in results)]
+        self._slots = Slots(arrays, keys, groups, arena)
         kernels = [step.kernel for group in groups for step in group.steps]
         gathered = [node for kernel in kernels for node in kernel.reads if node.space]
         # What a clamped index into an empty array reads.
@@ -102,7 +98,6 @@ class Replay:
         uses_blas = any(kernel.product for kernel in kernels)
         self._settings: Any = blas.one_thread if uses_blas else contextlib.nullcontext()
         self._types = [(node.space, node.shape, node.dtype) for node in results]
-        self._layouts: dict[Hashable, Layout] = {}
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         job = self._job
@@ -125,9 +120,10 @@ class Replay:
         return seconds
 
     def peak_bytes(self, binding: Binding) -> int:
-        layout = self._layout(binding, [x.segments(binding) for x in self._passes])
+        arrays = [self._spare_row] * (len(self._inputs) + len(self._results))
+        size = self._table(binding, arrays)[1]
         rows = (binding.sizes[node.space] if node.space else 1 for node in self._results)
-        return layout.bytes + sum(n * row_bytes(node) for n, node in zip(rows, self._results))
+        return size + sum(n * row_bytes(node) for n, node in zip(rows, self._results))
 
     def _shares(self, chain: Sequence[_Call], table: np.ndarray, threads: int) -> list[float]:
         """The part of a chain's time that each kernel takes, from a run with clocks between."""
@@ -169,34 +165,29 @@ class Replay:
         )
 
     def _bind(self, binding: Binding) -> tuple[np.ndarray, list[np.ndarray], int]:
-        sizes, arrays, address = binding.sizes, binding.arrays, pool.address
-        segments = [edge_pass.segments(binding) for edge_pass in self._passes]
-        layout = self._layout(binding, segments)
+        sizes, arrays = binding.sizes, binding.arrays
         results = [
             allocate((sizes[space], *shape) if space else shape, dtype)
             for space, shape, dtype in self._types
         ]
-        given = [arrays[port] for port in self._inputs]
-        if residency.loans or set(map(type, given)) != {np.ndarray}:
-            given = list(map(residency.on_host, given))
+        given = list(map(arrays.__getitem__, self._inputs))
+        if residency.loans or not _ARRAY.issuperset(map(type, given)):
+            given = [np.asarray(residency.on_host(array)) for array in given]
             arrays.update(zip(self._inputs, given))
-        addresses = [address(x if x.size else self._spare_row) for x in (*given, *results)]
-        for shared in segments:
-            addresses += shared.addresses
-        table = layout.table.copy()
-        table[self._slots.in_workspace] += workspace.reserve(layout.bytes)
-        table[: len(addresses)] = addresses
-        return table, results, layout.threads
+        given += results
+        if 0 in sizes.values():
+            given = [array if array.size else self._spare_row for array in given]
+        table, size, threads = self._table(binding, given)
+        table[self._slots.in_workspace] += workspace.reserve(size)
+        return table, results, threads
 
-    def _layout(self, binding: Binding, segments: Sequence[Any]) -> Layout:
-        threads = thread_count()
-        key = (threads, *binding.sizes.values(), *[shared.counts for shared in segments])
-        if (layout := self._layouts.get(key)) is None:
-            if len(self._layouts) >= _REMEMBERED_LAYOUTS:
-                self._layouts.clear()
-            by_pass = dict(zip(self._passes, segments))
-            layout = self._layouts[key] = self._slots.lay_out(binding.sizes, by_pass, threads)
-        return layout
+    def _table(self, binding: Binding, arrays: list[np.ndarray]) -> tuple[np.ndarray, int, int]:
+        given = list(map(id, arrays))
+        for edge_pass in self._slots.passes:
+            given += edge_pass.segments(binding).words
+        given += map(binding.sizes.__getitem__, self._slots.spaces)
+        given.append(thread_count())
+        return self._slots.filled(given)
 
 
 def _load(source: Source) -> int:
