@@ -18,6 +18,8 @@ def run_over(source: str, name: str, items: int, work: int, *arguments: np.ndarr
     The kernel's parameters are `task, worker, items, chunk` and then `arguments`. What it writes
     for an item must not depend on the task that holds it.
     """
+    if not items:  # a job needs at least one thread
+        return
     chunk = max(1, items * _TASK_WORK // max(work, 1))
     tasks = -(-items // chunk)
     words = [pool.address(a) if isinstance(a, np.ndarray) else a for a in arguments]

@@ -11,6 +11,7 @@ import gdsl
 from gdsl import nn
 from gdsl.graph.batching import Collection
 from gdsl.graph.generators import skewed_graph
+from gdsl.native import pool
 
 
 def pairs(graph):
@@ -126,6 +127,20 @@ def test_results_follow_the_seed_and_not_the_thread_count(monkeypatch):
 
 
 PATH = gdsl.Graph([0, 0], [1, 2])
+
+
+def test_empty_input_never_runs_a_job_on_no_threads(monkeypatch):
+    """The launcher would write past its table."""
+    counts, run = [], pool.Job.run
+
+    def counted(job, slots, threads):
+        counts.append(threads)
+        run(job, slots, max(threads, 1))
+
+    monkeypatch.setattr(pool.Job, "run", counted)
+    assert gdsl.sample_neighbors(PATH, [0], [1, 1]).node_ids.tolist() == [0]
+    assert gdsl.negative_edges(PATH, []).size == Collection(PATH, [0] * 3, 1).take([])[1].size == 0
+    assert counts == [1]
 
 
 @pytest.mark.parametrize(
