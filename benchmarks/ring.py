@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scale_worker import CLASSES, MODELS, measured, write_problem
+from scale_worker import CLASSES, measured, parsed, write_problem
 
 from gdsl.distributed.launch import mpiexec_command
 
@@ -29,10 +29,7 @@ def formula(vertices: int, edges: int, ranks: int, row_bytes: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
-    options = parser.parse_args()
-    vertices, edges = round(VERTICES * options.scale), round(EDGES * options.scale)
+    options, vertices, edges = parsed(parser, VERTICES, EDGES)
     print(f"{vertices:,} vertices, {edges:,} edges, {options.ranks} ranks. Bytes are in MB.\n")
     print(
         "| model | one, ms | ring, ms | speed-up | planned, one | planned, a rank | share "

@@ -35,6 +35,14 @@ MODELS = {
 }
 
 
+def parsed(parser: argparse.ArgumentParser, vertices: int, edges: int) -> tuple[Any, int, int]:
+    """The options, with those that both benchmarks have, and the sizes at their scale."""
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
+    options = parser.parse_args()
+    return options, round(vertices * options.scale), round(edges * options.scale)
+
+
 def write_problem(folder: Path, vertices: int, edges: int) -> Path:
     graph, rng = skewed_graph(vertices, edges), np.random.default_rng(0)
     x = rng.standard_normal((vertices, FEATURES), dtype=np.float32)

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scale_worker import FEATURES, MODELS, measured, write_problem
+from scale_worker import FEATURES, measured, parsed, write_problem
 
 VERTICES, EDGES, EPOCHS = 600_000, 8_000_000, 4
 IDLE = 2000, 20_000, 2_000_000  # vertices, edges and the limit
@@ -21,10 +21,7 @@ IDLE = 2000, 20_000, 2_000_000  # vertices, edges and the limit
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
-    options = parser.parse_args()
-    vertices, edges = round(VERTICES * options.scale), round(EDGES * options.scale)
+    options, vertices, edges = parsed(parser, VERTICES, EDGES)
     print(f"{vertices:,} vertices, {edges:,} edges. Memory is in MB.\n")
     print(
         "| model | features and activations | limit | grid | peak over idle | moved in an epoch "
