@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from epoch import KEEP_FREED_MEMORY, hardware, write_problem
 
-import gdsl
+from gdsl.bench import problems
+from gdsl.bench.runner import KEEP_FREED_MEMORY, machine
 from gdsl.native.files import write_atomically
 from gdsl.native.host import thread_count
 
@@ -37,14 +37,10 @@ def target(problem: str, model: str, form: str) -> float:
 
 
 def write(problem: str, path: Path, scale: float) -> None:
-    if problem == "medium":
-        write_problem(path, scale)
-    elif problem == "cora":
-        data = gdsl.load_dataset("cora")
-        ends = {"src": data.graph.src, "dst": data.graph.dst}
-        np.savez(path, **ends, x=data.x.toarray(), y=data.y, train=data.train)
-    else:
+    if problem == "batches":
         np.savez(path, steps=max(2, round(100 * scale)))
+    else:
+        np.savez(path, **problems.arrays_of(problem, scale))
 
 
 def run_worker(path: Path, system: str, epochs: int, cases: list[str]) -> dict[str, Any]:
@@ -78,10 +74,10 @@ def measure(problem: str, folder: Path, options: argparse.Namespace) -> list[dic
 
 
 def markdown(report: dict[str, Any]) -> str:
-    machine = report["hardware"]
-    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    processor, packages = report["hardware"]["processor"], report["hardware"]["versions"]
+    versions = ", ".join(f"{name} {version}" for name, version in packages.items())
     lines = [
-        f"{machine['processor']}, {machine['threads']} threads; {versions}. Median epochs.",
+        f"{processor}; {versions}. Median epochs.",
         "",
         "| problem | model | edges as | PyG, ms | patched, ms | faster by | target |",
         "|---|---|---|---:|---:|---:|---|",
@@ -111,7 +107,7 @@ def main() -> int:
         parser.error("--epochs must be at least 1, and --scale at least 0.001")
     with tempfile.TemporaryDirectory() as folder:
         rows = [row for name in options.problems for row in measure(name, Path(folder), options)]
-    report = {"hardware": hardware(), "rows": rows}
+    report = {"hardware": machine(), "rows": rows}
     print(markdown(report))
     if options.json:
         write_atomically(options.json, json.dumps(report, indent=1).encode())

@@ -64,7 +64,7 @@ def epochs_of(problem, form: str):
     while "steps" in problem:
         yield [small_batch(rng) for _ in range(int(problem["steps"]))]
     x, y, train = (torch.from_numpy(problem[name]) for name in ("x", "y", "train"))
-    edges = torch.from_numpy(np.stack([problem["src"], problem["dst"]]))
+    edges = torch.from_numpy(np.stack([problem["src"], problem["dst"]])).long()
     if form == "csr":
         edges = to_torch_csr_tensor(edges.flip(0), size=len(x))
     while True:

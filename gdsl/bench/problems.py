@@ -50,11 +50,14 @@ class Problem:
         return sum(path.stat().st_size for path in self.folder.glob("*.npy"))
 
 
-def written(name: str, folder: Path, scale: float) -> Problem:
+def arrays_of(name: str, scale: float) -> dict[str, np.ndarray]:
     """`name` is one of `SHAPES`, or a data set. `scale` shrinks the generated ones."""
-    arrays = _generated(name, scale) if name in SHAPES else _loaded(name)
+    return _generated(name, scale) if name in SHAPES else _loaded(name)
+
+
+def written(name: str, folder: Path, scale: float) -> Problem:
     folder.mkdir()
-    for key, array in arrays.items():
+    for key, array in arrays_of(name, scale).items():
         np.save(folder / f"{key}.npy", array)
     return Problem(folder)
 

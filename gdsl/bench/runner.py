@@ -20,7 +20,7 @@ from gdsl.native import host
 Row = dict[str, Any]
 
 # Without this, PyTorch spends much of an epoch on faulting in pages that it has just freed.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 _NEEDS = {"gdsl": "gdsl", "scipy": "scipy", "torch": "torch", "pyg": "torch_geometric"}
 
 
@@ -67,7 +67,7 @@ class Runner:
         job["problem"] = str(self.problem(graph).folder) if isinstance(graph, str) else graph
         count = str(threads or host.thread_count())
         settings = {"GDSL_NUM_THREADS": count, "OMP_NUM_THREADS": count, "GDSL_DEVICE": "cpu"}
-        settings |= _KEEP_FREED_MEMORY if measure != "memory" else {}
+        settings |= KEEP_FREED_MEMORY if measure != "memory" else {}
         output, problem = self.run(["-m", "gdsl.bench.worker", json.dumps(job)], settings)
         found = [json.loads(x)["result"] for x in output.splitlines() if x.startswith('{"result"')]
         found += [{"failed": problem}] * (len(cases) - len(found))

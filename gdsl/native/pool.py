@@ -154,7 +154,7 @@ class Job:
         stopped = words + _COUNTERS * self._count
         while True:
             # Behind the slots lie the counters, and then each worker's copy of the slots.
-            table = np.zeros(stopped + _FIELDS + threads * words, dtype=np.int64)
+            table = np.zeros(stopped + _FIELDS + max(threads, 1) * words, dtype=np.int64)
             table[:words] = slots
             if threads > 1:
                 self._share(table, threads)
