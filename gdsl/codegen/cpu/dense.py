@@ -10,6 +10,9 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
+import numpy as np
+
+from gdsl.codegen.cpu import blocks
 from gdsl.codegen.cpu.printer import Printed
 from gdsl.codegen.cpu.values import pointer_type
 from gdsl.codegen.loops import LoopNest
@@ -20,7 +23,8 @@ from gdsl.native.host import processor
 from gdsl.passes.kernels import dense_operands
 from gdsl.passes.memory import aligned
 
-TILE = 128
+TILE = 144
+_DEPTH = 72  # rows whose products a block of a weight's gradient sums before it is stored
 _LEAST_SKIPPING = 96  # columns; in shorter rows, finding the zeros costs what it saves
 _SPARSE = 4  # rows skip their zeros while under one element in this many is not
 _ACCUMULATORS = 8  # registers
@@ -62,7 +66,7 @@ for row in range(first, last):
 
 def print_product(nest: LoopNest, name: str) -> Printed:
     product = _Product(nest)
-    return product.finish(name, product.with_blas())
+    return product.finish(name, product.quickly())
 
 
 def print_careful_product(nest: LoopNest, name: str) -> Printed | None:
@@ -86,7 +90,7 @@ class _Product:
         )
         self._k, self._n = k, n = node.args[1].shape if self.is_linear else node.shape
         self._skips = k >= _LEAST_SKIPPING and not self._transposed and bool(nest.kernel.space)
-        self._scratch = 0
+        self._scratch: dict[np.dtype, int] = {}
         out = self._out = Writer(())
         out.parameter(Parameter("size", nest.kernel.space), "count", "Int")
         out.parameter(Parameter("chunk"), "chunk", "Int")
@@ -109,20 +113,12 @@ class _Product:
 
     def finish(self, name: str, result: str) -> Printed:
         source = self._out.finish(name, "task: Int, worker: Int", result=result)
-        return Printed(source, {INT32: self._scratch} if self._scratch else {})
+        return Printed(source, self._scratch)
 
-    def with_blas(self) -> str:
+    def quickly(self) -> str:
         """Returns the type of the kernel's result."""
-        out, dtype = self._out, self._dtype.name
-        out.parameter(Parameter("gemm", self._dtype), "gemm", "Int")
-        self._numbers(order=ord("T" if self._transposed or not self.is_linear else "N"))
-        if self.is_linear:
-            self._numbers(stride=self._k if self._transposed else self._n)
-        out.line(f"plain = reference(int32({ord('N')}))  # 'N': not transposed")
-        out.line("k_at, n_at = reference(int32(k)), reference(int32(n))")
-        out.line(f"one = reference({dtype}(1))")
-        if self.is_linear:
-            out.line(f"zero = reference({dtype}(0))")
+        out, in_blocks = self._out, blocks.beats_blas(self._k, self._n, self._dtype)
+        self._prepare_blocks() if in_blocks else self._prepare_blas()
         if self._skips and self.is_linear:
             out.line(
                 "failed = -1  # whether `other` is not finite, which matters only for skipping"
@@ -132,12 +128,63 @@ class _Product:
             if self._skips:
                 self._sparse_rows()
             with out.block("if row < end"):
-                self.lines(_LINEAR if self.is_linear else _OUTER)
+                self._blocks() if in_blocks else self.lines(_LINEAR if self.is_linear else _OUTER)
         if self.is_linear:
             return ""
         self.lines(_ALL_FINITE.format(array="total"))
         out.line("return failed")
         return "Int"
+
+    def _prepare_blas(self) -> None:
+        out, dtype = self._out, self._dtype.name
+        out.parameter(Parameter("gemm", self._dtype), "gemm", "Int")
+        self._numbers(order=ord("T" if self._transposed or not self.is_linear else "N"))
+        out.line(f"plain = reference(int32({ord('N')}))  # 'N': not transposed")
+        out.line("k_at, n_at = reference(int32(k)), reference(int32(n))")
+        out.line(f"one = reference({dtype}(1))")
+        if self.is_linear:
+            self._numbers(stride=self._k if self._transposed else self._n)
+            out.line(f"zero = reference({dtype}(0))")
+
+    def _prepare_blocks(self) -> None:
+        if self._transposed:
+            self._reserve("weight", self._dtype, self._k * self._n)
+            self.lines("""\
+                for i in range(k):
+                    for c in range(n):
+                        weight[i * n + c] = other[c * k + i]""")
+
+    def _blocks(self) -> None:
+        """Each block also prefetches its share of the rows that come next."""
+        out, n, rows = self._out, self._n, blocks.BLOCK_ROWS
+        out.helper("prefetch", "prefetcher(1)")
+        each = f"""\
+for ahead in range(fetched, smaller(fetched + share, goal), {64 // self._dtype.itemsize}):
+    prefetch(x, ahead)
+fetched += share"""
+        calls = blocks.passes(n, self._dtype)
+        if self.is_linear:
+            weight = "weight" if self._transposed else "other"
+            of = blocks.Operands("out", "x", weight, "k", "1", "k", "end", accumulates=False)
+            with out.block(f"for block in range(row, end, {rows})"):
+                out.line(f"fetched, goal = (block + {rows}) * k, (block + {2 * rows}) * k")
+                out.line(f"share = {rows} * k // {calls} + 16")
+                blocks.write_block(out, of, n, self._dtype, each)
+            return
+        of = blocks.Operands("total", "left", "right", "1", "k", "depth", "k", accumulates=True)
+        with out.block(f"for part in range(row, end, {_DEPTH})"):
+            out.line(f"left, right = shifted(x, part * k), shifted(other, part * {n})")
+            out.line(f"depth = smaller({_DEPTH}, end - part)")
+            out.line(f"fetched, goal = (part + {_DEPTH}) * k, (part + {2 * _DEPTH}) * k")
+            out.line(f"share = {_DEPTH * rows // calls + 16}")
+            with out.block(f"for block in range(0, k, {rows})"):
+                blocks.write_block(out, of, n, self._dtype, each)
+
+    def _reserve(self, name: str, dtype: np.dtype, count: int) -> None:
+        self._scratch[dtype] = aligned(count * dtype.itemsize)
+        self._out.parameter(Parameter("scratch", dtype), "scratch", pointer_type(dtype))
+        self._out.parameter(Parameter("scratch_stride", dtype), "scratch_stride", "Int")
+        self._out.at_top(f"{name} = shifted(scratch, worker * scratch_stride)")
 
     def _numbers(self, **numbers: int) -> None:
         for key, number in numbers.items():
@@ -145,9 +192,8 @@ class _Product:
 
     def _sparse_rows(self) -> None:
         out, k = self._out, self._k
-        self._scratch = aligned(k * INT32.itemsize)
-        out.parameter(Parameter("scratch", INT32), "scratch", "Int32s")
-        out.line(f"places, seen = shifted(scratch, worker * {self._scratch // INT32.itemsize}), 0")
+        self._reserve("places", INT32, k)
+        out.line("seen = 0")
         with out.block("while row < end"):
             out.line(f"values, found = shifted(x, row * {k}), 0")
             whole = k - k % _SCANNED
@@ -163,7 +209,7 @@ class _Product:
                     self.lines(_ALL_FINITE.format(array="other"))
                 with out.block("if failed"):
                     out.line("break")
-            for column, lanes in self._blocks():
+            for column, lanes in self._columns():
                 self._sparse_product(column, lanes)
             out.line("row += 1")
 
@@ -174,7 +220,7 @@ class _Product:
                 places[found] = {base} + lowest_bit(bits)
                 found, bits = found + 1, bits & (bits - 1)""")
 
-    def _blocks(self) -> Iterator[tuple[str, int]]:
+    def _columns(self) -> Iterator[tuple[str, int]]:
         block = _ACCUMULATORS * processor().lanes * 4 // self._dtype.itemsize
         whole = self._n - self._n % block
         if whole:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gdsl.codegen.cpu import strided
-from gdsl.codegen.cpu.values import Scratch, Value, Values, value_name
+from gdsl.codegen.cpu.values import Scratch, Value, Values, fits_registers, value_name
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Writer
 from gdsl.ir import elementwise as ew
@@ -11,6 +11,7 @@ from gdsl.ir import rows
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import STORED
 from gdsl.ir.printer import label
+from gdsl.native.host import processor
 
 _KEEP_COLUMNS = (rows.RESHAPE, rows.BROADCAST, STORED)
 
@@ -23,6 +24,14 @@ def tileable_width(nest: LoopNest) -> int:
     stays = all(isinstance(x.op, ew.Elementwise) or x.op in _KEEP_COLUMNS for x in computed)
     sizes = {node.size for node in work} - {1}
     return sizes.pop() if nest.kernel.kind == "advance" and stays and len(sizes) == 1 else 0
+
+
+def default_tile(nest: LoopNest) -> int:
+    """A sum does well in memory. Other reductions do better on as much as registers can hold."""
+    wide, cpu = [state for state in nest.reductions.states if state.current.size > 1], processor()
+    if all(state.quick or fits_registers(state.current) for state in wide):
+        return 0
+    return cpu.lanes * max(cpu.registers // 2 // len(wide), 2)
 
 
 class TileValues(Values):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gdsl.codegen.cpu.dense import print_careful_product, print_product
 from gdsl.codegen.cpu.printer import Printed, print_kernel, print_totals
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
-from gdsl.codegen.cpu.tiles import tileable_width
+from gdsl.codegen.cpu.tiles import default_tile, tileable_width
 from gdsl.codegen.loops import LoopNest
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.segments import Segments, Sharing, segments_of
@@ -44,6 +44,7 @@ class Step:
         self.kernel, self.wanted, self.nest = kernel, wanted, LoopNest(kernel)
         nest, name, self.feature_tiles = self.nest, kernel_name(kernel), 1
         self.careful: Printed | None = None
+        schedule = schedule._replace(feature_tile=schedule.feature_tile or default_tile(nest))
         if schedule.feature_tile and tileable_width(nest) > schedule.feature_tile:
             self.feature_tiles = -(-tileable_width(nest) // schedule.feature_tile)
         else:

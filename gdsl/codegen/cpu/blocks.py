@@ -1,0 +1,74 @@
+"""A product with a small weight, as blocks of the result held in registers.
+
+Before AVX-512, BLAS first copies both operands into its own layout. With a weight that stays in the
+cache, that copy is a third of the time, and these loops do without it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdsl.codegen.source import Writer
+from gdsl.native.host import processor
+
+BLOCK_ROWS = 12  # of the result, at a time; also the registers that accumulate
+_MOST_WEIGHT_BYTES = 3 << 16
+
+
+def beats_blas(k: int, n: int, dtype: np.dtype) -> bool:
+    return processor().lanes == 8 and k * n * dtype.itemsize <= _MOST_WEIGHT_BYTES
+
+
+class Operands(NamedTuple):
+    """`result[i, :] (+)= sum(left[i * across + p * along] * right[p, :] for p in range(depth))`"""
+
+    result: str
+    left: str
+    right: str
+    across: str
+    along: str
+    depth: str
+    last: str  # the rows are `block` to `last`, and at most `BLOCK_ROWS`
+    accumulates: bool
+
+
+def passes(n: int, dtype: np.dtype) -> int:
+    """How often `write_block` runs its statement: once for each register of a row."""
+    return -(-n * dtype.itemsize // (4 * processor().lanes))
+
+
+def write_block(out: Writer, of: Operands, n: int, dtype: np.dtype, each: str) -> None:
+    """`each` is a statement to spread over the work, such as a prefetch."""
+    lanes = processor().lanes * 4 // dtype.itemsize
+    for column, width in _panels(out, n, lanes):
+        count = BLOCK_ROWS // -(-width // lanes)
+        sums = [f"sum_{width}_{i}" for i in range(count)]
+        with out.block(f"for i in range(block, smaller(block + {BLOCK_ROWS}, {of.last}), {count})"):
+            for line in each.splitlines():
+                out.line(line)
+            for i, name in enumerate(sums):
+                # Past the end the last row is repeated, and written again with the same value.
+                out.line(f"i_{i} = smaller(i + {i}, {of.last} - 1)")
+                out.line(f"left_{i} = shifted({of.left}, i_{i} * {of.across})")
+                old = f"load({of.result}, i_{i} * {n} + {column}, {width})"
+                out.line(f"{name} = {old if of.accumulates else f'splat({dtype}(0), {width})'}")
+            with out.block(f"for p in range({of.depth})"):
+                out.line(f"right_{width} = load({of.right}, p * {n} + {column}, {width})")
+                for i, name in enumerate(sums):
+                    out.line(f"{name} = {name} + load(left_{i}, p * {of.along}, 1) * right_{width}")
+            for i, name in enumerate(sums):
+                out.line(f"store({of.result}, i_{i} * {n} + {column}, {name})")
+
+
+def _panels(out: Writer, n: int, lanes: int) -> Iterator[tuple[str, int]]:
+    """Columns of two registers, in a loop, and then the rest, of at most three."""
+    registers = -(-n // lanes)
+    whole = max(registers - 2, 0) // 2 * 2 * lanes + 2 * lanes * (n % (2 * lanes) == 0)
+    if whole:
+        with out.block(f"for column in range(0, {whole}, {2 * lanes})"):
+            yield "column", 2 * lanes
+    if n > whole:
+        yield str(whole), n - whole
