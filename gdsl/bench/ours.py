@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 import gdsl
 from gdsl import nn, sparse
@@ -38,7 +39,7 @@ class _Net(nn.Module):
 
 
 def training_step(form: str, problem: Problem, model: str) -> tuple[Any, tuple[Any, ...]]:
-    """The form "repeating" does no work once: `x` may change, and the loss reads every row."""
+    """The form "repeating" does no work once: `x` is dense and may change, and the loss reads every row."""
     x, y, train = problem["x"], problem["y"], problem["train"]
     graph = gdsl.Graph(problem["src"], problem["dst"], len(x))
     gdsl.seed(0)
@@ -58,7 +59,9 @@ def training_step(form: str, problem: Problem, model: str) -> tuple[Any, tuple[A
     if form == "repeating":
         weights = (np.bincount(train, minlength=len(x)) / len(train)).astype(np.float32)
         return gdsl.jit(on_all_rows), (graph, x, y, weights)
-    return gdsl.jit(on_training_rows), (graph, gdsl.constant(x), y[train], train)
+    is_sparse = np.count_nonzero(x[:1000]) < x[:1000].size / 4
+    given = scipy.sparse.csr_array(x) if is_sparse else gdsl.constant(x)
+    return gdsl.jit(on_training_rows), (graph, given, y[train], train)
 
 
 def epoch(form: str, problem: Problem, model: str) -> Any:

@@ -187,6 +187,9 @@ class Compiled:
         return values
 
     def filled(self, values: Sequence[Any], passed_on: Sequence[Any]) -> Any:
+        if type(self.template) is _Slot and self.template.computed:
+            return values[self.template.position]
+
         def fill(leaf: Any) -> Any:
             if isinstance(leaf, _Slot):
                 return (values if leaf.computed else passed_on)[leaf.position]

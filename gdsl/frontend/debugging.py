@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from gdsl.ir.core import Node, Space
 from gdsl.ir.leaves import CONSTANT, INPUT
 from gdsl.ir.printer import label
 from gdsl.ir.relations import GATHER, REDUCE
+from gdsl.native import host
 from gdsl.runtime.binding import Binding, Formulas
 from gdsl.runtime.devices import device as on_device
 
@@ -41,7 +41,7 @@ def debug(on: bool = True) -> contextlib.AbstractContextManager[None]:
 
 def is_on() -> bool:
     chosen = _on.get()
-    return os.environ.get("GDSL_DEBUG", "0") not in ("", "0") if chosen is None else chosen
+    return host.setting("GDSL_DEBUG") not in (None, "", "0") if chosen is None else chosen
 
 
 def run(function: Any, args: Sequence[Any], keywords: dict[str, Any], device: str) -> Any:

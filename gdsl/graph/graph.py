@@ -228,7 +228,7 @@ class Graph:
     def _grouping(self, end: End) -> Grouping:
         """CSR by "src", CSC by "dst"."""
         ids = self._ids
-        return self._remember(
+        return self._memory.get(end) or self._remember(
             end, functools.partial(Grouping, ids[end], self._counts[end], ids[other_end(end)])
         )
 

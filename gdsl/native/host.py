@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from gdsl.errors import DataError
 
+_ENVIRONMENT = getattr(os.environ, "_data", None)
+_encoded = functools.cache(getattr(os.environ, "encodekey", str))
+
 
 class Processor(NamedTuple):
     name: str
@@ -67,14 +70,19 @@ def description() -> str:
     )
 
 
+def setting(name: str) -> str | None:
+    """An environment variable. Each call reads some, and `os.environ` is slow to say "not set"."""
+    return os.environ.get(name) if _ENVIRONMENT is None or _encoded(name) in _ENVIRONMENT else None
+
+
 def thread_count() -> int:
     """`GDSL_NUM_THREADS`, else the cores that this process may use."""
-    setting = os.environ.get("GDSL_NUM_THREADS")
-    if not setting:
+    given = setting("GDSL_NUM_THREADS")
+    if not given:
         return _cores()
-    if not setting.isdecimal() or not 1 <= int(setting) <= 1024:
-        raise DataError(f"GDSL_NUM_THREADS is {setting!r}. Use a whole number from 1 to 1024.")
-    return int(setting)
+    if not given.isdecimal() or not 1 <= int(given) <= 1024:
+        raise DataError(f"GDSL_NUM_THREADS is {given!r}. Use a whole number from 1 to 1024.")
+    return int(given)
 
 
 @functools.cache

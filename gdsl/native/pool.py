@@ -123,14 +123,14 @@ class Routine:
         self.arguments = _IN_ORDER_ADDRESS, address(self._argument)
 
     def __call__(self, first: int, second: int) -> int:
-        return self._function(first, second, *self.arguments)
+        return self._function(first, second, _IN_ORDER_ADDRESS, self.arguments[1])
 
 
 class Job:
     """Launches that run in order, on a table of addresses and sizes."""
 
     def __init__(self, launches: Sequence[Launch]) -> None:
-        self._launches, self._count = launches, len(launches)
+        self._launches, self._count, self._words = launches, len(launches), 0
         lists: list[int] = []
 
         def listed(slots: Iterable[int]) -> int:
@@ -149,22 +149,28 @@ class Job:
         self._launcher = Routine(_LAUNCHER, "launcher", self._job)
 
     def run(self, slots: np.ndarray, threads: int) -> None:
-        """`slots` has the same length in every run of a job."""
-        words = self._job[1] = len(slots)
+        table = self.table(len(slots), threads)
+        table[: len(slots)] = slots
+        self.run_on(table, threads)
+
+    def table(self, words: int, threads: int) -> np.ndarray:
+        """Zeros: a job's `words` slots, its counters, and each worker's copy of the slots."""
+        if words != self._words:
+            self._words = self._job[1] = words
         stopped = words + _COUNTERS * self._count
-        while True:
-            # Behind the slots lie the counters, and then each worker's copy of the slots.
-            table = np.zeros(stopped + _FIELDS + max(threads, 1) * words, dtype=np.int64)
-            table[:words] = slots
-            if threads > 1:
-                self._share(table, threads)
-            else:
-                self._launcher(address(table), 0)
-            if not (position := table.item(stopped)):
-                return
+        return np.zeros(stopped + _FIELDS + (threads or 1) * words, np.int64)
+
+    def run_on(self, table: np.ndarray, threads: int) -> None:
+        """A table serves one run, since a late helper may still read it."""
+        if threads > 1:
+            self._share(table, threads)
+        else:
+            self._launcher(address(table), 0)
+        if position := table.item(self._words + _COUNTERS * self._count):
             # No later launch has run, so nothing is lost by starting again.
             careful = self._launches[position - 1].careful
             self._job[_FIELDS * position + _CAREFUL_ENTRY] = careful.load()
+            self.run(table[: self._words], threads)
 
     def _share(self, table: np.ndarray, threads: int) -> None:
         if borrowed := team.get():

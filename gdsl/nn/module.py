@@ -120,7 +120,7 @@ def _call(module: Module, forward: Any, args: tuple[Any, ...], keywords: dict[st
         return trace.interpreter.call(forward, args, keywords)
     if literal.running.get():
         return literal.substituted(forward)(*args, **keywords)
-    is_compiled = isinstance(getattr(forward, "__func__", forward), Function)
+    is_compiled = Function in type(getattr(forward, "__func__", forward)).__mro__
     if not is_compiled and any(map(foreign.is_tensor, trees.leaves([args, keywords]))):
         return jit(forward)(*args, **keywords)  # since its own code is written for NumPy
     return forward(*args, **keywords)

@@ -32,7 +32,7 @@ class _Workspace(threading.local):
 
     def __init__(self) -> None:
         self._block: np.ndarray | None = None
-        self._size = self._address = self._small_runs = 0
+        self._size = self.address = self._small_runs = 0
 
     def reserve(self, size: int) -> int:
         size = max(size, _ALIGN_FROM)
@@ -40,8 +40,8 @@ class _Workspace(threading.local):
         if size > self._size or self._small_runs > _PATIENCE:
             self._block, self._size = None, 0
             self._block = allocate((size,), np.dtype(np.uint8))
-            self._size, self._address = size, address(self._block)
-        return self._address
+            self._size, self.address = size, address(self._block)
+        return self.address
 
 
 workspace = _Workspace()

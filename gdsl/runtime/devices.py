@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from gdsl.errors import DataError, DeviceError
-from gdsl.runtime.foreign import is_cuda_array
+from gdsl.native import host
+from gdsl.runtime.foreign import any_cuda_array
 
 DEVICES = ("cpu", "cuda", "cuda-emulated", "python")
 BALANCES = ("auto", "thread", "warp", "block", "merge_path")
@@ -40,13 +40,13 @@ def checked_device(name: str, setting: str = "The device") -> str:
 def _set_device() -> str | None:
     if chosen := _chosen.get():
         return chosen.name
-    name = os.environ.get("GDSL_DEVICE")
+    name = host.setting("GDSL_DEVICE")
     return checked_device(name, "GDSL_DEVICE") if name else None
 
 
-def current_device(arguments: Iterable[Any] = ()) -> str:
+def current_device(arguments: Collection[Any] = ()) -> str:
     """The device that is set, and else the one on which `arguments` live."""
-    return _set_device() or ("cuda" if any(map(is_cuda_array, arguments)) else "cpu")
+    return _set_device() or ("cuda" if any_cuda_array(arguments) else "cpu")
 
 
 def current_balance() -> Balance:

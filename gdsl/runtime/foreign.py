@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from gdsl.graph.untraced import is_tensor as is_tensor
 
 _ALIGNMENT = 16  # of a vector load
+_ON_HOST: set[type] = set()  # types of arguments that are never on a GPU
+_MOST_TYPES = 256
 
 
 class _CuPy:
@@ -64,6 +67,15 @@ def __getattr__(name: str) -> Any:
 def is_cuda_array(value: Any) -> bool:
     # PyTorch has the attribute on every tensor's type.
     return hasattr(type(value), "__cuda_array_interface__") and getattr(value, "is_cuda", True)
+
+
+def any_cuda_array(values: Collection[Any]) -> bool:
+    if _ON_HOST.issuperset(map(type, values)):
+        return False
+    if len(_ON_HOST) > _MOST_TYPES:  # classes made on the fly would be kept for ever
+        _ON_HOST.clear()
+    _ON_HOST.update(x for x in map(type, values) if not hasattr(x, "__cuda_array_interface__"))
+    return any(map(is_cuda_array, values))
 
 
 class ForeignArray:

@@ -88,6 +88,17 @@ def test_products_skip_zeros_row_by_row(k, n, dtype, rng):
             oracle.assert_close(actual, wanted)
 
 
+@pytest.mark.parametrize(
+    ("count", "k", "n"), [(1, 5, 4), (11, 13, 9), (157, 25, 17), (300, 12, 41), (99, 300, 200)]
+)
+def test_products_of_awkward_sizes(count, k, n, rng):
+    step = gdsl.grad(lambda x, W, g: ((x @ W * g).sum(), x @ W), (0, 1), has_aux=True)
+    for dtype in (np.float32, np.float64):
+        x, W, g = (rng.normal(size=s).astype(dtype) for s in ((count, k), (k, n), (count, n)))
+        for actual, wanted in zip(oracle.flat(step(x, W, g)), (g @ W.T, x.T @ g, x @ W)):
+            oracle.assert_close(actual, wanted)
+
+
 def test_rows_between_products_are_never_all_in_memory(rng):
     mlp = gdsl.jit(lambda x, A, B: np.tanh(np.maximum(x @ A, 0) @ B))
     x, A, B = (rng.normal(size=shape) / 9 for shape in ((50_001, 8), (8, 200), (200, 4)))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import struct
 import typing
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -29,11 +30,13 @@ _THREADS, _UNUSED = ("threads",), ("unused",)
 
 # `plan` is read front to back, as `Slots._plan` writes it. The result is the workspace's size.
 _LAY_OUT = f"""
-def lay_out(address: Int, unused: Int, plan: Int64s) -> Int:
-    table, arrays, threads, groups, regions = words_at(address), plan[0], plan[1], plan[2], plan[3]
+def lay_out(address: Int, workspace: Int, plan: Int64s) -> Int:
+    table, arrays, threads, placed, slots = words_at(address), plan[0], plan[1], plan[2], plan[3]
+    groups, regions, at, size, work = plan[4], plan[5], shifted(plan, 6 + slots), 0, 0
     for slot in range(arrays):
         table[slot] = words_at(table[slot])[{pool.DATA_FIELD // 8}]
-    at, size, work = shifted(plan, 4), 0, 0
+    for slot in range(placed, slots):
+        table[slot] = plan[6 + slot]
     for group in range(groups):
         rows, counts, copies, row_work = table[at[0]], at[1], at[2], at[3]
         least_rows, outer_rows, cached_rows, most_tasks = at[4], at[5], at[6], at[7]
@@ -57,14 +60,14 @@ def lay_out(address: Int, unused: Int, plan: Int64s) -> Int:
             count = pieces if kind == {_ROWS.index("pieces")} else tasks + joins
             count = workers if kind == {_ROWS.index("workers")} else count
             count = workers * chunk if kind == {_ROWS.index("tile")} else count
-            table[at[0]], table[at[3]] = end, chunk * row_bytes
+            table[at[0]], table[at[3]] = workspace + end, chunk * row_bytes
             at, end = shifted(at, 4), end + ((count * row_bytes + 63) & -64)
         size = larger(size, end)
     for region in range(regions):
         # At least one row, which is what a clamped index into an empty array reads.
         rows = (larger(table[at[0]], 1) + 63) & -64 if at[0] >= 0 else 1
         for buffer in range(at[2]):
-            table[at[3 + 2 * buffer]] = size + rows * at[4 + 2 * buffer]
+            table[at[3 + 2 * buffer]] = workspace + size + rows * at[4 + 2 * buffer]
         at, size = shifted(at, 3 + 2 * at[2]), size + rows * at[1]
     table[threads] = table[threads] if work >= {_LEAST_SHARED_WORK} else 1
     return size
@@ -94,22 +97,16 @@ class Slots:
         placed = [*arena.starts, *(x.key for group in groups for x in group.temporaries)]
         keys = dict.fromkeys([*given, *placed, *others, ("size", None), _UNUSED])
         self.of = {key: slot for slot, key in enumerate(keys)}
-        self._given = len(given)
-        self.in_workspace = slice(len(given), len(given) + len(placed))
+        self._threads, self._placed = len(given) - 1, len(given) + len(placed)
+        self._pack = struct.Struct(f"{len(given)}q").pack_into
         constants = (key for key in keys if isinstance(key, Node) and key.op is CONSTANT)
         self._constants: dict[Any, np.ndarray] = {x: constant_array(x).copy() for x in constants}
 
-    def filled(self, given: list[int]) -> tuple[np.ndarray, int, int]:
-        """The table, the workspace's size, and the threads to use. Arrays are given by `id`.
+    def fill(self, table: np.ndarray, given: list[int], workspace: int) -> tuple[int, int]:
+        """Returns the workspace's size, and the threads to use. Arrays are given by `id`."""
+        self._pack(table, 0, *given)
+        return self._lay_out(pool.address(table), workspace), table.item(self._threads)
 
-        The slots `in_workspace` hold offsets.
-        """
-        table = self._fixed.copy()
-        table[: self._given] = given
-        size = self._lay_out(pool.address(table), 0)
-        return table, size, table.item(self._given - 1)
-
-    @functools.cached_property
     def _fixed(self) -> np.ndarray:
         table = np.zeros(len(self.of), dtype=np.int64)
         for key, slot in self.of.items():
@@ -130,7 +127,8 @@ class Slots:
             return self.of.get(key, self.of[_UNUSED])
 
         arena = self._arena
-        plan = [self._arrays, self.of[_THREADS], len(self._groups), len(arena.widths)]
+        plan = [self._arrays, self._threads, self._placed, len(self.of)]
+        plan += [len(self._groups), len(arena.widths), *self._fixed().tolist()]
         for group in self._groups:
             counts = slot("num_tasks", group.edge_pass) if group.edge_pass else -1
             plan += [

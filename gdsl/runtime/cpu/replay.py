@@ -7,7 +7,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -95,21 +95,24 @@ class Replay:
         gathered = [node for kernel in kernels for node in kernel.reads if node.space]
         # What a clamped index into an empty array reads.
         self._spare_row = np.zeros(max(map(row_bytes, gathered), default=0) + 1, np.uint8)
-        uses_blas = any(kernel.product for kernel in kernels)
-        self._settings: Any = blas.one_thread if uses_blas else contextlib.nullcontext()
+        self._uses_blas = any(isinstance(key, tuple) and key[0] == "gemm" for key in keys)
         self._types = [(node.space, node.shape, node.dtype) for node in results]
 
     def run(self, binding: Binding) -> list[np.ndarray]:
-        job = self._job
-        table, results, threads = self._bind(binding)
-        with self._settings:
-            job.run(table, threads)
+        job, threads = self._job, thread_count()
+        table = job.table(len(self._slots.of), threads)
+        results, threads = self._bind(binding, table, threads)
+        if self._uses_blas:
+            with blas.one_thread:
+                job.run_on(table, threads)
+        else:
+            job.run_on(table, threads)
         return results
 
     def time_steps(self, binding: Binding) -> list[float]:
-        jobs, seconds = self._group_jobs, []
-        table, _results, threads = self._bind(binding)
-        with self._settings:
+        jobs, seconds, table = self._group_jobs, [], np.zeros(len(self._slots.of), np.int64)
+        _results, threads = self._bind(binding, table, thread_count())
+        with blas.one_thread if self._uses_blas else contextlib.nullcontext():
             for group, calls, job in zip(self._groups, self._calls, jobs):
                 started = time.perf_counter()
                 job.run(table, threads)
@@ -121,7 +124,8 @@ class Replay:
 
     def peak_bytes(self, binding: Binding) -> int:
         arrays = [self._spare_row] * (len(self._inputs) + len(self._results))
-        size = self._table(binding, arrays)[1]
+        words = self._words(binding, arrays, thread_count())
+        size, _ = self._slots.fill(np.zeros(len(self._slots.of), np.int64), words, 0)
         rows = (binding.sizes[node.space] if node.space else 1 for node in self._results)
         return size + sum(n * row_bytes(node) for n, node in zip(rows, self._results))
 
@@ -164,7 +168,10 @@ class Replay:
             _load(call.source), slots, slot(call.tasks), careful, call.follows, tiles
         )
 
-    def _bind(self, binding: Binding) -> tuple[np.ndarray, list[np.ndarray], int]:
+    def _bind(
+        self, binding: Binding, table: np.ndarray, threads: int
+    ) -> tuple[list[np.ndarray], int]:
+        """Fills `table`. Returns the results, yet to be written, and the threads to use."""
         sizes, arrays = binding.sizes, binding.arrays
         results = [
             allocate((sizes[space], *shape) if space else shape, dtype)
@@ -177,17 +184,19 @@ class Replay:
         given += results
         if 0 in sizes.values():
             given = [array if array.size else self._spare_row for array in given]
-        table, size, threads = self._table(binding, given)
-        table[self._slots.in_workspace] += workspace.reserve(size)
-        return table, results, threads
+        words, base = self._words(binding, given, threads), workspace.address
+        size, threads = self._slots.fill(table, words, base)
+        if workspace.reserve(size) != base:
+            self._slots.fill(table, words, workspace.address)
+        return results, threads
 
-    def _table(self, binding: Binding, arrays: list[np.ndarray]) -> tuple[np.ndarray, int, int]:
+    def _words(self, binding: Binding, arrays: list[np.ndarray], threads: int) -> list[int]:
         given = list(map(id, arrays))
         for edge_pass in self._slots.passes:
             given += edge_pass.segments(binding).words
         given += map(binding.sizes.__getitem__, self._slots.spaces)
-        given.append(thread_count())
-        return self._slots.filled(given)
+        given.append(threads)
+        return given
 
 
 def _load(source: Source) -> int:
