@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -33,6 +34,8 @@ app.command()(bench)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # the process is ours
+        gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
     try:
         try:
             app(arguments, prog_name="gdsl")

@@ -23,7 +23,6 @@ from gdsl.passes.notes import Note
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import checked_device, current_device
 from gdsl.runtime.functors import Visit
-from gdsl.runtime.streaming import report
 
 _PROFILE_RUNS = 5
 
@@ -124,6 +123,8 @@ class _Inspected:
     def parts(self) -> Iterable[tuple[Any, bool, Binding]]:
         """Each program of a first call, whether it runs only then, and its binding."""
         if self.session:
+            from gdsl.runtime.streaming import report
+
             return report.programs(self.session)
         return ((p, p is not self.program and p.once, self.binding) for p in self.program.parts())
 
@@ -146,7 +147,11 @@ class Explanation:
             if first.setdefault(code, position) != position:
                 kernel.repeats, kernel.source = first[code], self.kernels[first[code]].source
         self.notes: list[Note] = list(call.compiled.notes)
-        self.streaming = report.streaming(call.session, call.binding) if call.session else None
+        self.streaming = None
+        if call.session:
+            from gdsl.runtime.streaming import report
+
+            self.streaming = report.streaming(call.session, call.binding)
         self.peak_bytes: int = (
             self.streaming.peak_bytes
             if self.streaming

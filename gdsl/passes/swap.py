@@ -13,7 +13,7 @@ from gdsl.ir.leaves import constant
 from gdsl.ir.products import LINEAR, linear
 from gdsl.ir.relations import DENSIFY, GATHER, REDUCE, gather, is_graph_end
 from gdsl.passes.bounds import is_moderate, is_positive
-from gdsl.passes.factors import Factor, factors, product, scaled, unwrapped
+from gdsl.passes.factors import Factor, Scaled, factors, product, scaled, unwrapped
 from gdsl.passes.notes import note
 
 
@@ -74,14 +74,20 @@ def product_before_both(node: Node) -> Node | None:
     for summed, own in (sides, sides[::-1]):
         total = scaled(summed).core
         message = scaled(total.args[2]).core if is_edge_sum(total) else total
-        same = message.op is GATHER and message is not total and message.args[0] is scaled(own).core
+        same = message.op is GATHER and message is not total and message.args[0] is _row(own).core
         if same and product_first(linear(total, weight)):
-            return outer.with_core(outer.core.op(*(_scaled_product(s, weight) for s in sides)))
+            products = (row.with_core(linear(row.core, weight)) for row in map(_row, sides))
+            return outer.with_core(outer.core.op(*products))
     return None
 
 
-def _scaled_product(x: Node, weight: Node) -> Node:
-    return scaled(x).with_core(linear(scaled(x).core, weight))
+def _row(x: Node) -> Scaled:
+    """As `scaled`, which cannot see a factor that has gone into a sparse matrix's values."""
+    if x.op is DENSIFY and x.args[0].op is ew.multiply:
+        factor, values = sorted(x.args[0].args, key=lambda arg: arg.space is not None)
+        if factor.space is None and values.space:
+            return Scaled(x.with_args(values, *x.args[1:]), [Factor(factor, "times")])
+    return scaled(x)
 
 
 def product_last(node: Node) -> Node | None:

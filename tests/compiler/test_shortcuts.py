@@ -157,7 +157,9 @@ def test_a_sum_of_neighbours_and_self_is_multiplied_once_and_first(rng):
     kernels = gdsl.explain(layer, graph, x).kernels
     assert [k.kind for k in kernels if k.kind != "global"] == ["dense", "advance"]
     adjacency = scipy.sparse.coo_array((np.ones(graph.num_edges), (graph.dst, graph.src)), (12, 12))
-    oracle.assert_close(layer(graph, x), layer.nn(np.float32(adjacency @ x + 1.3 * x)))
+    for given in (x, scipy.sparse.csr_array(x)):
+        oracle.assert_close(layer(graph, given), layer.nn(np.float32(adjacency @ x + 1.3 * x)))
+    assert "V[40]" not in gdsl.explain(layer, graph, given).ir
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (4, 16), (16, 2), (8, 6), (3, 8), (2, 4, 4), (32, 4)])

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 
 from gdsl.errors import DataError
@@ -68,8 +67,10 @@ def read_matrix_market(source: Source, options: Options) -> Dataset:
     body = re.sub(rb"%[^\n]*", b"", body) if b"%" in body else body
     top = f"%%MatrixMarket matrix {form} {field} {symmetry}\n"
     top += "%\n" * (line_at(content, at) - 2) + " ".join(map(str, (rows, columns, *stored))) + "\n"
+    from scipy.io import mmread  # which takes a while to load
+
     try:
-        matrix = scipy.io.mmread(io.BytesIO(top.encode() + body + b"\n"))
+        matrix = mmread(io.BytesIO(top.encode() + body + b"\n"))
     except (ValueError, OverflowError) as error:
         raise DataError(f"{label}, {str(error)[:1].lower()}{str(error)[1:]}") from None
     data = _from_matrix(scipy.sparse.coo_matrix(matrix), label, weighted=field != "pattern")
