@@ -7,7 +7,7 @@ from typing import Any
 SUMMING = ("gcn", "sage-sum", "sage-mean", "gin")
 ATTENDING = ("gat", "gatv2", "gated")
 HIDDEN, HEADS, DROPOUT, ATTENTION_DROPOUT = 64, 8, 0.5, 0.6
-ADAM = {"lr": 0.01, "weight_decay": 5e-4}
+ADAM: dict[str, Any] = {"lr": 0.01, "weight_decay": 5e-4}
 
 
 def layers(graph: Any, dense: Any, model: str, inputs: int, classes: int, **extra: Any) -> Any:

@@ -39,7 +39,7 @@ class _Net(nn.Module):
 
 
 def training_step(form: str, problem: Problem, model: str) -> tuple[Any, tuple[Any, ...]]:
-    """The form "repeating" does no work once: `x` is dense and may change, and the loss reads every row."""
+    """In the form "repeating", `x` is dense and may change, and the loss reads every row."""
     x, y, train = problem["x"], problem["y"], problem["train"]
     graph = gdsl.Graph(problem["src"], problem["dst"], len(x))
     gdsl.seed(0)

@@ -62,7 +62,7 @@ class Runner:
             return []
         name = Path(graph).name if isinstance(graph, str) else f"{graph[1]:.2%}"
         print(f"{work} on {name}: {system}", file=sys.stderr, flush=True)
-        job = {"work": work, "system": system, "cases": cases, "measure": measure}
+        job: Row = {"work": work, "system": system, "cases": cases, "measure": measure}
         job |= {"seconds": self.options.seconds}
         job["problem"] = str(self.problem(graph).folder) if isinstance(graph, str) else graph
         count = str(threads or host.thread_count())

@@ -65,11 +65,11 @@ def bench(
             print("PyG is not installed, so it is left out: install gdsl[peers].", file=sys.stderr)
         for name in options.data:
             systems.problem(name)  # so that a bad one is refused first
-        for name in (None, *dict.fromkeys(suites or SUITES)):
-            if name:
-                measured[name] = list(SUITES[name](systems))
+        _write(out / "results.json", None)
+        for name in dict.fromkeys(suites or SUITES):
+            measured[name] = list(SUITES[name](systems))
             text = json.dumps(results | {"suites": measured}, indent=1)
-            _write(out / "results.json", text.encode(), only_check=name is None)
+            _write(out / "results.json", text.encode())
     print(text if as_json else report.markdown(runner.machine(), measured))
     try:
         for name, picture in charts.charts(measured):
@@ -80,10 +80,11 @@ def bench(
         raise Error("\n".join(faults))
 
 
-def _write(path: Path, content: bytes, only_check: bool = False) -> None:
+def _write(path: Path, content: bytes | None) -> None:
+    """With no content, it only checks that it could."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if only_check:
+        if content is None:
             tempfile.TemporaryFile(dir=path.parent).close()
         else:
             write_atomically(path, content)

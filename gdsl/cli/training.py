@@ -93,8 +93,8 @@ def carry_out(request: Request, stack: contextlib.ExitStack) -> Report:
         run.finish(facts)
         text += f"\nSaved. To use it: gdsl predict {shlex.quote(str(run.folder))} --out FILE.csv"
     if request.profile:
-        task, model = trainer.task, trainer.model.train()
-        arguments = task.step_arguments(model, trainer.optimizer, task.batches(1)[0])
+        task, network = trainer.task, trainer.model.train()
+        arguments = task.step_arguments(network, trainer.optimizer, task.batches(1)[0])
         timed = gdsl.profile(train_step, *arguments)
         facts, text = facts | report.profile_facts(timed), f"{text}\n\n{timed}"
     return Report(text, as_json(facts))

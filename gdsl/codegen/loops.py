@@ -15,7 +15,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Space, Type, at_line, rewrite
@@ -140,7 +140,7 @@ class LoopNest:
         item = reducers.Item(operands[0], operands[1:], ROW_ID(space=space))
         fields = reducer.start(item, extras)
 
-        def stand_in(field: reducers.Field, position: int) -> Node:
+        def stand_in(field: reducers.Field, position: int) -> Any:
             if field.key in known:
                 return known[field.key][position]
             name = member.name if member.name and field is fields[-1] else field.name

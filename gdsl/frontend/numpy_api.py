@@ -206,18 +206,12 @@ def _fold(reducer: reducers.Plain) -> Traced:
 
 _SHAPING = "reshape transpose moveaxis swapaxes expand_dims squeeze full concatenate stack"
 FUNCTIONS: dict[Any, Traced] = {
-    **dict.fromkeys([np.max, np.amax], _fold(reducers.MAX)),
-    **dict.fromkeys([np.min, np.amin], _fold(reducers.MIN)),
-    **dict.fromkeys([np.array, np.copy], _array),
-    **dict.fromkeys([np.asarray, np.ascontiguousarray], _same_array),
-    **dict.fromkeys([np.float32, np.float64], as_float),
-    **dict.fromkeys([np.int32, np.int64], lambda x: as_tracer(x).astype(int)),
-    **{
-        f: _rearranging(f)
-        for f in (np.roll, np.flip, np.tile, np.diag, np.diagonal, np.tril, np.triu)
-    },
-    **{getattr(np, name): getattr(shaping, name) for name in _SHAPING.split()},
-    **{getattr(np, name): getattr(arithmetic, name) for name in ("dot", "tensordot", "einsum")},
+    np.max: _fold(reducers.MAX),
+    np.min: _fold(reducers.MIN),
+    np.array: _array,
+    np.asarray: _same_array,
+    np.float32: as_float,
+    np.int32: lambda x: as_tracer(x).astype(int),
     np.sum: _fold(reducers.SUM),
     np.mean: lambda a, axis=None, *, keepdims=False: shaping.mean(a, axis, keepdims),
     np.prod: lambda a, axis=None, *, keepdims=False: shaping.prod(a, axis, keepdims),
@@ -282,6 +276,18 @@ FUNCTIONS: dict[Any, Traced] = {
     np.ndim: lambda a: as_tracer(a).ndim,
     np.size: lambda a: as_tracer(a).size,
 }
+# These stand apart because mypy takes minutes over NumPy's overloads in a dict that has `**`.
+_SAME_AS = {
+    "amax": "max", "amin": "min", "copy": "array", "ascontiguousarray": "asarray",
+    "float64": "float32", "int64": "int32",
+}  # fmt: skip
+FUNCTIONS |= {getattr(np, name): FUNCTIONS[getattr(np, same)] for name, same in _SAME_AS.items()}
+FUNCTIONS |= {
+    getattr(np, name): _rearranging(getattr(np, name))
+    for name in "roll flip tile diag diagonal tril triu".split()
+}
+FUNCTIONS |= {getattr(np, name): getattr(shaping, name) for name in _SHAPING.split()}
+FUNCTIONS |= {getattr(np, x): getattr(arithmetic, x) for x in ("dot", "tensordot", "einsum")}
 _UFUNC_REDUCTIONS: dict[str, Any] = {
     "add": np.sum,
     "maximum": np.max,

@@ -84,7 +84,7 @@ class Graph:
             return build()
         if hasattr(edge_index, "as_tensor"):  # PyG's `EdgeIndex`
             edge_index = edge_index.as_tensor()
-        return remembered(edge_index, [edge_index], (cls, repr(num_nodes)), build)
+        return remembered(edge_index, [edge_index], (id(cls), repr(num_nodes)), build)
 
     @classmethod
     def from_scipy(cls, matrix: Any, *, rows: End) -> tuple[Graph, np.ndarray]:

@@ -44,7 +44,7 @@ def wanted_edges(plan: Plan) -> dict[Kernel, Rows]:
     def enough(member: Node) -> set[Rows | None]:
         value = member.args[2 if member.op is REDUCE else 0] if _is_sum(member) else None
         own = read[member] if member.op is REDUCE else None
-        return {value and nonzero.get(value), own and own._replace(end=member.args[0])}
+        return {nonzero.get(value) if value else None, own and own._replace(end=member.args[0])}
 
     for kernel in plan.kernels:
         if kernel.kind == "advance" and kernel.index and is_graph_end(kernel.index):

@@ -96,7 +96,7 @@ def _with(known: Winners, choices: Choices) -> Winners:
 
 
 def path(device: str) -> Path:
-    machine: Any = host.processor(), host.cache_sizes(), host.thread_count()
+    machine: Any = host.processor(), host.cache_sizes()
     if device == "cuda":
         from gdsl.runtime.cuda.drivers import driver_for
 

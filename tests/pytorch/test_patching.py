@@ -18,7 +18,6 @@ pyg = pytest.importorskip("torch_geometric", reason="needs the `peers` extra")
 from torch_geometric import nn  # noqa: E402
 from torch_geometric.utils import spmm  # noqa: E402
 
-import gdsl  # noqa: E402
 from gdsl.graph.graph import by_serial  # noqa: E402
 from gdsl.io import datasets  # noqa: E402
 from gdsl.torch import patch, patched, report, structure, unpatch  # noqa: E402

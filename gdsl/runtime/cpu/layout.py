@@ -98,7 +98,7 @@ class Slots:
         keys = dict.fromkeys([*given, *placed, *others, ("size", None), _UNUSED])
         self.of = {key: slot for slot, key in enumerate(keys)}
         self._threads, self._placed = len(given) - 1, len(given) + len(placed)
-        self._pack = struct.Struct(f"{len(given)}q").pack_into
+        self._pack: Any = struct.Struct(f"{len(given)}q").pack_into
         constants = (key for key in keys if isinstance(key, Node) and key.op is CONSTANT)
         self._constants: dict[Any, np.ndarray] = {x: constant_array(x).copy() for x in constants}
 

@@ -23,14 +23,14 @@ from gdsl.runtime.binding import Binding
 class EdgePass(NamedTuple):
     """The edges that a kernel visits, and how its tasks share them. Kernels may have one pass."""
 
-    index: Port
+    end: Port
     space: Space
     sharing: Sharing
     wanted: tuple[Port, Space] | None
     by_own: bool
 
     def grouping(self, binding: Binding) -> Grouping:
-        return binding.groupings[self.index](binding.sizes[self.space])
+        return binding.groupings[self.end](binding.sizes[self.space])
 
     def segments(self, binding: Binding) -> Segments:
         wanted = self.wanted and binding.groupings[self.wanted[0]](binding.sizes[self.wanted[1]])
