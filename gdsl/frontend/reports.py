@@ -18,7 +18,7 @@ KINDS = {
     "functor": "the functor's statements, in order, with atomic updates",
     "edges": "once for each edge",
     "rows": "once for each row",
-    "dense": "a dense product, by BLAS",
+    "dense": "a dense product",
     "global": "once, on values with no rows",
 }
 
