@@ -307,12 +307,11 @@ def test_new_graphs_numbers_and_closures_need_no_new_trace(graph, rng, monkeypat
     assert "tracing" not in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda-emulated"], indirect=True)
 def test_explain_and_profile_change_nothing(device, graph):
     def add(e, x, out):
         atomic_add(out, e.dst, x[e.src])
 
-    if device == "python":
-        pytest.skip("it has no kernels")
     dist, w = np.arange(12.0) * 9, np.ones(graph.num_edges)
     plan = gdsl.explain(advance, graph, relax, dist, w, frontier=[0, 1])
     (kernel,) = plan.kernels

@@ -24,7 +24,6 @@ try:
 except MissingExtraError as error:
     pytest.skip(str(error), allow_module_level=True)
 
-only_in_full = pytest.mark.skipif(not FULL, reason="runs with GDSL_TEST_FULL=1")
 GDSL = [sys.executable, "-m", "gdsl"]
 PATHS = os.pathsep.join(map(str, Path(__file__).parents[1:3]))
 ENVIRONMENT = os.environ | {"GDSL_NUM_THREADS": "1", "GDSL_DEVICE": "cpu", "PYTHONPATH": PATHS}
@@ -55,9 +54,8 @@ def test_ids_and_indices_mean_the_same_on_a_ring_with_or_without_a_limit():
     on_ranks(3, "awkward")
 
 
-@only_in_full
 def test_layers_have_their_values_and_gradients():
-    on_ranks(2, "each_layer", "cpu")
+    on_ranks(2, "each_layer", "cpu", *([] if FULL else ["gat"]))
 
 
 def test_ranks_run_on_emulated_gpus():
@@ -86,7 +84,7 @@ def test_bytes_sent_follow_the_formula():
         ("raises", "ZeroDivisionError: planted in one rank"),
         ("leaves", "Ranks 0 and 1 differ in the function"),
         ("weights", "Ranks 0 and 1 differ in `W`"),
-        pytest.param("graph", "Ranks 0 and 1 differ in the graph", marks=only_in_full),
+        ("graph", "Ranks 0 and 1 differ in the graph"),
     ],
 )
 def test_a_fault_in_one_rank_ends_the_job_with_its_cause(kind, cause):
@@ -111,7 +109,6 @@ def test_a_checkpoint_resumes_on_any_number_of_ranks(tmp_path):
     np.testing.assert_allclose(losses_in(shared), losses_in(whole), atol=1e-4)
 
 
-@only_in_full
 def test_an_error_on_every_rank_is_said_once():
     _, errors = finished([*GDSL, "train", "--workers", 2, "--memory-limit", "10"], fails=True)
     assert errors.count("The minimum for this call is") == 1 and "Traceback" not in errors
