@@ -23,6 +23,7 @@ from gdsl.bench.problems import Problem, uniform_matrix
 from gdsl.native.host import thread_count
 
 _LEAST_RUNS, _LEAST_RUNS_WHEN_SLOW, _SLOW_SECONDS = 5, 2, 4.0
+_SETTLING_SECONDS = 1.0  # the threads of a library that has just been loaded spin for a while
 _MEMORY_SHARE = 0.85  # of the machine's; past it an allocation fails, rather than the machine
 
 
@@ -63,6 +64,7 @@ def _timed(job: dict[str, Any], source: Any, case: list[Any]) -> dict[str, Any]:
         flat = values(first).ravel()
         found["checksum"] = float(np.dot(flat[::7].astype(float), np.arange(len(flat[::7])) % 13))
     del first
+    time.sleep(_SETTLING_SECONDS * (case is job["cases"][0] and job["seconds"] > 0))
     return found | {"ms": 1e3 * median_seconds(call, job["seconds"])}
 
 

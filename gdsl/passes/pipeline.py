@@ -22,7 +22,7 @@ BEFORE_GRADIENTS: dict[str, tuple[Rule, ...]] = {
 }
 AFTER_GRADIENTS: dict[str, tuple[Rule, ...]] = {
     "unmark": (drop_markers, *hoist.RULES),
-    "softmax": (swap.one_pass_softmax,),
+    "save passes": (swap.one_pass_softmax, swap.pull_gradient),
     "expand": (expand_products, hoist.sink),
 }
 

@@ -6,6 +6,8 @@ After:   t: V[16] = linear(x, W);                  y: V[16] = reduce(gather(t, s
 
 from __future__ import annotations
 
+import functools
+
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Rule, walk
@@ -158,6 +160,25 @@ def pull_factors(node: Node) -> Node | None:
     note("hoisted", node, "A factor that is the same for all of a vertex's edges leaves their sum.")
     total = Factor(_sum_of(node, product(inside, node)), "times")
     return rows.broadcast(product([total, *outside], node), node.shape)
+
+
+def pull_gradient(node: Node) -> Node | None:
+    """sum(times(g[v], m)) = times(g, sum(m)).
+
+    The new sum needs no gradient, so it joins the forward pass, and a backward pass is saved.
+    """
+    if not is_edge_sum(node) or not is_graph_end(index := node.args[0]) or node.size == 1:
+        return None
+    first, others = node.args[2], []
+    while first.op is ew.times:  # a gradient is always the first argument
+        first, other = first.args
+        others.append(other)
+    is_own = first.op is GATHER and first.args[1] is index and first.shape == node.shape
+    # A sum of mere gathers would be no less work in the forward pass.
+    if not is_own or all(unwrapped(other).op is GATHER or not other.space for other in others):
+        return None
+    note("hoisted", node, "A gradient leaves a sum over edges, which can then join the forward pass.")
+    return ew.times(first.args[0], _sum_of(node, functools.reduce(ew.times, reversed(others))))
 
 
 def sum_before_layout(node: Node) -> Node | None:

@@ -162,6 +162,14 @@ def test_a_sum_of_neighbours_and_self_is_multiplied_once_and_first(rng):
     assert "V[40]" not in gdsl.explain(layer, graph, given).ir
 
 
+def test_a_gate_needs_one_pass_for_its_gradient_not_two(rng):
+    gate = gdsl.vertex(lambda v, k, q: sum(np.tanh(k[v] + q[e.src]) * q[e.src] for e in v.in_edges))
+    step = gdsl.grad(lambda *args: np.sin(gate(*args)).sum(), (1, 2))
+    args = graphs.plain(rng), *rng.normal(size=(2, 12, 5))
+    assert [k.kind for k in gdsl.explain(step, *args).kernels].count("advance") == 2
+    assert_kernels_agree(step, *args)
+
+
 @pytest.mark.parametrize("shape", [(8, 8), (4, 16), (16, 2), (8, 6), (3, 8), (2, 4, 4), (32, 4)])
 def test_many_short_sums_in_one_row(shape, rng):
     x = np.float32(rng.normal(size=(5, *shape)))
