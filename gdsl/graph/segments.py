@@ -20,6 +20,7 @@ SEGMENT_FIELDS = ("first_slot", "vertex", "piece", "first_merged")
 TASK_FIELDS = ("first", "last", "part")
 
 _LEAST_GRAIN = 1024
+_FAIR_GRAIN, _FEW_TASKS = 4096, 32  # shorter tasks contend for the counter and for cache lines
 _TASKS = 256
 _VERTEX_COST = 2
 _SORTED_TOGETHER = 4096  # vertices; near ones keep their rows near
@@ -113,7 +114,9 @@ class Segments:
         self.order, self.neighbours = runs.order, runs.neighbours
         count, edges = len(runs.vertices), int(runs.start[-1])
         work = edges + _VERTEX_COST * count
-        grain = sharing.grain or max(_LEAST_GRAIN, -(-work // _TASKS))
+        grain = sharing.grain or max(
+            _LEAST_GRAIN, min(work // _FEW_TASKS, _FAIR_GRAIN), -(-work // _TASKS)
+        )
         extra = edges // grain + count - groups  # at most this many cuts, and as many joins
         table = np.empty((groups + 2 * extra + 1, len(SEGMENT_FIELDS)), np.int32)
         tasks = np.empty(((work + 8 * extra) // grain + 2, len(TASK_FIELDS)), np.int64)

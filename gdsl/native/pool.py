@@ -31,7 +31,9 @@ def launcher(address: Int, worker: Int, job: Int64s):
     table = shifted(counters, stopped + 8 + worker * words)
     for slot in range(words):
         table[slot] = shared[slot]
-    first = 0
+    latest, ticket, first = words_at(job[2]), counters[stopped + 1], 0
+    if ticket and worker == 0:
+        latest[0] = ticket
     while first < count:
         head = shifted(job, 8 + 8 * first)
         tasks, last, tiles = table[head[4]], first + head[5], shifted(job, head[6])
@@ -58,10 +60,17 @@ def launcher(address: Int, worker: Int, job: Int64s):
             if spins > 2000:
                 give_way()
         first = last
+    # Waking takes longer than a small job, so a helper waits here for the next one to begin.
+    for spins in range(job[3] if ticket and worker else 0):
+        if atomic_load(latest, 0) > ticket:
+            break
+        give_way()
 """
 _COUNTERS = 16  # two for each launch, on cache lines of their own
 _FIELDS = 8  # of the job's header, and of each launch
 _CAREFUL_ENTRY = 2
+_LINGERING_SPINS = 1000  # a fraction of a millisecond
+_tickets, _latest_ticket = itertools.count(1), np.zeros(1, np.int64)  # of the jobs that are shared
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _IN_ORDER = np.arange(64, dtype=np.int64)
 _word_at = ctypes.c_int64.from_address
@@ -145,7 +154,8 @@ class Job:
             heads += [0, listed(launch.careful.slots if launch.careful else ())]
             heads += [launch.tasks, chain]
             heads += [listed(itertools.chain(*launch.tiles)), 2 * len(launch.tiles)]
-        self._job = np.array([len(launches), *[0] * (_FIELDS - 1), *heads, *lists], dtype=np.int64)
+        header = [len(launches), 0, address(_latest_ticket), _LINGERING_SPINS, 0, 0, 0, 0]
+        self._job = np.array([*header, *heads, *lists], dtype=np.int64)
         self._launcher = Routine(_LAUNCHER, "launcher", self._job)
 
     def run(self, slots: np.ndarray, threads: int) -> None:
@@ -176,6 +186,7 @@ class Job:
         if borrowed := team.get():
             launcher = self._launcher
             return borrowed(launcher.entry, address(table), *launcher.arguments, threads)
+        table[self._words + _COUNTERS * self._count + 1] = next(_tickets)
         try:
             _helpers.ask(functools.partial(self._join, table), threads - 1)
         finally:  # even on Ctrl-C: helpers wait for this thread, and write to its memory

@@ -177,7 +177,9 @@ def pull_gradient(node: Node) -> Node | None:
     # A sum of mere gathers would be no less work in the forward pass.
     if not is_own or all(unwrapped(other).op is GATHER or not other.space for other in others):
         return None
-    note("hoisted", node, "A gradient leaves a sum over edges, which can then join the forward pass.")
+    note(
+        "hoisted", node, "A gradient leaves a sum over edges, which can then join the forward pass."
+    )
     return ew.times(first.args[0], _sum_of(node, functools.reduce(ew.times, reversed(others))))
 
 
