@@ -11,3 +11,8 @@ os.environ.setdefault("GDSL_CACHE", str(Path(__file__).parent.parent / ".kernel_
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold a time, and parallel workers must agree on the tests' names."""
+    return argname if isinstance(val, bytes) else None

@@ -81,7 +81,7 @@ class Sweeps:
         def constants(_: Binding) -> dict[Node, Any]:
             self._run([phase for phase in partition.phases if phase.once])
             kept = {node: x for node, x in values.held.items() if node in partition.home}
-            # A view of an argument would keep it alive, and so this session too.
+            # A view of an argument would keep it alive, and so this `Session` too.
             return {n: x.copy() if partition.home[n].view else x for n, x in kept.items()}
 
         values.held |= self._session.constants.get(self._binding, constants)
