@@ -9,7 +9,9 @@ from collections.abc import Sequence
 import typer
 
 from gdsl.cli.bench import bench
+from gdsl.cli.cache import cache
 from gdsl.cli.data import convert, info
+from gdsl.cli.doctor import doctor
 from gdsl.cli.explain import explain
 from gdsl.cli.predict import predict
 from gdsl.cli.ranks import StartWorkers
@@ -31,6 +33,8 @@ app.command()(convert)
 app.command()(explain)
 app.command()(tune)
 app.command()(bench)
+app.command()(doctor)
+app.add_typer(cache, name="cache")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from gdsl.native.sizes import checked_bytes
+
 Data = Annotated[
     str | None,
     typer.Option(
@@ -48,6 +50,6 @@ def on_device(
 ) -> contextlib.AbstractContextManager[Any]:
     from gdsl.runtime import devices
 
-    limit = None if memory_limit is None else devices.checked_bytes(memory_limit, "--memory-limit")
+    limit = None if memory_limit is None else checked_bytes(memory_limit, "--memory-limit")
     name = devices.best_device() if name is None else name
     return devices.device(name, balance, memory_limit=limit)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from gdsl.errors import DataError, DeviceError
 from gdsl.native import host
+from gdsl.native.sizes import checked_bytes
 from gdsl.runtime.foreign import any_cuda_array
 
 DEVICES = ("cpu", "cuda", "cuda-emulated", "python")
 BALANCES = ("auto", "thread", "warp", "block", "merge_path")
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d*)?) ?(?:([kmgt])(i)?)?b?")
 
 
 class Balance(NamedTuple):
@@ -59,19 +58,6 @@ def current_limit() -> int | None:
     return chosen.limit if chosen else None
 
 
-def checked_bytes(value: Any, setting: str = "`memory_limit`") -> int:
-    """From a count of bytes, or from text such as "512MB" or "1.5GiB"."""
-    found = _SIZE.fullmatch(str(value).strip().lower().replace(",", ""))
-    if found:
-        number, prefix, binary = found.groups("")
-        count = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
-    if not found or count < 1:
-        raise DataError(
-            f"{setting} is {value!r}. Give a size such as '512MB', or a count of bytes."
-        )
-    return count
-
-
 def best_device() -> str:
     """The device that is set, and else "cuda" if it works here, and else "cpu"."""
     if name := _set_device():
@@ -106,7 +92,7 @@ def device(
         raise DataError(f"`balance` and `cut` are for the CUDA devices, not for {name!r}.")
     if memory_limit is not None and name == "python":
         raise DataError("The 'python' device runs a function literally, so it has no memory limit.")
-    limit = None if memory_limit is None else checked_bytes(memory_limit)
+    limit = None if memory_limit is None else checked_bytes(memory_limit, "`memory_limit`")
     return _using(_Choice(name, Balance(balance, cut), limit))
 
 

@@ -1,0 +1,26 @@
+"""`gdsl cache`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import typer
+
+from gdsl.errors import DataError
+
+cache = typer.Typer(help="Manage the folder of compiled kernels.", no_args_is_help=True)
+
+
+@cache.command()
+def clear() -> None:
+    """Delete compiled kernels, tuned schedules and downloads. Each is made again when needed."""
+    from gdsl.native.cache import PARTS, files, folder
+
+    found = [file for part in PARTS for file in files(part)]
+    for path, _ in found:
+        try:
+            Path(path).unlink(missing_ok=True)
+        except OSError as error:
+            raise DataError(f"Cannot delete {path}: {error.strerror}.") from None
+    size = sum(status.st_size for _, status in found)
+    print(f"Deleted {len(found):,} files, {size / 1e6:.1f} MB, from {folder()}")
