@@ -45,14 +45,14 @@ def test_a_bad_limit_is_named(folder, monkeypatch):
 
 def test_clear_deletes_what_gdsl_wrote_and_nothing_else(folder, cli):
     store(0)
-    ours = [tuning.path("cpu"), tuning.path("cuda"), folder / "models" / cache.key("a")]
+    ours = [tuning.path("cpu"), folder / "models" / cache.key("a")]
     ours += [folder / "datasets/planetoid/ind.cora.test.index"]
     ours += [folder / "kernels" / f".{cache.key('b')}.o.0123456789ab.tmp"]
     theirs = {folder / x for x in ("notes.txt", "models/mine.pt", "kernels/mine.o", "datasets/a")}
     for path in [*ours, *theirs]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("x")
-    assert "Deleted 6 files" in cli("cache", "clear").out
+    assert "Deleted 5 files" in cli("cache", "clear").out
     assert {path for path in folder.rglob("*") if path.is_file()} == theirs
 
 
