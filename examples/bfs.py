@@ -2,8 +2,8 @@
 
 import numpy as np
 
+import gdsl
 from gdsl.frontier import advance, atomic_cas
-from gdsl.graph.generators import skewed_graph
 
 
 def visit(e, depth, level):
@@ -22,7 +22,8 @@ def bfs(graph, source):
 
 
 def main(vertices=100_000):
-    depth = bfs(skewed_graph(vertices, 10 * vertices), source=0)
+    src, dst = np.random.default_rng(0).integers(0, vertices, (2, 10 * vertices))
+    depth = bfs(gdsl.Graph(src, dst, vertices), source=0)
     print("vertices at each depth:", np.bincount(depth[depth >= 0]))
     return depth
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+import gdsl
 from gdsl.frontier import advance, atomic_min, filter
-from gdsl.graph.generators import skewed_graph
 
 
 def spread(e, label):
@@ -27,7 +27,8 @@ def connected_components(graph):
 
 
 def main(vertices=100_000):
-    label = connected_components(skewed_graph(vertices, 2 * vertices))
+    src, dst = np.random.default_rng(0).integers(0, vertices, (2, 2 * vertices))
+    label = connected_components(gdsl.Graph(src, dst, vertices))
     sizes = np.bincount(label)
     print(f"{np.count_nonzero(sizes)} components, the largest of {sizes.max()} vertices")
     return label

@@ -8,7 +8,6 @@ import numpy as np
 import gdsl
 from gdsl import nn
 from gdsl.frontier import atomic_add
-from gdsl.io.synthetic import community_dataset
 
 
 def forward(e, x, out):
@@ -37,7 +36,7 @@ def gcn(features, classes, layer=GCNLayer):
 
 
 def main(name=None, epochs=200):
-    data = gdsl.load_dataset(name) if name else community_dataset()
+    data = gdsl.load_dataset(name) if name else gdsl.community_dataset()
     gdsl.seed(0)
     result = gdsl.fit(gcn(data.num_features, data.num_classes), data, epochs, progress=False)
     print(f"test accuracy {result.test_accuracy:.3f}")

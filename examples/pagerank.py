@@ -2,8 +2,8 @@
 
 import numpy as np
 
+import gdsl
 from gdsl.frontier import advance, atomic_add, filter
-from gdsl.graph.generators import skewed_graph
 
 
 def spread(e, rank, new, damping):
@@ -28,7 +28,8 @@ def pagerank(graph, damping=0.85, tolerance=1e-10):
 
 
 def main(vertices=100_000):
-    rank = pagerank(skewed_graph(vertices, 10 * vertices))
+    src, dst = np.random.default_rng(0).integers(0, vertices, (2, 10 * vertices))
+    rank = pagerank(gdsl.Graph(src, dst, vertices))
     print("the highest ranks:", np.sort(rank)[::-1][:5])
     return rank
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+import gdsl
 from gdsl.frontier import advance, atomic_min
-from gdsl.graph.generators import skewed_graph
 
 
 def relax(e, dist, w):
@@ -23,7 +23,8 @@ def shortest_paths(graph, w, source):
 
 
 def main(vertices=100_000):
-    graph = skewed_graph(vertices, 10 * vertices)
+    src, dst = np.random.default_rng(0).integers(0, vertices, (2, 10 * vertices))
+    graph = gdsl.Graph(src, dst, vertices)
     w = np.random.default_rng(0).uniform(1, 10, graph.num_edges)
     dist = shortest_paths(graph, w, source=0)
     reached = dist[np.isfinite(dist)]

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from gdsl.frontend.tuner import tune
     from gdsl.graph.batching import batch
     from gdsl.graph.graph import Graph
+    from gdsl.io.dataset import Dataset
     from gdsl.io.datasets import load_dataset
+    from gdsl.io.synthetic import community_dataset
     from gdsl.runtime.devices import device
     from gdsl.training.fitting import fit
     from gdsl.training.sampling import negative_edges, sample_neighbors
@@ -40,7 +42,9 @@ _HOMES = {
     "frontend.tuner": "tune",
     "graph.batching": "batch",
     "graph.graph": "Graph",
+    "io.dataset": "Dataset",
     "io.datasets": "load_dataset",
+    "io.synthetic": "community_dataset",
     "runtime.devices": "device",
     "training.fitting": "fit",
     "training.sampling": "negative_edges sample_neighbors",
@@ -50,10 +54,11 @@ _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names
 _SUBPACKAGES = ("nn", "sparse", "frontier", "torch", "distributed")
 
 __all__ = [
-    "CompileError", "Error", "Graph", "batch", "check_grad", "constant", "debug", "device", "edge",
-    "explain", "fit", "grad", "jit", "load_dataset", "logsumexp", "max", "mean", "min",
-    "negative_edges", "nn", "profile", "reduce", "sample_neighbors", "seed", "softmax", "sparse",
-    "std", "sum", "tune", "value_and_grad", "var", "vertex",
+    "CompileError", "Dataset", "Error", "Graph", "batch", "check_grad", "community_dataset",
+    "constant", "debug", "device", "edge", "explain", "fit", "grad", "jit", "load_dataset",
+    "logsumexp", "max", "mean", "min", "negative_edges", "nn", "profile", "reduce",
+    "sample_neighbors", "seed", "softmax", "sparse", "std", "sum", "tune", "value_and_grad", "var",
+    "vertex",
 ]  # fmt: skip
 
 

@@ -141,50 +141,50 @@ class Dropout(Module):
 class _Activation(Module):
     """The function of that name as a module. It takes the function's options."""
 
-    function: Any
+    _function: Any
 
     def __init__(self, *options: Any, **named: Any) -> None:
-        inspect.signature(self.function).bind(None, *options, **named)
-        self.options, self.named = options, named
+        inspect.signature(self._function).bind(None, *options, **named)
+        self._options, self._named = options, named
 
     def forward(self, x: Any) -> Any:
-        return self.function(x, *self.options, **self.named)
+        return self._function(x, *self._options, **self._named)
 
 
 class ReLU(_Activation):
-    function = staticmethod(functional.relu)
+    _function = staticmethod(functional.relu)
 
 
 class LeakyReLU(_Activation):
-    function = staticmethod(functional.leaky_relu)
+    _function = staticmethod(functional.leaky_relu)
 
 
 class ELU(_Activation):
-    function = staticmethod(functional.elu)
+    _function = staticmethod(functional.elu)
 
 
 class GELU(_Activation):
-    function = staticmethod(functional.gelu)
+    _function = staticmethod(functional.gelu)
 
 
 class SiLU(_Activation):
-    function = staticmethod(functional.silu)
+    _function = staticmethod(functional.silu)
 
 
 class Sigmoid(_Activation):
-    function = staticmethod(functional.sigmoid)
+    _function = staticmethod(functional.sigmoid)
 
 
 class Tanh(_Activation):
-    function = staticmethod(functional.tanh)
+    _function = staticmethod(functional.tanh)
 
 
 class Softplus(_Activation):
-    function = staticmethod(functional.softplus)
+    _function = staticmethod(functional.softplus)
 
 
 class Softmax(_Activation):
-    function = staticmethod(functional.softmax)
+    _function = staticmethod(functional.softmax)
 
 
 _BY_NAME = {

@@ -30,12 +30,13 @@ class Parameter(State):
         if self._array.dtype.kind != "f":
             self._array = self._array.astype(np.float32)
 
-    def owners(self) -> list[Module]:
-        """The modules that have listed it. An optimiser finds its name through them."""
-        return list(_owners.get(self, {}).values())
-
 
 _owners: weakref.WeakKeyDictionary[Parameter, Any] = weakref.WeakKeyDictionary()
+
+
+def owners(parameter: Parameter) -> list[Module]:
+    """The modules that have listed it. An optimiser finds its name through them."""
+    return list(_owners.get(parameter, {}).values())
 
 
 class Buffer(State):

@@ -13,13 +13,13 @@ from gdsl.frontend import primitives
 from gdsl.frontend.functions import jit
 from gdsl.frontend.gradients import gradients_of
 from gdsl.frontend.python_api import at_each_call
-from gdsl.nn.module import Buffer, Parameter
+from gdsl.nn.module import Buffer, Parameter, owners
 
 
 class Optimizer(abc.ABC):
     """`params` are a module's parameters, or dicts of `"params"` and options for that group."""
 
-    moments: ClassVar[tuple[str, ...]]  # the arrays kept for each parameter
+    _moments: ClassVar[tuple[str, ...]]  # the arrays kept for each parameter
 
     def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
         given = list(params.values() if isinstance(params, Mapping) else params)
@@ -33,7 +33,7 @@ class Optimizer(abc.ABC):
         self._state = [
             [
                 Buffer(np.zeros((), np.int64)),
-                *(Buffer(np.zeros_like(p.value)) for _ in self.moments),
+                *(Buffer(np.zeros_like(p.value)) for _ in self._moments),
             ]
             for p in self._parameters
         ]
@@ -79,7 +79,7 @@ class Optimizer(abc.ABC):
         return {
             f"state.{position}.{name}": buffer
             for position, state in enumerate(self._state)
-            for name, buffer in zip(("step", *self.moments), state)
+            for name, buffer in zip(("step", *self._moments), state)
         }
 
     def _options(self) -> dict[str, tuple[dict[str, Any], str]]:
@@ -140,7 +140,7 @@ def _names_among(optimizer: Optimizer, names: tuple[str, ...]) -> list[str | Non
     are matched against those modules' own.
     """
     matches = set()
-    for module in {id(m): m for p in optimizer._parameters for m in p.owners()}.values():
+    for module in {id(m): m for p in optimizer._parameters for m in owners(p)}.values():
         named = module.named_parameters()
         if named.keys() >= set(names):
             name_of = {named[name]: name for name in names}
@@ -177,7 +177,7 @@ def _check_option(name: str, value: Any) -> None:
 
 
 class SGD(Optimizer):
-    moments = ("velocity",)
+    _moments = ("velocity",)
 
     def __init__(
         self,
@@ -204,7 +204,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Weight decay is added to the gradient."""
 
-    moments = ("mean", "square")
+    _moments = ("mean", "square")
 
     def __init__(
         self,

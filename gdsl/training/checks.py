@@ -25,7 +25,7 @@ def checked_dataset(data: Any) -> Dataset:
     if not isinstance(graph, Graph):
         raise DataTypeError(
             f"`data` is a {type(data).__name__}, with no `gdsl.Graph` as its `graph`. "
-            "Use `gdsl.load_dataset`, or make a `gdsl.io.dataset.Dataset`."
+            "Use `gdsl.load_dataset`, or make a `gdsl.Dataset`."
         )
     if isinstance(graph.num_nodes, tuple):
         raise DataError("`data.graph` is bipartite, but training needs one set of vertices.")
