@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gdsl.errors import DataError
+from gdsl.native import interrupts
 
 _ENVIRONMENT = getattr(os.environ, "_data", None)
 _encoded = functools.cache(getattr(os.environ, "encodekey", str))
@@ -25,7 +26,8 @@ class Processor(NamedTuple):
 @functools.cache
 def processor() -> Processor:
     """This machine's processor, or the lesser one that `GDSL_CPU` names."""
-    import llvmlite.binding as llvm
+    with interrupts.held_back():
+        import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from gdsl.native import cache
+from gdsl.native import cache, interrupts
 from gdsl.native.host import processor
 
 _lock = threading.RLock()
@@ -39,9 +39,11 @@ def load(source: str, name: str) -> int:
     """The entry point of `source`, which is compiled unless a cache has it."""
     if source in _addresses:
         return _addresses[source]
-    import llvmlite.binding as llvm
+    # Numba cannot be imported again once its import was cut short, and LLVM's cleanup, which runs
+    # in `__del__`, would swallow the interrupt.
+    with interrupts.held_back(), _lock:
+        import llvmlite.binding as llvm
 
-    with _lock:
         if source not in _addresses:
             key = cache.key(source, _toolchain())
             symbol = f"gdsl_{key}"
@@ -54,9 +56,9 @@ def load(source: str, name: str) -> int:
 
 
 def assembly(source: str, name: str) -> str:
-    from gdsl.native.compiler import optimised_module
+    with interrupts.held_back(), _lock:
+        from gdsl.native.compiler import optimised_module
 
-    with _lock:
         machine = _machine()
         return str(machine.emit_assembly(optimised_module(source, name, machine)))
 

@@ -4,6 +4,9 @@ A job is a list of launches. Every thread that joins it takes tasks from the fir
 is left, waits for the others to finish theirs, and goes on to the next, so a whole training step is
 one native call. No thread is needed: a late one finds the work done, and one lost to `fork` is not
 missed. Callers share nothing but the queue, so any number of Python threads may run jobs at once.
+
+Python handles a signal only between native calls. So in a long job the caller's launcher returns
+now and then, between two tasks, and the next call of it finds its place from the counters.
 """
 
 from __future__ import annotations
@@ -24,7 +27,7 @@ import numpy as np
 from gdsl.native import library
 
 _LAUNCHER = """
-def launcher(address: Int, worker: Int, job: Int64s):
+def launcher(address: Int, worker: Int, job: Int64s) -> Int:
     count, words, shared = job[0], job[1], words_at(address)
     counters = shifted(shared, words)
     stopped = 16 * count
@@ -34,6 +37,7 @@ def launcher(address: Int, worker: Int, job: Int64s):
     latest, ticket, first = words_at(job[2]), counters[stopped + 1], 0
     if ticket and worker == 0:
         latest[0] = ticket
+    patience, started = counters[stopped + 2] if worker == 0 else 0, 0
     while first < count:
         head = shifted(job, 8 + 8 * first)
         tasks, last, tiles = table[head[4]], first + head[5], shifted(job, head[6])
@@ -53,6 +57,12 @@ def launcher(address: Int, worker: Int, job: Int64s):
                     else:
                         counters[stopped] = position + 1
             atomic_add(counters, done, 1)
+            # Never among launches of one task, so that states are written all or not at all.
+            if patience and tasks > 1 and not atomic_load(counters, stopped):
+                now = microseconds()
+                started = started if started else now
+                if not 0 <= now - started < patience:
+                    return 1
             task = atomic_add(counters, taken, 1)
         spins = 0
         while atomic_load(counters, done) < tasks:
@@ -65,11 +75,14 @@ def launcher(address: Int, worker: Int, job: Int64s):
         if atomic_load(latest, 0) > ticket:
             break
         give_way()
+    return 0
 """
 _COUNTERS = 16  # two for each launch, on cache lines of their own
 _FIELDS = 8  # of the job's header, and of each launch
 _CAREFUL_ENTRY = 2
 _LINGERING_SPINS = 1000  # a fraction of a millisecond
+_PATIENCE = 100_000  # microseconds before the caller looks for signals
+_ABANDONED = -1
 _tickets, _latest_ticket = itertools.count(1), np.zeros(1, np.int64)  # of the jobs that are shared
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _IN_ORDER = np.arange(64, dtype=np.int64)
@@ -128,17 +141,22 @@ class Routine:
 
     def __init__(self, source: str, name: str, array: np.ndarray) -> None:
         self.array, self._argument = array, np.array([address(array)])
-        self.entry, self._function = library.load(source, name), _routine(source, name)
+        self.entry, self.function = library.load(source, name), _routine(source, name)
         self.arguments = _IN_ORDER_ADDRESS, address(self._argument)
 
     def __call__(self, first: int, second: int) -> int:
-        return self._function(first, second, _IN_ORDER_ADDRESS, self.arguments[1])
+        return self.function(first, second, _IN_ORDER_ADDRESS, self.arguments[1])
 
 
 class Job:
-    """Launches that run in order, on a table of addresses and sizes."""
+    """Launches that run in order, on a table of addresses and sizes.
 
-    def __init__(self, launches: Sequence[Launch]) -> None:
+    Ctrl-C cuts an `interruptible` job short, so only its last launches, of one task each, may write
+    to what outlives it. Any other job is finished first.
+    """
+
+    def __init__(self, launches: Sequence[Launch], interruptible: bool = False) -> None:
+        self._interruptible = interruptible
         self._launches, self._count, self._words = launches, len(launches), 0
         lists: list[int] = []
 
@@ -172,25 +190,34 @@ class Job:
 
     def run_on(self, table: np.ndarray, threads: int) -> None:
         """A table serves one run, since a late helper may still read it."""
-        if threads > 1:
-            self._share(table, threads)
+        stopped = self._words + _COUNTERS * self._count
+        if threads > 1 and (borrowed := team.get()):
+            borrowed(self._launcher.entry, address(table), *self._launcher.arguments, threads)
         else:
-            self._launcher(address(table), 0)
-        if position := table.item(self._words + _COUNTERS * self._count):
+            self._lead(table, stopped, threads)
+        if position := table.item(stopped):
             # No later launch has run, so nothing is lost by starting again.
             careful = self._launches[position - 1].careful
             self._job[_FIELDS * position + _CAREFUL_ENTRY] = careful.load()
             self.run(table[: self._words], threads)
 
-    def _share(self, table: np.ndarray, threads: int) -> None:
-        if borrowed := team.get():
-            launcher = self._launcher
-            return borrowed(launcher.entry, address(table), *launcher.arguments, threads)
-        table[self._words + _COUNTERS * self._count + 1] = next(_tickets)
+    def _lead(self, table: np.ndarray, stopped: int, threads: int) -> None:
+        launch, at, (slots, job) = self._launcher.function, address(table), self._launcher.arguments
+        if self._interruptible:
+            table[stopped + 2] = _PATIENCE
         try:
-            _helpers.ask(functools.partial(self._join, table), threads - 1)
-        finally:  # even on Ctrl-C: helpers wait for this thread, and write to its memory
-            self._join(table, 0)
+            if threads > 1:
+                table[stopped + 1] = next(_tickets)
+                _helpers.ask(functools.partial(self._join, table), threads - 1)
+            while launch(at, 0, slots, job):
+                pass
+        except BaseException:
+            # Helpers wait for this thread, and write to its memory. No Python function is called
+            # before they are done, since that is where a second Ctrl-C could strike.
+            if self._interruptible:
+                table[stopped] = _ABANDONED
+            launch(at, 0, slots, job)
+            raise
 
     def _join(self, table: np.ndarray, worker: int) -> None:
         # Holding `self` and `table` keeps all that a late helper reads alive.

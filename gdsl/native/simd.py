@@ -238,6 +238,17 @@ def give_way(builder: Any, _: Any) -> None:
     vectors.call(builder, name, INT32)
 
 
+@_intrinsic(_integer)
+def microseconds(builder: Any, _: Any) -> Any:
+    """The time of day, by C11's `timespec_get`."""
+    time, utc = cgutils.alloca_once(builder, INT64, size=2), INT32(1)
+    name = "_timespec64_get" if sys.platform == "win32" else "timespec_get"
+    vectors.call(builder, name, INT32, time, utc)
+    seconds, rest = (builder.load(builder.gep(time, [INT64(i)])) for i in range(2))
+    nanoseconds = builder.and_(rest, INT64(2**32 - 1))  # a `long`, which may have 32 bits
+    return builder.add(builder.mul(seconds, INT64(10**6)), builder.udiv(nanoseconds, INT64(1000)))
+
+
 @_intrinsic(_nothing)
 def copy_bytes(builder: Any, _: Any, target: Any, source: Any, size: Any) -> None:
     name = "llvm.memmove.p0.p0.i64"

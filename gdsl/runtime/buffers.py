@@ -27,8 +27,8 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, block, -address(block) % ALIGNMENT)
 
 
-class _Workspace(threading.local):
-    """One block for each thread, shared by all programs, so a steady step allocates none."""
+class Workspace:
+    """A block that one thread's programs share, so a steady step allocates none."""
 
     def __init__(self) -> None:
         self._block: np.ndarray | None = None
@@ -44,4 +44,11 @@ class _Workspace(threading.local):
         return self.address
 
 
-workspace = _Workspace()
+class _Idle(threading.local):
+    """A run takes its workspace away, since a signal's handler may start another in its midst."""
+
+    def __init__(self) -> None:
+        self.workspaces: list[Workspace] = []
+
+
+idle = _Idle()

@@ -21,7 +21,7 @@ from gdsl.passes.kernels import buffer_of
 from gdsl.passes.memory import Arena, row_bytes
 from gdsl.runtime import blas, residency
 from gdsl.runtime.binding import Binding
-from gdsl.runtime.buffers import allocate, workspace
+from gdsl.runtime.buffers import Workspace, allocate, idle
 from gdsl.runtime.cpu.groups import Group, key_of
 from gdsl.runtime.cpu.layout import Slots
 from gdsl.runtime.cpu.steps import Step
@@ -101,17 +101,21 @@ class Replay:
     def run(self, binding: Binding) -> list[np.ndarray]:
         job, threads = self._job, thread_count()
         table = job.table(len(self._slots.of), threads)
-        results, threads = self._bind(binding, table, threads)
+        spare = idle.workspaces
+        workspace = spare.pop() if spare else Workspace()
+        results, threads = self._bind(binding, table, threads, workspace)
         if self._uses_blas:
             with blas.one_thread:
                 job.run_on(table, threads)
         else:
             job.run_on(table, threads)
+        spare.append(workspace)
         return results
 
     def time_steps(self, binding: Binding) -> list[float]:
         jobs, seconds, table = self._group_jobs, [], np.zeros(len(self._slots.of), np.int64)
-        _results, threads = self._bind(binding, table, thread_count())
+        workspace = idle.workspaces.pop() if idle.workspaces else Workspace()
+        _results, threads = self._bind(binding, table, thread_count(), workspace)
         with blas.one_thread if self._uses_blas else contextlib.nullcontext():
             for group, calls, job in zip(self._groups, self._calls, jobs):
                 started = time.perf_counter()
@@ -120,6 +124,7 @@ class Replay:
                 if group.steps[1:]:
                     shares = self._shares(calls[: len(group.steps)], table, threads)
                 seconds += [elapsed * share for share in shares]
+        idle.workspaces.append(workspace)
         return seconds
 
     def peak_bytes(self, binding: Binding) -> int:
@@ -151,7 +156,7 @@ class Replay:
     @functools.cached_property
     def _job(self) -> pool.Job:
         calls = (call for calls in (*self._calls, self._commits) for call in calls)
-        return pool.Job(list(map(self._launch, calls)))
+        return pool.Job(list(map(self._launch, calls)), interruptible=True)
 
     @functools.cached_property
     def _group_jobs(self) -> list[pool.Job]:
@@ -169,7 +174,7 @@ class Replay:
         )
 
     def _bind(
-        self, binding: Binding, table: np.ndarray, threads: int
+        self, binding: Binding, table: np.ndarray, threads: int, workspace: Workspace
     ) -> tuple[list[np.ndarray], int]:
         """Fills `table`. Returns the results, yet to be written, and the threads to use."""
         sizes, arrays = binding.sizes, binding.arrays
