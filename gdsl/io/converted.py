@@ -17,11 +17,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.lib import format as npy
 
 from gdsl.errors import DataError, Error
 from gdsl.graph.graph import End, other_end
 from gdsl.graph.stored import StoredGraph
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
+from gdsl.native.files import flush
 
 MANIFEST = "gdsl.json"
 _FORMAT, _VERSION = "gdsl-dataset", 1
@@ -39,6 +41,8 @@ def write(data: Dataset, folder: str | os.PathLike[str], overwrite: bool = False
     try:
         draft.mkdir(parents=True)
         _write_files(data, draft)
+        for file in draft.iterdir():
+            flush(file)
         if folder.exists():
             folder.rename(old)
         draft.rename(folder)
@@ -72,8 +76,10 @@ def _write_files(data: Dataset, folder: Path) -> None:
             (folder / f"{name}.json").write_text(json.dumps(array.tolist()))
             continue
         array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-        np.save(file := folder / f"{name}.npy", array, allow_pickle=False)
-        offset = file.stat().st_size - array.nbytes
+        with (folder / f"{name}.npy").open("wb") as file:  # `np.save` hides why a write failed
+            npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(array))
+            offset = file.tell()
+            file.write(array.data)
         listed[name] = {"dtype": array.dtype.str, "shape": array.shape, "offset": offset}
     facts = {"format": _FORMAT, "version": _VERSION}
     facts |= {name: getattr(data.graph, name) for name in ("num_nodes", "num_edges")}
