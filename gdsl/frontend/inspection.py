@@ -21,7 +21,7 @@ from gdsl.passes.kernels import buffer_of
 from gdsl.passes.memory import row_bytes
 from gdsl.passes.notes import Note
 from gdsl.runtime.binding import Binding
-from gdsl.runtime.devices import checked_device, current_device
+from gdsl.runtime.devices import BALANCES, checked_device, current_device
 from gdsl.runtime.functors import Visit
 
 _PROFILE_RUNS = 5
@@ -82,6 +82,15 @@ class KernelReport:
     def details(self) -> dict[str, Any]:
         """What the device has to add, such as a CUDA kernel's registers."""
         return self._settings.run(self._step.details, self._binding)
+
+    @functools.cached_property
+    def loads(self) -> dict[str, np.ndarray]:
+        """For a CUDA pass over edges: under each mapping, the edges that each worker takes."""
+        loads = getattr(self._step, "worker_loads", None)
+        if not (loads and self._step.kernel.index and self._binding.arrays):
+            return {}
+        run = self._settings.run
+        return {name: run(loads, self._binding, name, "edges")[0].astype(int) for name in BALANCES}
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
