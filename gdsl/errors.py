@@ -66,6 +66,10 @@ class MissingExtraError(Error, ImportError):
     """A feature needs a package that gdsl does not install by default."""
 
 
+def how_to_install(extra: str) -> str:
+    return f"Install the extra `gdsl[{extra}]`: in a clone, `pip install '.[{extra}]'`."
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     """`purpose` starts the message, as in "Drawing a chart"."""
     try:
@@ -73,5 +77,5 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     except ImportError as error:
         raise MissingExtraError(
             f"{purpose} needs `{module.partition('.')[0]}`, which cannot be imported ({error}). "
-            f"Install the extra `gdsl[{extra}]`: in a clone, `pip install '.[{extra}]'`."
+            + how_to_install(extra)
         ) from error

@@ -46,18 +46,18 @@ def _ones(e: Any) -> Any:
 
 
 @vertex
-def _smooth(v: Any, x: Any) -> Any:
+def smooth(v: Any, x: Any) -> Any:
     """Self-loops make every degree positive."""
     return sum(x[e.src] / math.sqrt(e.src.in_degree * v.in_degree) for e in v.in_edges)
 
 
 @vertex
-def _scales(v: Any, w: Any) -> Any:
+def scales(v: Any, w: Any) -> Any:
     return _inverse_root(v.in_degree if w is None else sum(w[e] for e in v.in_edges))
 
 
 @vertex
-def _scaled_sum(v: Any, x: Any, w: Any, scale: Any, dropout: float) -> Any:
+def scaled_sum(v: Any, x: Any, w: Any, scale: Any, dropout: float) -> Any:
     def message(e: Any) -> Any:
         row = x[e.src] if scale is None else scale[e.src] * x[e.src]
         return (functional.dropout(_weight(e, w), dropout) if dropout else _weight(e, w)) * row
@@ -77,7 +77,7 @@ class _Propagation(Module):
     def _propagate(self, graph: Graph, x: Any, edge_weight: Any, dropout: float = 0.0) -> Any:
         w = edge_weights(graph, edge_weight)
         if not self.normalize:
-            return _scaled_sum(graph, x, w, None, dropout) if dropout else neighbours(graph, x, w=w)
+            return scaled_sum(graph, x, w, None, dropout) if dropout else neighbours(graph, x, w=w)
         require_one_kind(graph, "Normalising by the degrees of both ends")
         if self.add_self_loops:
             if w is None and self.improved:
@@ -86,8 +86,8 @@ class _Propagation(Module):
             if w is not None:
                 w = graph.edge_values(w, 2.0 if self.improved else 1.0)
             elif not dropout:
-                return _smooth(graph, x)
-        return _scaled_sum(graph, x, w, _scales(graph, w), dropout)
+                return smooth(graph, x)
+        return scaled_sum(graph, x, w, scales(graph, w), dropout)
 
 
 def _loops_wanted(add_self_loops: bool | None, normalize: bool) -> bool:

@@ -16,7 +16,7 @@ from gdsl.graph.graph import Graph
 from gdsl.nn import functional
 from gdsl.nn.aggregation import neighbours
 from gdsl.nn.basic import plus
-from gdsl.nn.spectral import _scaled_sum, _scales, _smooth
+from gdsl.nn.spectral import scaled_sum, scales, smooth
 
 
 def _mapped(x: Any, linear: Any) -> Any:
@@ -30,9 +30,9 @@ def _ends(x: Any) -> tuple[Any, Any]:
 def _propagated(graph: Graph, x: Any, w: Any, how: str) -> Any:
     """`how` is a reduction, "normalised", or "smooth", where all weigh 1 and have a self-loop."""
     if how == "smooth":
-        return _smooth(graph, x)
+        return smooth(graph, x)
     if how == "normalised":
-        return _scaled_sum(graph, x, w, _scales(graph, w), False)
+        return scaled_sum(graph, x, w, scales(graph, w), False)
     return neighbours(graph, x, how, w)
 
 

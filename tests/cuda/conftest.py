@@ -9,8 +9,10 @@ from gdsl.errors import DeviceError
 from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, drivers
 
 PRELUDE = """\
-import gdsl.codegen.cuda.intrinsics as gpu
-from gdsl.codegen.cuda.intrinsics import FULL_MASK, float32, float64, int32, int64, pointer, uint32
+import gdsl.codegen.cuda.language as gpu
+from gdsl.codegen.cuda.language import float32, float64, int32, int64, pointer, uint32
+from numba import cuda
+FULL_MASK = 0xFFFFFFFF
 """
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import scipy.special
 
-UNARY = "exp expm1 exp2 log log1p log2 log10 tanh sin cos tan asin acos atan sinh cosh asinh acosh"
-UNARY += " atanh erf sqrt floor ceil rint trunc abs"
-BINARY = "atan2 pow fmod copysign maximum minimum"
-EXACT = "sqrt floor ceil rint trunc abs fmod copysign maximum minimum"
+UNARY = "exp expm1 log log1p tanh sin cos tan asin acos atan sinh cosh asinh acosh"
+UNARY += " atanh erf sqrt floor ceil rint trunc absolute"
+BINARY = "atan2 pow maximum minimum"
+EXACT = "sqrt floor ceil rint trunc absolute maximum minimum"
 
 
 def table_kernel(expressions):
@@ -73,7 +73,7 @@ def test_float32_math_has_no_float64(ptx_of):
     texts = [f"gpu.{name}(a)" for name in UNARY.split()] + [
         f"gpu.{n}(a, b)" for n in BINARY.split()
     ]
-    texts += ["gpu.maximum(a, 0.1)", "gpu.select(a > b, a, 0.1)", "a / b", "a * T(0.1)", "T(i)"]
+    texts += ["gpu.maximum(a, 0.1)", "gpu.where(a > b, a, 0.1)", "a / b", "a * T(0.1)", "T(i)"]
     assert ".f64" not in ptx_of(table_kernel(texts))
 
 
@@ -81,7 +81,7 @@ def test_float32_math_has_no_float64(ptx_of):
 def test_comparisons_and_selects_follow_ieee(evaluate, dtype):
     a, b = float_pairs(dtype)
     tests = [f"a {sign} b" for sign in ("<", "<=", ">", ">=", "==", "!=")]
-    texts = [f"gpu.select({test}, a, T(7))" for test in tests] + ["a / b", "a - b", "-a"]
+    texts = [f"gpu.where({test}, a, T(7))" for test in tests] + ["a / b", "a - b", "-a"]
     with np.errstate(all="ignore"):
         conditions = [a < b, a <= b, a > b, a >= b, a == b, a != b]
         expected = [np.where(condition, a, 7) for condition in conditions] + [a / b, a - b, -a]
@@ -107,31 +107,25 @@ def test_integers_wrap_like_c(evaluate, dtype):
         return int(Fraction(a, b))
 
     cases = {
-        "gpu.add(a, b)": lambda a, b: a + b,
-        "gpu.sub(a, b)": lambda a, b: a - b,
-        "gpu.mul(a, b)": lambda a, b: a * b,
-        "gpu.mul(a, 0x9E3779B97F4A7C15)": lambda a, b: a * 0x9E3779B97F4A7C15,
+        "a + b": lambda a, b: a + b,
+        "a - b": lambda a, b: a - b,
+        "a * b": lambda a, b: a * b,
         "gpu.div(a, b)": quotient,
         "gpu.div(a, 41)": lambda a, b: quotient(a, 41),
         "gpu.rem(a, b)": lambda a, b: a - b * quotient(a, b),
-        "gpu.bit_xor(a, gpu.shift_right(a, 15))": lambda a, b: a ^ (a >> 15),
-        "gpu.bit_and(gpu.shift_right(a, 5), 127)": lambda a, b: (a >> 5) & 127,
-        f"gpu.shift_left(a, gpu.bit_and(b, {bits - 1}))": lambda a, b: a << b % bits,
-        f"gpu.bit_or(gpu.shift_left(a, 13), gpu.shift_right(a, {bits - 13}))": lambda a, b: (
-            a << 13 | a >> (bits - 13)
-        ),
+        "a ^ (a >> 15)": lambda a, b: a ^ (a >> 15),
+        "(a >> 5) & 127": lambda a, b: (a >> 5) & 127,
+        f"a << (b & {bits - 1})": lambda a, b: a << b % bits,
+        f"a << 13 | a >> {bits - 13}": lambda a, b: a << 13 | a >> (bits - 13),
         "gpu.maximum(a, b)": max,
         "gpu.minimum(a, b)": min,
-        "gpu.count_bits(a)": lambda a, b: (a % 2**32).bit_count(),
         "gpu.int8(a)": lambda a, b: (a + 128) % 256 - 128,
-        "gpu.int8(gpu.shift_right(a, 8))": lambda a, b: ((a >> 8) + 128) % 256 - 128,
-        "float64(gpu.shift_right(a, 12)) * 0.75": lambda a, b: int((a >> 12) * 0.75),
+        "gpu.int8(a >> 8)": lambda a, b: ((a >> 8) + 128) % 256 - 128,
+        "float64(a >> 12) * 0.75": lambda a, b: int((a >> 12) * 0.75),
     }
     if limits.min:
-        cases["gpu.abs(a)"] = lambda a, b: abs(a)
+        cases["gpu.absolute(a)"] = lambda a, b: abs(a)
         cases["a // 7 + a % 5"] = lambda a, b: a // 7 + a % 5
-    else:
-        cases["gpu.mul_high(a, b)"] = lambda a, b: a * b >> bits
     for (text, meaning), actual in zip(cases.items(), evaluate(list(cases), a, b)):
         expected = [meaning(p, q) % 2**bits for p, q in zip(a.tolist(), b.tolist())]
         assert [value % 2**bits for value in actual.tolist()] == expected, text
@@ -140,8 +134,8 @@ def test_integers_wrap_like_c(evaluate, dtype):
 def test_scalar_arguments_of_every_size(driver, ptx_of, launch):
     text = """
     def kernel(flag: gpu.boolean, a: float32, seed: gpu.uint64, b: float64, y: pointer(float64)):
-        high, low = uint32(gpu.shift_right(seed, 32)), uint32(seed)
-        gpu.store4(y, 0, gpu.select(flag, a, 0), high, low, b)
+        high, low = uint32(seed >> 32), uint32(seed)
+        gpu.store4(y, 0, gpu.where(flag, a, 0), high, low, b)
     """
     scalars = np.True_, np.float32(1.5), np.uint64(2**63 + 5), np.float64(0.1)
     (y,) = launch(driver, ptx_of(text), 1, 1, *scalars, np.zeros(4))

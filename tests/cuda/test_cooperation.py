@@ -1,4 +1,4 @@
-"""Shuffles, votes, warp barriers, atomics, and threads that part and meet again."""
+"""Shuffles, warp barriers, atomics, and threads that part and meet again."""
 
 import numpy as np
 import pytest
@@ -14,36 +14,18 @@ def test_shuffles_stay_inside_their_groups(driver, ptx_of, launch, dtype):
         mask, value = gpu.group_mask(width), gpu.load(x, i)
         gpu.store(y, i, gpu.shuffle(mask, value, i * 3, width))
         gpu.store(y, 64 + i, gpu.shuffle_xor(mask, value, 1, width))
-        gpu.store(y, 128 + i, gpu.shuffle_down(mask, value, 3, width))
-        gpu.store(y, 192 + i, gpu.shuffle_up(mask, value, 3, width))
     """
     x, i = np.random.default_rng(0).uniform(-1e15, 1e15, 64).astype(dtype), np.arange(64)
     for width in (2, 8, 32):
-        _, y = launch(driver, ptx_of(text, dtype), 1, 64, np.int32(width), x, np.zeros(256, dtype))
+        _, y = launch(driver, ptx_of(text, dtype), 1, 64, np.int32(width), x, np.zeros(128, dtype))
         lane = i % width
-        sources = [i - lane + i * 3 % width, i ^ 1, i + 3 * (lane + 3 < width), i - 3 * (lane >= 3)]
+        sources = [i - lane + i * 3 % width, i ^ 1]
         np.testing.assert_array_equal(y, x[np.concatenate(sources)])
-
-
-def test_votes_count_only_the_lanes_of_their_mask(driver, ptx_of, launch):
-    text = """
-    def kernel(x: pointer(gpu.boolean), ballots: pointer(uint32), votes: pointer(gpu.boolean)):
-        i, mask = gpu.global_id(), gpu.group_mask(4)
-        flag = gpu.load(x, i)
-        gpu.store(ballots, i, gpu.ballot(mask, flag))
-        gpu.store2(votes, 2 * i, gpu.vote_any(mask, flag), gpu.vote_all(mask, flag))
-    """
-    x = (np.arange(16)[:, None] >> np.arange(4)) & 1 == 1
-    outputs = np.zeros((16, 4), np.uint32), np.zeros((16, 4, 2), bool)
-    _, ballots, votes = launch(driver, ptx_of(text), 1, 64, x, *outputs)
-    assert (np.arange(16) << (np.arange(16) % 8 * 4) == ballots.T).all()
-    assert (x.any(axis=1) == votes[..., 0].T).all()
-    assert (x.all(axis=1) == votes[..., 1].T).all()
 
 
 def test_threads_meet_again_after_uneven_loops(driver, ptx_of, launch):
     text = """
-    @gpu.inline
+    @cuda.jit(device=True, inline="always")
     def collatz_steps(n):
         steps = 0
         while n != 1:
@@ -108,7 +90,7 @@ def test_integer_atomics(driver, ptx_of, launch, dtype):
         gpu.atomic_max(table, 10 + key, value)
         guess = T(0)
         while True:
-            found = gpu.atomic_cas(table, 15 + key, guess, gpu.add(guess, value))
+            found = gpu.atomic_cas(table, 15 + key, guess, guess + value)
             if found == guess:
                 break
             guess = found
@@ -160,7 +142,7 @@ def test_one_load_may_reach_several_arrays(driver, ptx_of, launch):
     text = """
     def kernel(a: pointer(T), b: pointer(T), y: pointer(T)):
         i = gpu.global_id()
-        y[i] = gpu.select(i & 1 == 0, a, b)[i >> 1]
+        y[i] = gpu.where(i & 1 == 0, a, b)[i >> 1]
     """
     a = np.arange(16, dtype=np.float32)
     *_, y = launch(driver, ptx_of(text), 1, 32, a, -a, np.zeros(32, np.float32))

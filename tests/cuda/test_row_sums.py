@@ -17,7 +17,7 @@ def kernel(
 THREAD = """
     row = gpu.global_id()
     if row < rows:
-        total = gpu.local_array(4, T)
+        total = cuda.local.array(4, T)
         for k in range(4):
             total[k] = T(0)
         for slot in range(gpu.load(start, row), gpu.load(start, row + 1)):
@@ -38,15 +38,15 @@ GROUP = """
         for distance in (4, 2, 1):
             a += gpu.shuffle_xor(mask, a, distance, 8)
             b += gpu.shuffle_xor(mask, b, distance, 8)
-            c += gpu.shuffle_down(mask, c, distance, 8)
-            d += gpu.shuffle_down(mask, d, distance, 8)
+            c += gpu.shuffle_xor(mask, c, distance, 8)
+            d += gpu.shuffle_xor(mask, d, distance, 8)
         if lane == 0:
             gpu.store2(y, row * 4, a, b)
             gpu.store2(y, row * 4 + 2, c, d)
 """
 
 BLOCK = """
-    row, thread = gpu.block_id(), gpu.thread_id()
+    row, thread = gpu.global_id() >> 6, gpu.thread_id()
     partial = gpu.shared_array(64, T)
     for k in range(4):
         total = T(0)
@@ -57,7 +57,7 @@ BLOCK = """
         if thread < 32:
             total += partial[thread + 32]
             for distance in (16, 8, 4, 2, 1):
-                total += gpu.shuffle_down(FULL_MASK, total, distance, 32)
+                total += gpu.shuffle_xor(FULL_MASK, total, distance, 32)
             if thread == 0:
                 gpu.store(y, row * 4 + k, total)
         gpu.sync_block()  # read

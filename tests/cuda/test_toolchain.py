@@ -1,9 +1,14 @@
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from gdsl.codegen.cuda import toolchain
+from gdsl.codegen.cuda.positions import Position
+from gdsl.codegen.cuda.scopes import Scope, Value
+from gdsl.codegen.source import Writer
 from gdsl.errors import DeviceError
 
 COPY = """
@@ -19,7 +24,7 @@ def test_ptx_is_cached_and_repeatable(ptx_of, tmp_path, monkeypatch):
     monkeypatch.setenv("GDSL_CACHE", str(tmp_path / "second"))
     assert ptx_of(COPY) == ptx
     assert ".target sm_90" in ptx_of(COPY, capability=(9, 0))
-    monkeypatch.delattr("gdsl.codegen.cuda.intrinsics.compile_kernel")
+    monkeypatch.delattr("gdsl.codegen.cuda.language.compiler.compile_kernel")
     assert ptx_of(COPY) == ptx
 
 
@@ -56,7 +61,40 @@ import sys
 import gdsl.runtime.cuda
 assert not {"cupy", "numba_cuda", "cuda.bindings"} & set(sys.modules)
 sys.modules["numba_cuda"] = None
-import gdsl.codegen.cuda.intrinsics
+import gdsl.codegen.cuda.language
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install 'gdsl[cuda]'" in result.stderr.splitlines()[-1]
+    assert "pip install '.[cuda-compiler]'" in result.stderr.splitlines()[-1]
+
+
+def test_the_assembler_fuses_nothing_that_the_ptx_keeps_apart(ptx_of):
+    fused = ptx_of(COPY.replace("gpu.load(x, 0)", "x[0] * x[1] + x[2]"))
+    fma = r"fma\.rn\.f32\s+(\S+), (\S+), (\S+), (\S+);"
+    assert re.search(fma, fused)
+
+    def cubin(rounding):
+        apart = rf"mul{rounding}.f32 \1, \2, \3; add{rounding}.f32 \1, \1, \4;"
+        return toolchain.assemble(re.sub(fma, apart, fused), (8, 0)).cubin
+
+    assert cubin("") == cubin(".rn")  # with a rounding mode, PTX forbids fusing
+
+
+def test_numbas_settings_do_not_reach_the_ptx(ptx_of, tmp_path, monkeypatch):
+    from numba.cuda.core import config
+
+    ptx = ptx_of(COPY)
+    monkeypatch.setenv("GDSL_CACHE", str(tmp_path))
+    monkeypatch.setattr(config, "OPT", 0)
+    monkeypatch.setattr(config, "CUDA_DEBUGINFO_DEFAULT", 1)
+    assert ptx_of(COPY) == ptx
+
+
+def test_positions_in_a_huge_row_are_divided_in_64_bits(driver, ptx_of, launch):
+    out = Writer(())
+    scope = Scope(out)
+    at = Position.of(Value("i", scope), 2**33)
+    scope.line(f"gpu.store2(y, 0, {at // 100}, {at % 100})")
+    scope.write()
+    source = out.finish("kernel", "i: int64, y: pointer(int64)", "").text
+    (y,) = launch(driver, ptx_of(source), 1, 1, 2**32 + 5, np.zeros(2, np.int64))
+    assert tuple(y) == divmod(2**32 + 5, 100)

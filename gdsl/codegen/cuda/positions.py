@@ -48,7 +48,7 @@ class Position:
         common = math.gcd(divisor, rest.alignment)
         rest, divisor = rest._split(common)[0], divisor // common
         shift = f"{rest._bracketed} >> {divisor.bit_length() - 1}"
-        code = shift if divisor.bit_count() == 1 else f"gpu.div(gpu.uint32({rest}), {divisor})"
+        code = shift if divisor.bit_count() == 1 else f"gpu.div({rest._narrowed}, {divisor})"
         return whole + rest._derived(code, rest.highest // divisor)
 
     def __mod__(self, divisor: int) -> Position:
@@ -58,7 +58,7 @@ class Position:
         common = math.gcd(divisor, rest.alignment)
         (rest, within), divisor = rest._split(common), divisor // common
         mask = f"{rest._bracketed} & {divisor - 1}"
-        code = mask if divisor.bit_count() == 1 else f"gpu.rem(gpu.uint32({rest}), {divisor})"
+        code = mask if divisor.bit_count() == 1 else f"gpu.rem({rest._narrowed}, {divisor})"
         return rest._derived(code, divisor - 1) * common + within
 
     def clamped(self, length: int) -> Position:
@@ -116,6 +116,11 @@ class Position:
     @property
     def _bracketed(self) -> str:
         return f"({self})" if " " in str(self) else str(self)
+
+    @property
+    def _narrowed(self) -> str:
+        """Division is far cheaper in 32 bits."""
+        return f"gpu.uint32({self})" if self.highest < 2**32 else str(self)
 
     def _split(self, divisor: int) -> tuple[Position, Position]:
         """(whole, rest) with `self == whole * divisor + rest`, where `rest` is never negative."""

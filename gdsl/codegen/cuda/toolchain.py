@@ -9,12 +9,13 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gdsl.errors import DeviceError
+from gdsl.errors import DeviceError, how_to_install
 from gdsl.native import cache
 
 Capability = tuple[int, int]
+OLDEST = (7, 5)  # that CUDA 13 compiles for
 
-_INSTALL = "needs the `cuda` extra: pip install 'gdsl[cuda]'"
+_INSTALL = how_to_install("cuda-compiler")
 
 
 class Assembled(NamedTuple):
@@ -41,20 +42,20 @@ def compile_ptx(
 ) -> str:
     """The PTX of the function `name` in `source`, as an entry of that name. Cached on disk.
 
-    `source` is a module written in `intrinsics`. `max_threads` is the largest block that will be
+    `source` is a module written in `language`. `max_threads` is the largest block that will be
     launched; stating it lets the assembler budget registers.
     """
     key = cache.key(compiler_identity(), source, name, str(capability), str(max_threads))
 
     def build() -> bytes:
-        from gdsl.codegen.cuda import intrinsics
+        from gdsl.codegen.cuda.language import compiler
 
         # Numba's errors quote the failing line through linecache.
         file = f"<gdsl kernel {name} {key[:12]}>"
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         namespace: dict[str, Any] = {"__name__": __name__}
         exec(compile(source, file, "exec", dont_inherit=True), namespace)
-        return _tidy(intrinsics.compile_kernel(namespace[name], capability, max_threads), name)
+        return _tidy(compiler.compile_kernel(namespace[name], capability, max_threads), name)
 
     return cache.fetch(key, ".ptx", build).decode()
 
@@ -64,7 +65,7 @@ def assemble(ptx: str, capability: Capability) -> Assembled:
     try:
         from cuda.bindings import nvjitlink
     except ImportError as error:
-        raise DeviceError(f"Assembling CUDA kernels {_INSTALL}") from error
+        raise DeviceError(f"Assembling CUDA kernels needs nvJitLink. {_INSTALL}") from error
 
     def read(what: str) -> bytes:
         buffer = bytearray(getattr(nvjitlink, f"get_{what}_size")(linker))
@@ -74,6 +75,8 @@ def assemble(ptx: str, capability: Capability) -> Assembled:
     target = "sm_{}{}".format(*capability)
     # A hit in nvJitLink's own cache would leave the report empty.
     options = [f"-arch={target}", "-Xptxas=-v", "-verbose", "-no-cache"]
+    # The assembler would fuse more products into sums, and round otherwise than the emulator did.
+    options.append("-Xptxas=--fmad=false")
     try:
         linker = nvjitlink.create(len(options), options)
     except nvjitlink.nvJitLinkError as error:
@@ -102,9 +105,9 @@ def compiler_identity() -> str:
     try:
         versions = [importlib.metadata.version(p) for p in ("numba-cuda", "numba", "nvidia-nvvm")]
     except importlib.metadata.PackageNotFoundError as error:
-        raise DeviceError(f"Compiling CUDA kernels {_INSTALL}") from error
-    own = ("toolchain", "intrinsics", "language", "shared")
-    files = [*map(Path(__file__).with_stem, own), Path(cache.__file__).with_stem("atomics")]
+        raise DeviceError(f"Compiling CUDA kernels needs `{error.name}`. {_INSTALL}") from error
+    language = sorted(Path(__file__).with_name("language").glob("*.py"))
+    files = [Path(__file__), *language, Path(cache.__file__).with_stem("atomics")]
     return cache.key(*versions, *(file.read_text(encoding="utf-8") for file in files))
 
 

@@ -35,8 +35,7 @@ _TYPE = rf"\.({'|'.join(TYPES)})"
 _ACCESS = re.compile(rf"(ld|st){_SPACE}(\.nc)?(?:\.v([24]))?{_TYPE}")
 _RELAXED = re.compile(rf"ld\.relaxed\.gpu\.global{_TYPE}")
 _ATOMIC = re.compile(rf"(atom|red){_SPACE}\.({'|'.join(atomics.OPERATIONS)}){_TYPE}")
-_SHUFFLE = re.compile(r"shfl\.sync\.(idx|up|down|bfly)\.b32")
-_VOTE = re.compile(r"vote\.sync\.(?:(all|any)\.pred|ballot\.b32)")
+_SHUFFLE = re.compile(r"shfl\.sync\.(idx|bfly)\.b32")
 
 
 class Step(NamedTuple):
@@ -100,8 +99,6 @@ class _Decoder:
             return self._with_carry(match)
         if match := _SHUFFLE.fullmatch(opcode):
             return self._shuffle(match[1])
-        if match := _VOTE.fullmatch(opcode):
-            return self._vote(match[1] or "ballot")
         if opcode in ("bar.sync", "barrier.sync") and self.operands == ["0"]:
             return lambda registers, threads, memory: memory.warps.sync_block(threads)
         if opcode == "bar.warp.sync":
@@ -235,13 +232,6 @@ class _Decoder:
                 write(registers, result)
 
         return run
-
-    def _vote(self, mode: str) -> Run:
-        condition, mask = map(self._reader, self.operands[1:], (BOOL, U32))
-        write = self._writer(self.operands[0], U32 if mode == "ballot" else BOOL)
-        return lambda registers, threads, memory: write(
-            registers, memory.warps.vote(mode, threads, condition(registers), mask(registers))
-        )
 
 
 def _as_list(operand: Operand) -> list[Operand]:

@@ -1,4 +1,4 @@
-"""The threads of a launch, and what they do together: shuffles, votes and barriers.
+"""The threads of a launch, and what they do together: shuffles and barriers.
 
 A thread is a number: its block's index times `stride`, plus its index in the block. The stride is
 a whole number of warps, so `thread >> 5` is its warp and `thread & 31` its lane.
@@ -81,11 +81,8 @@ class Warps:
         present = self._meet(threads, mask)
         lane, step, segment = threads & 31, step & 31, (bounds >> 8) & 31
         limit = (lane & segment) | (bounds & 31 & ~segment)
-        if mode == "idx":
-            source = (lane & segment) | (step & ~segment)
-        else:
-            source = {"up": np.subtract, "down": np.add, "bfly": np.bitwise_xor}[mode](lane, step)
-        in_range = source >= limit if mode == "up" else source <= limit
+        source = (lane & segment) | (step & ~segment) if mode == "idx" else lane ^ step
+        in_range = source <= limit
         source = np.where(in_range, source, lane)
         takes_part = (present >> source) & 1
         if not takes_part.all():
@@ -93,13 +90,6 @@ class Warps:
             problem = f"reads lane {source[k]}, which is outside it or has exited"
             raise self._wrong_mask(threads, mask, k, problem)
         return spread(value, threads)[self._position[threads - lane + source]], in_range
-
-    def vote(self, mode: str, threads: Array, condition: Array, mask: Array) -> Array:
-        present = self._meet(threads, mask)
-        ballot = _union(threads >> 5, (1 << (threads & 31)) * condition) & present
-        if mode == "ballot":
-            return ballot.astype(np.uint32)
-        return ballot != 0 if mode == "any" else ballot == present
 
     def _meet(self, threads: Array, mask: Array) -> Array:
         """Check that the running lanes of each mask are all here, and return those lanes."""

@@ -1,17 +1,18 @@
-"""What generated kernels import as `gpu`: the intrinsics, and the IR's ops under the IR's names."""
+"""The IR's ops that take several instructions."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from gdsl.codegen.cuda import intrinsics
-from gdsl.codegen.cuda.intrinsics import *  # noqa: F403
-from gdsl.codegen.cuda.intrinsics import Typing, define, float32, float64, int32, int64
-from gdsl.codegen.cuda.shared import *  # noqa: F403
-
-inf, nan = math.inf, math.nan
-where, absolute = intrinsics.select, intrinsics.abs
+from gdsl.codegen.cuda.language.compiler import (
+    Typing,
+    call,
+    define,
+    float32,
+    float64,
+    int32,
+    int64,
+)
 
 
 def _alike(x: Any, y: Any) -> Typing:
@@ -41,7 +42,7 @@ def _emit_remainder(builder: Any, kinds: Any, x: Any, y: Any) -> Any:
     kind = kinds[0]
     if kind in (float32, float64):
         name = "__nv_fmodf" if kind == float32 else "__nv_fmod"
-        rest = intrinsics.call(builder, name, x.type, x, y)
+        rest = call(builder, name, x.type, x, y)
         moved = builder.fadd(rest, y)
     else:
         rest = builder.srem(x, _safe_divisor(builder, kind, y))
