@@ -51,7 +51,7 @@ _HOMES = {
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 # Only the first two are in `__all__`: a star import must not need PyTorch or MPI, nor hide `torch`.
-_SUBPACKAGES = ("nn", "sparse", "frontier", "torch", "distributed")
+_SUBPACKAGES = ("nn", "sparse", "frontier", "temporal", "torch", "distributed")
 
 __all__ = [
     "CompileError", "Dataset", "Error", "Graph", "batch", "check_grad", "community_dataset",
