@@ -26,6 +26,7 @@ from gdsl import nn
 from gdsl.graph.generators import skewed_graph
 from gdsl.io import converted
 from gdsl.io.dataset import Dataset
+from gdsl.runtime.streaming.ranks import current_ranks
 from gdsl.training.classifiers import GAT, TwoLayers
 
 FEATURES, CLASSES = 128, 40
@@ -103,7 +104,7 @@ def main() -> None:
             "sent": sent,
             "summed": summed,
         }
-        everyone = ring.gathered(own) if ring else [own]
+        everyone = current_ranks.get().gathered(own)
     if not ring or ring.rank == 0:
         most = {name: max(theirs[name] for theirs in everyone) for name in own}
         print(json.dumps(most | {"losses": losses, "grid": plan and plan.grids[0].shape}))

@@ -1,8 +1,9 @@
-"""The ranks of an MPI job, and the block in which they share each compiled call."""
+"""The ranks of an MPI job: their messages, their hardware, and their end when one fails."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib.util
 import os
@@ -15,22 +16,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gdsl.errors import DataError, Error, import_extra
-from gdsl.frontend.context import setting
-from gdsl.frontend.state import randomness
-from gdsl.native.host import thread_count
-from gdsl.runtime.streaming.ranks import ALONE, Ranks, current_ranks
+from gdsl.errors import DataError, DeviceError, Error, import_extra
+from gdsl.native.host import setting, thread_count
+from gdsl.runtime.streaming.ranks import Ranks
 
 _PATIENCE_SECONDS = 5  # that a rank which has raised waits for the others to do so too
 _NAP_SECONDS = 1e-4
+_MOST_ITEMS = 1 << 30  # in one message, since before MPI 4 a count has 32 bits
 
 
-class Ring(Ranks):
-    """This process's `rank` among `size`, and counts of the bytes that it has passed on.
-
-    `bytes_sent` are rows sent to other ranks, and `bytes_summed` its parts of sums over all ranks.
-    """
-
+class MpiRanks(Ranks):
     def __init__(self) -> None:
         self._mpi = import_extra("mpi4py.MPI", "mpi", "Training on a ring")
         # Copies, so that the user's own messages, and those of a fault, meet none of ours.
@@ -44,13 +39,24 @@ class Ring(Ranks):
         # MPI waits by spinning, which would starve the rank that it waits for.
         crowded = self._on_same_cores > (len(cores) if cores else os.cpu_count() or 1)
         self._naps = any(self._calls.allgather(crowded))
+        self.takes_device_memory = _is_cuda_aware(self._mpi)
+        # A request holds its buffer, which MPI may use even after an error has dropped the call.
+        self._unfinished: dict[int, list[Any]] = {}
+
+    def require_usable_thread(self) -> None:
+        mpi = self._mpi
+        if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
+            raise DeviceError(
+                "This MPI serves only the thread that started it. Use the ring there."
+            )
 
     def exchange(
-        self, shift: int, sent: Sequence[np.ndarray], received: Sequence[np.ndarray]
+        self, shift: int, sent: Sequence[Any], received: Sequence[Any]
     ) -> Callable[[], None]:
         before, after = (self.rank - shift) % self.size, (self.rank + shift) % self.size
-        requests = [self._calls.Irecv(_bytes(array), after) for array in received]
-        requests += [self._calls.Isend(_bytes(array), before) for array in sent]
+        requests = [self._calls.Irecv(message, after) for message in _messages(received)]
+        requests += [self._calls.Isend(message, before) for message in _messages(sent)]
+        self._unfinished[id(requests)] = requests
         self.bytes_sent += sum(array.nbytes for array in sent)
         return functools.partial(self._wait, requests)
 
@@ -59,16 +65,20 @@ class Ring(Ranks):
         for dtype in dict.fromkeys(array.dtype for array in arrays):  # one message for each
             which = [i for i, array in enumerate(arrays) if array.dtype == dtype]
             packed = np.concatenate([arrays[i].ravel() for i in which])
-            self._wait([self._calls.Iallreduce(self._mpi.IN_PLACE, packed)])
+            self._wait([self._calls.Iallreduce(self._mpi.IN_PLACE, x) for x in _pieces(packed)])
             self.bytes_summed += packed.nbytes
             parts = np.split(packed, np.cumsum([arrays[i].size for i in which])[:-1])
             for i, part in zip(which, parts):
                 results[i] = part.reshape(arrays[i].shape)
         return results
 
-    def gathered(self, value: Any) -> list[Any]:
+    def gathered(self, value: Any, is_large: bool = False) -> list[Any]:
         if self._naps:
             self._wait([self._calls.Ibarrier()])
+        if is_large:
+            return (
+                importlib.import_module("mpi4py.util.pkl5").Intracomm(self._calls).allgather(value)
+            )
         return self._calls.allgather(value)
 
     def require_same(self, facts: Sequence[tuple[str, Any]]) -> None:
@@ -88,9 +98,16 @@ class Ring(Ranks):
         )
 
     def _wait(self, requests: list[Any]) -> None:
+        self._unfinished[id(requests)] = requests
         while self._naps and not self._mpi.Request.Testall(requests):
             time.sleep(_NAP_SECONDS)
         self._mpi.Request.Waitall(requests)
+        del self._unfinished[id(requests)]
+
+    def recover_or_end_job(self, error: BaseException) -> None:
+        if not self._all_have_raised():
+            self._end_job(error)
+        self._calls = self._faults.Dup()  # where no message of the failed call can meet a later one
 
     def _all_have_raised(self) -> bool:
         meeting, deadline = self._faults.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS
@@ -109,7 +126,7 @@ class Ring(Ranks):
         os._exit(1)
 
     @contextlib.contextmanager
-    def _own_hardware(self) -> Iterator[None]:
+    def own_hardware(self) -> Iterator[None]:
         """Ranks on one host share out its cores and its GPUs."""
         from gdsl.runtime.cuda.drivers import has_nvidia_driver
 
@@ -125,30 +142,24 @@ class Ring(Ranks):
             yield
 
 
-def _bytes(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1).view(np.uint8)
+def _is_cuda_aware(mpi: Any) -> bool:
+    """Open MPI and MPICH say so once they have started. A library that cannot be asked is not."""
+    forced = setting("GDSL_CUDA_AWARE_MPI")
+    if forced not in (None, "", "0", "1"):
+        raise DataError(f"GDSL_CUDA_AWARE_MPI is {forced!r}. Use 1 or 0, or leave it unset.")
+    if forced:
+        return forced == "1"
+    try:  # the search for a symbol takes in the libraries that mpi4py's module is linked to
+        return ctypes.CDLL(mpi.__file__).MPIX_Query_cuda_support() == 1
+    except (OSError, AttributeError):
+        return False
 
 
-_the_ring = functools.cache(Ring)
+def _pieces(array: Any) -> list[Any]:
+    """Flat views of a contiguous array, on the host or a GPU."""
+    flat = array.reshape(-1)
+    return [flat[start : start + _MOST_ITEMS] for start in range(0, len(flat), _MOST_ITEMS)]
 
 
-@contextlib.contextmanager
-def ring() -> Iterator[Ring]:
-    """In the block, the ranks of the MPI job share each compiled call, and all get its results.
-
-    They start with rank 0's random state. An exception that every rank raises comes out of the
-    block as usual. One that only some raise is printed, and ends the job.
-    """
-    ranks = _the_ring()
-    if ranks.size == 1 or current_ranks.get() is not ALONE:
-        yield ranks
-        return
-    randomness.restore(ranks.gathered(randomness.state())[0])
-    try:
-        with setting(current_ranks, ranks), ranks._own_hardware():
-            yield ranks
-            ranks.require_same([("the function", None)])  # meets any rank that makes more calls
-    except BaseException as error:
-        if not ranks._all_have_raised():
-            ranks._end_job(error)
-        raise
+def _messages(arrays: Sequence[Any]) -> list[Any]:
+    return [piece for array in arrays for piece in _pieces(array.reshape(-1).view(np.uint8))]

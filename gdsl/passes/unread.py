@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Space, walk
-from gdsl.ir.leaves import INPUT, STORED
+from gdsl.ir.leaves import STORED
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, TOTAL, is_graph_end
 from gdsl.passes.kernels import Kernel, Plan
@@ -34,30 +34,39 @@ class Rows(NamedTuple):
     end: Node | None = None
 
 
-def wanted_edges(plan: Plan) -> dict[Kernel, Rows]:
-    order = walk(plan.outputs)
-    nonzero = _supports(order)
-    if not nonzero:
-        return {}
-    read, found = _demands(order, plan.outputs, nonzero), {}
+class Unread:
+    """What a program with these outputs does not read."""
 
-    def enough(member: Node) -> set[Rows | None]:
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        order = walk(outputs)
+        self._nonzero = _supports(order)
+        self._read = _demands(order, outputs, self._nonzero) if self._nonzero else {}
+
+    def wanted(self, index: Node, members: Sequence[Node]) -> Rows | None:
+        """The edges that are enough for a pass along `index` that gives `members`."""
+        if not (self._nonzero and is_graph_end(index)):
+            return None
+        port = index.attrs["port"]
+        shared = filter(None, set.intersection(*map(self._enough, members)))
+        ours = [x for x in shared if x.end and x.end.attrs["port"] in (port, port.opposite)]
+        if not ours:
+            return None
+        note("skipped", members[0], "Edges into rows that nothing reads are left out.")
+        return min(ours, key=lambda x: (x.ids.serial, x.end is not index))
+
+    def _enough(self, member: Node) -> set[Rows | None]:
         value = member.args[2 if member.op is REDUCE else 0] if _is_sum(member) else None
-        own = read[member] if member.op is REDUCE else None
-        return {nonzero.get(value) if value else None, own and own._replace(end=member.args[0])}
+        own = self._read[member] if member.op is REDUCE else None
+        nonzero = self._nonzero.get(value) if value else None
+        return {nonzero, own and own._replace(end=member.args[0])}
 
+
+def wanted_edges(plan: Plan) -> dict[Kernel, Rows]:
+    unread, found = Unread(plan.outputs), {}
     for kernel in plan.kernels:
-        if kernel.kind == "advance" and kernel.index and is_graph_end(kernel.index):
-            port = kernel.index.attrs["port"]
-            shared = filter(None, set.intersection(*map(enough, kernel.on_edges)))
-            ours = [x for x in shared if x.end and x.end.attrs["port"] in (port, port.opposite)]
-            if ours:
-                found[kernel] = min(ours, key=lambda x: (x.ids.serial, x.end is not kernel.index))
-                note(
-                    "skipped",
-                    kernel.on_edges[0],
-                    "Edges into rows that nothing reads are left out.",
-                )
+        index = kernel.index if kernel.kind == "advance" else None
+        if index and (wanted := unread.wanted(index, kernel.on_edges)):
+            found[kernel] = wanted
     return found
 
 
@@ -78,7 +87,7 @@ def _support(node: Node, found: dict[Node, Rows]) -> Rows | None:
     op, args, space = node.op, node.args, node.space
     if op is REDUCE and _is_sum(node) and space:
         if not is_graph_end(args[0]):
-            return Rows(args[0], space) if args[0].op is INPUT else None
+            return Rows(args[0], space)
         inner = found.get(args[2])
         return inner._replace(end=None) if inner and inner.end is args[0] else None
     if found.keys().isdisjoint(args):

@@ -33,7 +33,8 @@ class Executable(Protocol):
     plan: Plan
     steps: list[Any]
 
-    def run(self, binding: Binding) -> list[np.ndarray]: ...
+    def run(self, binding: Binding, left: int = 0) -> list[Any]:
+        """The first `left` results stay in the device's memory."""
 
     def time_steps(self, binding: Binding) -> list[float]: ...
 
@@ -91,17 +92,11 @@ class Program:
             stage.run(binding)
         return self.executable.run(binding)
 
-    def placed(self, array: np.ndarray) -> Any:
-        """An input for several runs, in the device's memory."""
-        return array if self.device == "cpu" else self.executable.placed(array)  # type: ignore[attr-defined]
-
-    def run_leaving(self, binding: Binding, count: int) -> list[Any]:
-        """As `run`, with the first `count` results left in the device's memory."""
-        if self.device == "cpu":
-            return self.run(binding)
+    def run_leaving(self, binding: Binding) -> list[Any]:
+        """As `run`, with the results left in the device's memory. A GPU is not waited for."""
         for stage in self._earlier:
             stage.run(binding)
-        return self.executable.run(binding, count)  # type: ignore[call-arg]
+        return self.executable.run(binding, len(self.outputs))
 
     def prepare(self, binding: Binding) -> None:
         """Add what all earlier stages give to `binding`, for inspection. It needs no GPU."""

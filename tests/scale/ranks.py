@@ -9,6 +9,8 @@ import layers
 import numpy as np
 
 import gdsl
+from gdsl.distributed import block, mpi
+from gdsl.runtime.cuda.drivers import driver_for
 from gdsl.training import recipes
 from scale import chunking
 from scale.chunking import FULL
@@ -23,6 +25,7 @@ def shared(device="cpu", **options):
 
 
 def awkward():
+    mpi._MOST_ITEMS = 40  # as if messages were too long for one count
     rng = np.random.default_rng(0)
     for name in chunking.AWKWARD if FULL else ["tied", "products", "indexed"]:
         function, args = chunking.awkward_case(name, chunking.lumpy_graph(rng), rng)
@@ -40,6 +43,24 @@ def each_layer(device="cpu", *names):
     for name in names or layers.CASES:
         layer, args = graphs.case(name, chunking.lumpy_graph(rng), rng)
         chunking.assert_same(*chunking.with_gradient(layer, args, rng), shared(device))
+
+
+def on_gpus():
+    """Rank 0 gives MPI its device's memory, as if MPI were CUDA-aware, and rank 1 host memory."""
+    ranks, driver, exposed = block._job(), driver_for("cuda-emulated"), []
+    assert not ranks.takes_device_memory  # the MPICH of the extra is built without CUDA
+    ranks.takes_device_memory, expose = ranks.rank == 0, driver.exposed
+    driver.exposed = lambda *args: exposed.append(args[-1]) or expose(*args)
+    each_layer("cuda-emulated", "gcn")
+    rng = np.random.default_rng(0)
+    few = gdsl.Graph(*rng.integers(0, 40, (2, 30)), 40)  # so that rows are picked on the device
+    for name in ["gcn", "gat"] if FULL else ["gcn"]:
+        function, args = chunking.with_gradient(*graphs.case(name, few, rng), rng)
+        chunking.assert_same(function, args, shared("cuda-emulated"))
+    assert set(exposed) == ({False, True} if ranks.rank == 0 else set())
+    with gdsl.distributed.ring():
+        limit = chunking.limit_for(4, "cuda-emulated", function, *args)
+    chunking.assert_same(function, args, shared("cuda-emulated", memory_limit=limit))
 
 
 def losses(data, *models):

@@ -61,7 +61,7 @@ def test_layers_have_their_values_and_gradients():
 def test_ranks_run_on_emulated_gpus():
     if not toolchain.is_installed():
         pytest.skip("the `cuda-compiler` extra is not installed")
-    on_ranks(2, "each_layer", "cuda-emulated", "gcn")
+    on_ranks(2, "on_gpus")
 
 
 @pytest.mark.parametrize("count", [1, 2, 3] if FULL else [3])

@@ -1,6 +1,7 @@
 """Calls under a memory limit give what they give without one, and keep to the limit."""
 
 import gc
+import math
 import os
 import resource
 import signal
@@ -15,7 +16,9 @@ from compiler import oracle
 import gdsl
 from gdsl import nn
 from gdsl.codegen.cuda import toolchain
-from gdsl.runtime.cuda import EmulatedDriver, drivers
+from gdsl.runtime.cuda import EmulatedDriver, Matrix, drivers
+from gdsl.runtime.streaming.grid import Grid
+from gdsl.runtime.streaming.recycler import Recycler
 from scale import chunking
 from scale.chunking import FULL, limit_for, lumpy_graph
 
@@ -180,6 +183,72 @@ def test_the_files_of_a_graph_are_closed_when_it_dies():
         return len(os.listdir("/dev/fd"))
 
     assert open_files_after(1) == open_files_after(3)
+
+
+def test_on_a_gpu_the_next_rows_are_copied_beside_the_kernels(emulator, rng):
+    layer, args = graphs.case("weighted_sum", lumpy_graph(rng, 120), rng)
+    limit = limit_for(4, "cuda-emulated", layer, *args)
+    with gdsl.device("cuda-emulated", memory_limit=limit):
+        oracle.assert_close(layer(*args), oracle.evaluated(layer, *args)[0])
+    assert emulator.overlapped_bytes > args[1].nbytes and emulator.peak_bytes <= limit
+
+
+def test_the_emulator_refuses_copies_that_could_race_on_a_gpu():
+    driver, rows = EmulatedDriver(), np.ones(2, "f4")
+    pinned = driver.pinned(8)
+    pinned[:] = rows.view(np.uint8)
+    x, out, early = driver.allocate(8), driver.allocate(4), driver.mark()
+    with pytest.raises(gdsl.Error, match="pinned"):
+        driver.start_copy_in(x, rows, early)
+    wait = driver.start_copy_in(x, pinned, early)
+    product = out, Matrix(x, 1, 2), Matrix(x, 2, 1), "f4"
+    with pytest.raises(gdsl.Error, match="Unwritten memory"):
+        driver.matmul(*product)
+    with pytest.raises(gdsl.Error, match="still writing"):
+        driver.free(x)
+    wait()
+    driver.matmul(*product)
+    with pytest.raises(gdsl.Error, match="earlier use"):
+        driver.start_copy_in(driver.allocate(8), pinned, early)
+    with pytest.raises(gdsl.Error, match="may still be running"):
+        driver.exposed(out, 4, None, written=False)
+    assert driver.copy_out(out, 1, "f4") == 2
+
+
+def test_recycled_memory_is_lent_once_at_a_time_and_a_steady_call_needs_no_more(rng):
+    fresh = []
+    recycler = Recycler(lambda size: fresh.append(size) or np.empty(size, np.uint8), math.inf)
+    script = list(zip(rng.integers(0, 8, 200), rng.integers(1, 999, 200)))
+    for _ in range(2):
+        recycler.grow()
+        fresh.clear()
+        views = {}
+        for slot, size in script:
+            views[slot] = recycler.take(size)[::-1]  # only a view keeps the loan
+            views[slot][:] = slot
+            assert all((view == key).all() for key, view in views.items())
+    assert not fresh
+
+
+def test_edges_into_rows_that_the_loss_does_not_read_are_left_out(rng, monkeypatch):
+    gradient = gdsl.value_and_grad(
+        lambda graph, x, w, ids: np.sin(chunking.weighted(graph, x, w)[ids]).sum(), 1
+    )
+    graph, ids = lumpy_graph(rng), np.array([20, 3, 3, 39])
+    args = graph, rng.normal(size=(40, 3)), rng.normal(size=160), ids
+    visited, chunk = [], Grid.chunk
+
+    def counted(grid, *which):
+        found = chunk(grid, *which)
+        visited.append(found.grouping.start[-1] * (grid.bounds[-1] == graph.num_edges))
+        return found
+
+    monkeypatch.setattr(Grid, "chunk", counted)
+    with gdsl.device("cpu", memory_limit=limit_for(3, "cpu", gradient, *args)):
+        for ids[1] in (3, 7):
+            visited.clear()
+            chunking.assert_same(gradient, args, lambda function, *args: function(*args))
+            assert sum(visited) == 2 * np.isin(graph.dst, ids).sum()
 
 
 def test_a_gpu_that_is_too_small_streams_by_itself(emulator, rng):

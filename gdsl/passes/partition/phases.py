@@ -12,6 +12,7 @@ from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
 from gdsl.passes import recompute, stages
 from gdsl.passes.partition.relations import along_edges, target_of
+from gdsl.passes.unread import Rows, Unread
 
 
 @dataclasses.dataclass(eq=False)
@@ -27,6 +28,7 @@ class Phase:
     backwards: bool = False  # the order of the chunks, which matters only to a scan
     view: Node | None = None
     once: bool = False  # it depends only on graphs and constants
+    wanted: Rows | None = None  # the only edges that matter
     on_edges: list[Node] = dataclasses.field(default_factory=list)
     on_rows: list[Node] = dataclasses.field(default_factory=list)
     reads: dict[Node, None] = dataclasses.field(default_factory=dict)  # of earlier phases
@@ -45,7 +47,8 @@ class Partition:
 
     def __init__(self, outputs: Sequence[Node], whole: Collection[Space]) -> None:
         self.whole = whole
-        self.outputs, relations = along_edges(outputs, whole)
+        rewritten, relations = along_edges(outputs, whole)
+        self.outputs = [rewritten[output] for output in outputs]
         self.relations = {relation.space: relation for relation in relations}
         self.phases: list[Phase] = []
         self.home: dict[Node, Phase] = {}
@@ -64,6 +67,19 @@ class Partition:
             reader = last_reader.get(node)
             if reader and reader.once == phase.once and node not in results:
                 reader.last_reads.append(node)
+        self._find_wanted(Unread(outputs), rewritten)
+
+    def _find_wanted(self, unread: Unread, rewritten: dict[Node, Node]) -> None:
+        originals: dict[Node, list[Node]] = {}
+        for old, new in rewritten.items():
+            originals.setdefault(new, []).append(old)
+        given = {relation.ids for relation in self.relations.values() if not relation.computed}
+        for phase in self.phases:
+            known = phase.on_edges and all(node in originals for node in phase.on_edges)
+            if phase.index in originals and known and not phase.once:
+                members = [old for node in phase.on_edges for old in originals[node]]
+                wanted = unread.wanted(originals[phase.index][0], members)
+                phase.wanted = wanted if wanted and wanted.ids in given else None
 
     def is_cut(self, node: Node) -> bool:
         return node.space is not None and node.space not in self.whole

@@ -74,8 +74,10 @@ def lookup_tables(outputs: Sequence[Node]) -> dict[Space, int]:
 
 def along_edges(
     outputs: Sequence[Node], whole: Collection[Space]
-) -> tuple[list[Node], list[Relation]]:
+) -> tuple[dict[Node, Node], list[Relation]]:
     """Rewrite each step along a plain index as one along edges, unless it names `whole` rows.
+
+    Gives each value's new form.
 
     Before:  t: N[8] = gather(x, ids)
     After:   t: N[8] = reduce(sum, gather(x, named), own)
@@ -95,7 +97,7 @@ def along_edges(
                     made[crossing] = _relation_of(*crossing, new[crossing[0]])
                 new[node] = _along(made[crossing], node, args)
         new[node].name = new[node].name or node.name
-    return [new[output] for output in outputs], [*graphs, *made.values()]
+    return new, [*graphs, *made.values()]
 
 
 def _graphs(order: Sequence[Node]) -> list[Relation]:

@@ -33,7 +33,7 @@ class CpuExecutable:
         self._default = self._replay_of(self.steps)
         self._replays = {(DEFAULT,) * len(self._tunable): self._default}
 
-    def run(self, binding: Binding) -> list[np.ndarray]:
+    def run(self, binding: Binding, left: int = 0) -> list[np.ndarray]:
         return self._replay(binding).run(binding)
 
     def time_steps(self, binding: Binding) -> list[float]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from gdsl.codegen.cuda import toolchain
 from gdsl.errors import DeviceError
@@ -88,7 +87,10 @@ class CupyDriver(Driver):
     def free_bytes(self) -> int:
         with self._current():
             free, _ = self._cupy.cuda.runtime.memGetInfo()
-            return int(free + self._pool.free_bytes())
+            free += self._pool.free_bytes()
+            if limit := self._pool.get_limit():  # as from CUPY_GPU_MEMORY_LIMIT
+                free = min(free, limit - self._pool.used_bytes())
+            return int(free)
 
     def copy_in(self, address: int, array: np.ndarray) -> None:
         array = np.ascontiguousarray(array)
@@ -96,11 +98,9 @@ class CupyDriver(Driver):
         # A copy from pinned memory returns before it has read the array.
         self.synchronize()
 
-    def copy_out(self, address: int, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        array = np.empty(shape, dtype)
+    def copy_out_to(self, array: np.ndarray, address: int) -> None:
         self._transfer(array.ctypes.data, address, array.nbytes)
         self.synchronize()
-        return array
 
     def copy(self, target: int, source: int, size: int) -> None:
         self._transfer(target, source, size)
@@ -119,6 +119,40 @@ class CupyDriver(Driver):
     def synchronize(self) -> None:
         with self._current():
             self._stream.synchronize()
+
+    def pinned(self, size: int) -> np.ndarray:
+        # Not from CuPy's pool, which rounds up to a power of two and keeps what is freed.
+        cuda = self._cupy.cuda
+        with self._current():
+            memory = cuda.PinnedMemory(max(1, size), cuda.runtime.hostAllocPortable)
+        return np.frombuffer(cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
+
+    def mark(self) -> Any:
+        with self._current():
+            return self._stream.record(self._cupy.cuda.Event(disable_timing=True))
+
+    def start_copy_in(self, address: int, array: np.ndarray, after: Any) -> Callable[[], None]:
+        cuda, source = self._cupy.cuda, array.ctypes.data
+        with self._current():
+            stream, kind = self._copy_stream, cuda.runtime.memcpyHostToDevice
+            stream.wait_event(after)
+            cuda.runtime.memcpyAsync(address, source, array.nbytes, kind, stream.ptr)
+            done = stream.record(cuda.Event(disable_timing=True))
+
+        def wait() -> None:
+            with self._current():
+                done.synchronize()
+
+        return wait
+
+    def exposed(self, address: int, size: int, owner: Any, written: bool) -> Any:
+        with self._current():
+            return self._array(Matrix(address, 1, size), np.dtype(np.uint8), owner).reshape(-1)
+
+    @functools.cached_property
+    def _copy_stream(self) -> Any:
+        # Any other kind takes turns with the default stream.
+        return self._cupy.cuda.Stream(non_blocking=True)
 
     def _load(self, ptx: str, name: str) -> Any:
         # Assembling here means that the code which runs is the code whose registers are reported.
@@ -154,10 +188,10 @@ class CupyDriver(Driver):
             with self._current():
                 runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, self._stream.ptr)
 
-    def _array(self, matrix: Matrix, dtype: np.dtype) -> Any:
+    def _array(self, matrix: Matrix, dtype: np.dtype, owner: Any = None) -> Any:
         cuda = self._cupy.cuda
         size = matrix.rows * matrix.columns * dtype.itemsize
-        memory = cuda.UnownedMemory(matrix.address, size, self, self.gpu)
+        memory = cuda.UnownedMemory(matrix.address, size, owner or self, self.gpu)
         shape = (matrix.rows, matrix.columns)
         return self._cupy.ndarray(shape, dtype, cuda.MemoryPointer(memory, 0))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,9 +72,15 @@ class Driver(ABC):
     def copy_in(self, address: int, array: np.ndarray) -> None:
         """Write an array's elements in row-major order. The array may be changed afterwards."""
 
-    @abstractmethod
     def copy_out(self, address: int, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """Wait for earlier work, and read a new array."""
+        array = np.empty(shape, dtype)
+        self.copy_out_to(array, address)
+        return array
+
+    @abstractmethod
+    def copy_out_to(self, array: np.ndarray, address: int) -> None:
+        """Wait for earlier work, and fill a contiguous array."""
 
     @abstractmethod
     def copy(self, target: int, source: int, size: int) -> None:
@@ -87,6 +93,29 @@ class Driver(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all work, and raise if any of it failed."""
+
+    @abstractmethod
+    def pinned(self, size: int) -> np.ndarray:
+        """Unwritten bytes of page-locked host memory, which are freed with the last view."""
+
+    @abstractmethod
+    def mark(self) -> Any:
+        """An event that stands for the work given so far."""
+
+    @abstractmethod
+    def start_copy_in(self, address: int, array: np.ndarray, after: Any) -> Callable[[], None]:
+        """Copy a contiguous, pinned array beside the work that was given since the mark `after`.
+
+        Memory is reused while earlier work may still need it, so the mark must be newer than the
+        allocation. The result waits for the copy. Until then, leave both ends alone.
+        """
+
+    @abstractmethod
+    def exposed(self, address: int, size: int, owner: Any, written: bool) -> Any:
+        """An array of these bytes, for MPI to read, or to fill if they are to be `written`.
+
+        MPI knows nothing of the order of work, so `synchronize` first. The array keeps `owner`.
+        """
 
     def load(self, ptx: str) -> Kernel:
         """Load PTX that holds one kernel."""

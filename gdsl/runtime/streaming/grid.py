@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gdsl.graph.grouping import Grouping
+from gdsl.graph.grouping import LOOKAHEAD, Grouping
 from gdsl.graph.mapped import rows_of
 from gdsl.ir.core import INT32
 from gdsl.runtime.streaming.storage import Block, Store
 
 _SPARSE = 0.75  # of a block's rows: a cell that uses fewer moves only those
+_MOST_WANTED = 0.8  # of the vertices, above which no edges are left out
 _VERTEX_COST = 4  # in ends of edges
 
 Cell = tuple[int, int]  # a block of each end
@@ -73,6 +75,15 @@ class Chunk(NamedTuple):
     grouping: Grouping
 
 
+class Wanted:
+    """The only vertices whose edges matter to some phases. Chunks without the rest go with it."""
+
+    def __init__(self, ids: np.ndarray, count: int) -> None:
+        self.mask = np.zeros(count, bool)
+        self.mask[ids if count else ids[:0]] = True
+        self.is_few = np.count_nonzero(self.mask) < _MOST_WANTED * count
+
+
 class Grid(Layout):
     """The edges between two blocks are a cell, and a cell is cut into chunks of `most` edges.
 
@@ -125,7 +136,9 @@ class Grid(Layout):
                 for block, column in zip(self._edges[cell], (*within, ids)):
                     block[span] = column
         self._used: dict[tuple[Cell, int], Block | None] = {}
-        self._chunks: dict[tuple[int, int], tuple[Block, Block, _StoredGrouping | Grouping]] = {}
+        self._ends: dict[tuple[int, int], tuple[Block, Block]] = {}
+        self._groupings: dict[tuple[int, int, int], _StoredGrouping | Grouping] = {}
+        self._pruned: weakref.WeakKeyDictionary[Wanted, dict] = weakref.WeakKeyDictionary()
 
     def _runs(self, ends: Ends, slab: int) -> Iterator[tuple[Cell, np.ndarray, list[np.ndarray]]]:
         """The edges, a slab at a time and by cell: their ids, and the positions of their ends."""
@@ -164,18 +177,32 @@ class Grid(Layout):
         block = self._used_block(cell, side)
         return self.layouts[side].size(cell[side]) if block is None else block.shape[0]
 
-    def chunk(self, number: int, side: int) -> Chunk:
-        """A chunk grouped by the end `side`. That is worked out at its first use."""
-        if (number, side) not in self._chunks:
-            cell, near = self._cell_of[number], self._column(number, side)
-            far = self._column(number, 1 - side)
+    def chunk(self, number: int, side: int, wanted: Wanted | None = None, end: int = 0) -> Chunk:
+        """A chunk grouped by the end `side`. That is worked out at its first use.
+
+        The grouping leaves out the edges whose `end` is not `wanted`.
+        """
+        cell = self._cell_of[number]
+        if (number, side) not in self._ends:
+            near, far = self._column(number, side), self._column(number, 1 - side)
             if (used := self.used(cell, 1 - side)) is not None:
                 far = np.searchsorted(used, far).astype(INT32)
-            grouping = Grouping(near, self.layouts[side].size(cell[side]), far)
-            kept = _StoredGrouping(grouping, self._store) if self._transient else grouping
-            self._chunks[number, side] = self._store.kept(near), self._store.kept(far), kept
-        near, far, kept = self._chunks[number, side]
-        return Chunk(near[:], far[:], kept if isinstance(kept, Grouping) else kept.loaded())
+            self._ends[number, side] = self._store.kept(near), self._store.kept(far)
+        near, far = (block[:] for block in self._ends[number, side])
+        known = self._pruned.setdefault(wanted, {}) if wanted else self._groupings
+        if (number, side, end) not in known:
+            count = self.layouts[side].size(cell[side])
+            if wanted:
+                mask = wanted.mask[self.layouts[end].ids(cell[end])]
+                edges = np.flatnonzero(mask[self._column(number, end)])
+                grouping = Grouping(near[edges], count, far[edges])
+                grouping.order[:-LOOKAHEAD] = edges[grouping.order[:-LOOKAHEAD]]
+            else:
+                grouping = Grouping(near, count, far)
+            stored = _StoredGrouping(grouping, self._store) if self._transient else grouping
+            known[number, side, end] = stored
+        kept = known[number, side, end]
+        return Chunk(near, far, kept if isinstance(kept, Grouping) else kept.loaded())
 
     def _column(self, number: int, column: int) -> np.ndarray:
         cell = self._cell_of[number]

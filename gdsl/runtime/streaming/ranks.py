@@ -10,12 +10,13 @@ import numpy as np
 
 
 class Ranks:
-    """One process alone. `gdsl.distributed.Ring` is the same over MPI."""
+    """One process alone. `distributed.mpi.MpiRanks` is the same over MPI."""
 
     rank, size = 0, 1
+    takes_device_memory = False  # in `exchange`
 
     def exchange(
-        self, shift: int, sent: Sequence[np.ndarray], received: Sequence[np.ndarray]
+        self, shift: int, sent: Sequence[Any], received: Sequence[Any]
     ) -> Callable[[], None]:
         """Start to send to the rank `shift` before this one, and to hear from the one as far after.
 
@@ -28,8 +29,8 @@ class Ranks:
     def summed(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         return arrays
 
-    def gathered(self, value: Any) -> list[Any]:
-        """Every rank's value, in order."""
+    def gathered(self, value: Any, is_large: bool = False) -> list[Any]:
+        """Every rank's value, in order. A value that may reach 2 GB `is_large`, on all ranks."""
         return [value]
 
     def require_same(self, facts: Sequence[tuple[str, Any]]) -> None:

@@ -15,7 +15,7 @@ from gdsl.runtime.program import Program
 from gdsl.runtime.streaming.grid import Grid
 from gdsl.runtime.streaming.plan import Stage, chunk_counts, port_bytes, stand_in
 from gdsl.runtime.streaming.session import Session
-from gdsl.runtime.streaming.sweeps import rounds, side_of, travelling
+from gdsl.runtime.streaming.turns import rounds, side_of, travelling
 from gdsl.runtime.streaming.values import Values
 
 _CHUNK_BYTES_AN_EDGE, _CHUNK_BYTES_A_ROW = 16, 8  # two ends and a grouping

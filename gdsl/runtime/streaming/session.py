@@ -14,9 +14,11 @@ from gdsl.graph.mapped import slabs
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.leaves import INPUT, Port
 from gdsl.passes.partition.relations import Relation, target_of
+from gdsl.passes.unread import Rows
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cuda.arrays import kept_with
-from gdsl.runtime.streaming.grid import Ends, Grid, Layout, balanced_shares, intervals
+from gdsl.runtime.streaming.carriers import carrier_for
+from gdsl.runtime.streaming.grid import Ends, Grid, Layout, Wanted, balanced_shares, intervals
 from gdsl.runtime.streaming.plan import Plan
 from gdsl.runtime.streaming.ranks import Ranks
 from gdsl.runtime.streaming.storage import Block, Disk, Memory, Store
@@ -42,7 +44,8 @@ class Session:
         largest = {space: int(np.diff(bounds).max()) for space, bounds in shares.items()}
         self.blocking = plan.blocking(self.sizes, largest, ranks.size, limit)
         self.on_disk = limit is not None and plan.device == "cpu"
-        self.store = self._new_store()
+        self.stays_on_gpu = limit is None and plan.device != "cpu"
+        self.carrier = carrier_for(plan.device, limit)
         self.layouts: dict[Space, Layout] = {
             space: intervals(bounds, self.blocking.most[space]) for space, bounds in shares.items()
         }
@@ -61,7 +64,8 @@ class Session:
         inputs = [node for node in walk(plan.partition.constants) if node.op is INPUT]
         scalars = [node for node in inputs if node.attrs["port"].kind == "scalar"]
         self.constants = Memo[dict[Node, Any]](Formulas(scalars))
-        self.laid: dict[tuple[Port, int], Block] = {}  # constant edge arrays, by chunk
+        self.laid: dict[tuple[Port, int], Block] = {}  # constant arguments, by block
+        self._wanted: dict[tuple[Node, Space], Memo[Wanted]] = {}
 
     def index_grid(self, space: Space, binding: Binding, computed: Callable[[Node], Any]) -> Grid:
         """The grid of an index array, which is built again whenever that changes."""
@@ -71,6 +75,17 @@ class Session:
             return self._grid(relation, (None, computed(relation.ids)))
         formulas, memo = self._indices[space]
         return memo.get(binding, lambda _: self._grid(relation, (None, formulas(binding)[0])))
+
+    def wanted(self, rows: Rows, binding: Binding) -> Wanted:
+        """Made again whenever the ids change."""
+        key = rows.ids, rows.space
+        if key not in self._wanted:
+            self._wanted[key] = Memo(Formulas([rows.ids]))
+
+        def marked(_: Binding) -> Wanted:
+            return Wanted(Formulas([rows.ids])(binding)[0], self.sizes[rows.space])
+
+        return self._wanted[key].get(binding, marked)
 
     def _graph_grid(self, relation: Relation, binding: Binding) -> Grid:
         """Programs that cut a graph alike, such as training and evaluation, share its grid."""

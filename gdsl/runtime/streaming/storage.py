@@ -1,4 +1,4 @@
-"""Where blocks wait while they are not in use: host memory, or a file."""
+"""Host memory or a file, in which a grid's edges and other blocks wait."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Block = Any
 
 class Memory:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Block:
-        return allocate(shape, dtype)
+        return np.empty(shape, dtype)
 
     def kept(self, array: np.ndarray) -> Block:
         return array

@@ -16,10 +16,11 @@ from gdsl.passes.partition.local import Local, Total, merging
 from gdsl.passes.partition.phases import unshaped
 from gdsl.passes.partition.relations import space_of
 from gdsl.runtime.binding import Binding
-from gdsl.runtime.residency import on_host
+from gdsl.runtime.residency import Placed, on_host
 from gdsl.runtime.streaming.grid import Grid, Layout
 from gdsl.runtime.streaming.ranks import Ranks
 from gdsl.runtime.streaming.session import Session
+from gdsl.runtime.streaming.storage import Block
 
 ALL = slice(None)
 
@@ -42,24 +43,35 @@ class Values:
         assert isinstance(grid, Grid)
         return grid
 
-    def rows(self, node: Node, block: int, part: slice = ALL) -> np.ndarray:
-        """A block of a value's rows, or a part of one."""
+    def rows(self, node: Node, block: int, part: slice = ALL) -> Any:
+        """A block of a value's rows, or a part of one. Only a whole block may be on a GPU."""
         if isinstance(blocks := self.held.get(node), dict):
-            return blocks[block][part]
-        ids = self.layout(space_of(node)).ids(block)
-        if isinstance(ids, slice):
-            span = range(ids.start, ids.stop)[part]
-            if node.op is ROW_ID:
-                return np.arange(span.start, span.stop, dtype=INT32)
-            return rows_of(self.whole(node), slice(span.start, span.stop))
+            return part_of(blocks[block], part)
+        session, port = self._session, node.attrs.get("port")
+        carrier, ids = session.carrier, self.layout(space_of(node)).ids(block)
         if node.op is ROW_ID:
+            return carrier.read(self.ids(space_of(node), block, part))
+        array = self.whole(node)
+        # A chunk's rows lie all over the argument, and a GPU with no limit has room for its share.
+        is_dear = session.stays_on_gpu or not isinstance(ids, slice)
+        if port and port.kind == "fixed" and is_dear and space_of(node) in session.layouts:
+            if (port, block) not in session.laid:
+                with carrier.recycling(False):
+                    session.laid[port, block] = carrier.kept(rows_of(array, ids))
+            return part_of(session.laid[port, block], part)
+        if isinstance(ids, slice):
+            return carrier.read(array[ids][part])
+        if file_of(array) is None:
+            return carrier.picked(array, ids[part])
+        return carrier.read(rows_of(array, ids[part]))
+
+    def ids(self, space: Space, block: int, part: slice = ALL) -> np.ndarray:
+        """The original ids of a block's rows."""
+        ids = self.layout(space).ids(block)
+        if not isinstance(ids, slice):
             return ids[part]
-        array, port, session = self.whole(node), node.attrs.get("port"), self._session
-        if port is None or port.kind != "fixed" or file_of(array) is None:
-            return rows_of(array, ids[part])
-        if (port, block) not in session.laid:  # a chunk's rows lie all over the file
-            session.laid[port, block] = session.store.kept(rows_of(array, ids))
-        return session.laid[port, block][part]
+        span = range(ids.start, ids.stop)[part]
+        return np.arange(span.start, span.stop, dtype=INT32)
 
     def whole(self, node: Node) -> np.ndarray:
         """All the rows, in the caller's order. Every rank must ask for a value that is cut."""
@@ -75,9 +87,9 @@ class Values:
         if not isinstance(blocks := self.held[node], dict):
             return blocks
         array, layout = np.empty(self.shape(node), node.dtype), self.layout(space_of(node))
-        parts: Any = ((layout.ids(number), block[:]) for number, block in blocks.items())
+        parts: Any = ((layout.ids(n), on_host(part_of(x, ALL))) for n, x in blocks.items())
         ranks = self._session.ranks
-        for theirs in ranks.gathered(list(parts)) if ranks.size > 1 else [parts]:
+        for theirs in ranks.gathered(list(parts), is_large=True) if ranks.size > 1 else [parts]:
             for ids, rows in theirs:
                 array[ids] = rows
         return array
@@ -85,15 +97,19 @@ class Values:
     def shape(self, node: Node) -> tuple[int, ...]:
         return (self._session.sizes[node.space], *node.shape) if node.space else node.shape
 
-    def put(self, node: Node, block: int, array: np.ndarray, part: slice = ALL) -> None:
-        blocks, store = self.held[node], self._session.store
+    def put(self, node: Node, block: int, rows: Any, part: slice = ALL) -> None:
+        blocks, carrier = self.held[node], self._session.carrier
         count = self.layout(space_of(node)).size(block)
-        if len(array) == count:
-            blocks[block] = store.kept(array)
+        if rows.shape[0] == count:
+            blocks[block] = carrier.kept(rows)
             return
         if block not in blocks:
-            blocks[block] = store.empty((count, *node.shape), node.dtype)
-        blocks[block][part] = array
+            blocks[block] = carrier.empty((count, *node.shape), node.dtype)
+        carrier.write(blocks[block], part, rows)
+
+
+def part_of(block: Block, part: slice) -> Any:
+    return block if isinstance(block, Placed) else block[part]
 
 
 class Totals:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from gdsl.errors import DeviceError
 from gdsl.runtime.cuda.driver import Driver, Kernel, Matrix, not_allocated, out_of_memory
@@ -19,14 +20,20 @@ class EmulatedDriver(Driver):
     """A device in host memory that holds at most `limit` bytes.
 
     `used_bytes` and `peak_bytes` count what was allocated, and `instructions` what threads ran.
+    `overlapped_bytes` are those of copies that a GPU could have run beside a kernel.
     """
 
     def __init__(self, limit: int = 16 << 30, capability: tuple[int, int] = (8, 0)) -> None:
         super().__init__()
         self.limit = limit
-        self.used_bytes = self.peak_bytes = self.instructions = 0
+        self.used_bytes = self.peak_bytes = self.instructions = self.overlapped_bytes = 0
         self._capability = capability
         self._allocations: dict[int, Region] = {}
+        self._pinned: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+        self._copying: set[int] = set()  # allocations that a started copy will write
+        # Kernels and products are counted: those given, and those that the host has waited for.
+        self._given = self._awaited = 0
+        self._given_before: dict[int, int] = {}  # each allocation
         self._windows = itertools.count(1)
         # Re-entrant, because the garbage collector may free a buffer in the middle of `allocate`.
         self._lock = threading.RLock()
@@ -45,6 +52,7 @@ class EmulatedDriver(Driver):
                 raise out_of_memory(size, self.free_bytes())
             address = window_middle(next(self._windows), ALLOCATION_BITS)
             self._allocations[address] = Region("global", size)
+            self._given_before[address] = self._given
             self.used_bytes += size
             self.peak_bytes = max(self.peak_bytes, self.used_bytes)
         return address
@@ -53,6 +61,9 @@ class EmulatedDriver(Driver):
         with self._lock:
             if address not in self._allocations:
                 raise not_allocated(address)
+            if address in self._copying:
+                raise DeviceError(f"Cannot free {address:#x}: a copy is still writing it.")
+            del self._given_before[address]
             size = self._allocations.pop(address).size
             self.used_bytes -= size
 
@@ -60,33 +71,74 @@ class EmulatedDriver(Driver):
         return self.limit - self.used_bytes
 
     def copy_in(self, address: int, array: np.ndarray) -> None:
+        self._write(address, array)
+        self.synchronize()
+
+    def copy_out_to(self, array: np.ndarray, address: int) -> None:
+        array.reshape(-1).view(np.uint8)[:] = self._read(address, array.nbytes)
+        self.synchronize()
+
+    def _write(self, address: int, array: np.ndarray) -> None:
         if array.size:
             region, span = self._find(address, array.nbytes)
             region.data[span] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             region.written[span] = True
             region.note_writes()
 
-    def copy_out(self, address: int, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        array = np.empty(shape, dtype)
-        if array.size:
-            region, span = self._find(address, array.nbytes)
-            if not region.is_complete and not region.written[span].all():
-                raise DeviceError(
-                    f"Unwritten memory: offset {span.start + region.written[span].argmin()} of an "
-                    f"array of {region.size} bytes is read, but nothing has written it."
-                )
-            array.reshape(-1).view(np.uint8)[:] = region.data[span]
-        return array
+    def _read(self, address: int, size: int) -> np.ndarray:
+        if not size:
+            return np.empty(0, np.uint8)
+        region, span = self._find(address, size)
+        if not region.is_complete and not region.written[span].all():
+            raise DeviceError(
+                f"Unwritten memory: offset {span.start + region.written[span].argmin()} of an "
+                f"array of {region.size} bytes is read, but nothing has written it."
+            )
+        return region.data[span]
 
     def copy(self, target: int, source: int, size: int) -> None:
         _require_apart(target, size, source, size)
-        self.copy_in(target, self.copy_out(source, size, np.uint8))
+        self._write(target, self._read(source, size))
 
     def fill(self, address: int, count: int, value: np.generic) -> None:
-        self.copy_in(address, np.full(count, value))
+        self._write(address, np.full(count, value))
 
     def synchronize(self) -> None:
-        """Every call has finished by the time it returns."""
+        """Work is done as it is given. This only notes that the host may now rely on that."""
+        self._awaited = self._given
+
+    def pinned(self, size: int) -> np.ndarray:
+        array = np.empty(size, np.uint8)
+        self._pinned[array.ctypes.data] = array
+        return array
+
+    def mark(self) -> int:
+        return self._given
+
+    def start_copy_in(self, address: int, array: np.ndarray, after: Any) -> Callable[[], None]:
+        """It happens as late as it may, so a kernel that does not wait reads unwritten memory."""
+        self._find(address, array.nbytes)
+        base, first = window_of(address), array.ctypes.data
+        is_pinned = any(0 <= first - at <= x.size - array.nbytes for at, x in self._pinned.items())
+        if not (is_pinned and array.flags.c_contiguous):
+            raise DeviceError("A copy beside other work needs contiguous, pinned host memory.")
+        if max(after, self._awaited) < self._given_before[base]:
+            raise DeviceError(f"A copy to {address:#x} may race with the memory's earlier use.")
+        self._copying.add(base)
+        self.overlapped_bytes += array.nbytes if self._given > max(after, self._awaited) else 0
+
+        def wait() -> None:
+            self._copying.discard(base)
+            self._write(address, array)
+
+        return wait
+
+    def exposed(self, address: int, size: int, owner: Any, written: bool) -> np.ndarray:
+        if self._awaited < self._given:
+            raise DeviceError("MPI was given device memory while a kernel may still be running.")
+        if written:
+            self._write(address, np.full(size, 0xFF, np.uint8))  # NaN, until the message comes
+        return self._read(address, size)
 
     def _load(self, ptx: str, name: str) -> Executable:
         return Executable(ptx, name)
@@ -94,6 +146,7 @@ class EmulatedDriver(Driver):
     def _launch(
         self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[np.generic]
     ) -> None:
+        self._given += 1
         executed = kernel.code.run(self._allocations, blocks, threads, arguments)
         self.instructions += executed
 
@@ -101,7 +154,8 @@ class EmulatedDriver(Driver):
         self, out: Matrix, left: Matrix, right: Matrix, dtype: np.dtype, accumulate: bool
     ) -> None:
         def read(matrix: Matrix) -> np.ndarray:
-            array = self.copy_out(matrix.address, (matrix.rows, matrix.columns), dtype)
+            array = self._read(matrix.address, matrix.rows * matrix.columns * dtype.itemsize)
+            array = array.view(dtype).reshape(matrix.rows, matrix.columns)
             return array.T if matrix.transposed else array
 
         a, b = read(left), read(right)
@@ -109,7 +163,8 @@ class EmulatedDriver(Driver):
             product = a @ b + read(out) if accumulate else a @ b
         _require_apart(out.address, product.nbytes, left.address, a.nbytes)
         _require_apart(out.address, product.nbytes, right.address, b.nbytes)
-        self.copy_in(out.address, product)
+        self._write(out.address, product)
+        self._given += 1
 
     def _find(self, address: int, size: int) -> tuple[Region, slice]:
         base = window_of(address)
