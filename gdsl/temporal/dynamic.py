@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import numbers
 import threading
@@ -60,6 +61,9 @@ class DynamicGraph:
         self._alpha, self._log, self._clock = state
         self._lock = threading.Lock()
         self._forget_indexes()
+
+    def __copy__(self) -> DynamicGraph:
+        return copy.deepcopy(self)  # two graphs cannot share a log
 
     @property
     def alpha(self) -> float:

@@ -20,7 +20,7 @@ def {name}(task: Int, worker: Int, items: Int, chunk: Int, {parameters}):
 {body}
 """
 _CUDA = """
-import gdsl.codegen.cuda.intrinsics as gpu
+import gdsl.codegen.cuda.language as gpu
 
 Int, Int32s, Int64s = gpu.int64, gpu.pointer(gpu.int32), gpu.pointer(gpu.int64)
 
