@@ -3,13 +3,13 @@ import time
 
 import numpy as np
 import pytest
+from temporal.streams import SCALES, Mirrored, assert_same
 
 import gdsl
 from gdsl.codegen.cuda import toolchain
 from gdsl.temporal import DynamicGraph, pool
 from gdsl.temporal.buckets import Buckets
 from gdsl.temporal.pool import NeighbourPool
-from temporal.streams import SCALES, Mirrored, assert_same
 
 
 def pooled(graph, nodes, times, **options):

@@ -4,11 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+from temporal.streams import SCALES, Mirrored, assert_same
 
 import gdsl
 from gdsl.temporal import DynamicGraph
 from gdsl.temporal.buckets import Buckets
-from temporal.streams import SCALES, Mirrored, assert_same
 
 
 def neighbours(graph, vertex):

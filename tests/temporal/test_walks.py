@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from temporal.streams import SCALES, Mirrored, assert_same
 
 from gdsl.temporal import DynamicGraph
-from temporal.streams import SCALES, Mirrored, assert_same
 
 DAY = np.datetime64("2024-01-01T00:00:00", "ns")
 
