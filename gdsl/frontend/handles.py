@@ -50,7 +50,7 @@ class TracedGraph:
         self.vertices = vertices
         self.edges = trace.new_space("E", f"{source}.num_edges", name, edges=True)
         ports = {end: Port(end, Type(self.edges, (), INT32), "fixed") for end in _ENDS}
-        self.ends = {end: trace.add_input(ports[end], f"{source}._ids[{end!r}]") for end in _ENDS}
+        self.ends = {end: trace.add_input(ports[end], f"{source}._bound({end!r})") for end in _ENDS}
         self.degrees = {}
         for end, port in ports.items():
             port.opposite, port.target = ports[other_end(end)], vertices[end]

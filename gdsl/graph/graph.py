@@ -225,6 +225,10 @@ class Graph:
             )
         return self._memory[key]
 
+    def _bound(self, end: End) -> Any:
+        """What a compiled call is given for the ids."""
+        return self._ids[end]
+
     def _grouping(self, end: End) -> Grouping:
         """CSR by "src", CSC by "dst"."""
         ids = self._ids

@@ -2,7 +2,8 @@
 
 The edges are stored three times: in their own order (`src`, `dst`), by destination (`in_offsets`,
 `in_src`, `in_edge`) and by source (`out_offsets`, `out_dst`, `out_edge`). So a process can read one
-interval of vertices with its edges, and nothing else.
+interval of vertices with its edges, and nothing else. `looped` lists the vertices that have a
+self-loop. Folders without it are read whole.
 """
 
 from __future__ import annotations
@@ -20,16 +21,19 @@ import scipy.sparse
 from numpy.lib import format as npy
 
 from gdsl.errors import DataError, Error
-from gdsl.graph.graph import End, other_end
+from gdsl.graph.graph import End, Graph, other_end
+from gdsl.graph.indexed import Adjacency, Damaged, EdgeFiles, IndexedGraph
 from gdsl.graph.stored import StoredGraph
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
 from gdsl.native.files import flush
+from gdsl.runtime.streaming.ranks import current_ranks
 
 MANIFEST = "gdsl.json"
 _FORMAT, _VERSION = "gdsl-dataset", 1
 _TEXTS = ("name", "level", "label_type")
 _NAMES = ("class_names", "feature_names", "edge_feature_names", "relation_names")
 _IDS = ("ids", "graph_names")  # in NAME.json where they are text
+_SIDES: dict[str, End] = {"in": "dst", "out": "src"}
 _INTEGERS = (*SPLITS, "edge_type", "node_offsets", "edge_offsets")
 
 
@@ -91,13 +95,14 @@ def _write_files(data: Dataset, folder: Path) -> None:
 
 def _arrays(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:
     graph = data.graph
-    ends: dict[str, End] = {"in": "dst", "out": "src"}
-    for side, end in ends.items():
+    for side, end in _SIDES.items():
         grouping = graph._grouping(end)
         yield end, graph._ids[end]
         yield f"{side}_offsets", grouping.start
         yield f"{side}_{other_end(end)}", grouping.neighbours[: graph.num_edges]
         yield f"{side}_edge", grouping.order[: graph.num_edges]
+    src, dst = graph._ids["src"], graph._ids["dst"]
+    yield "looped", src[:0] if graph._bipartite else np.unique(src[src == dst])
     if scipy.sparse.issparse(data.x):
         x = data.x.tocsr()
         yield "x_indptr", x.indptr.astype(np.int64)
@@ -145,6 +150,8 @@ def read(folder: str | os.PathLike[str]) -> Dataset:
 
 
 def _damaged(folder: Any, error: Exception) -> DataError:
+    if isinstance(error, Damaged):
+        return error
     reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
     return DataError(f"{folder} is damaged ({reason}). Convert the data set again.")
 
@@ -157,7 +164,7 @@ def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
             raise ValueError(f"{name}.npy is not the array that {MANIFEST} lists")
     for name in set(facts["text"]) & set(_IDS):
         arrays[name] = np.array(json.loads((folder / f"{name}.json").read_bytes()), object)
-    graph = StoredGraph(arrays["src"], arrays["dst"], facts["num_nodes"])
+    graph = _graph(folder, arrays, facts["num_nodes"])
     fields = {name: arrays.get(name) for name in ("x", "y", "edge_attr", *_IDS, *_INTEGERS)}
     fields |= {name: facts[name] for name in (*_TEXTS, "schema", "notes")}
     fields |= {name: tuple(facts[name]) for name in _NAMES}
@@ -168,6 +175,18 @@ def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
         data.x.check_format(full_check=True)
     _check(data, arrays)
     return data
+
+
+def _graph(folder: Path, arrays: dict[str, Any], num_nodes: Any) -> Graph:
+    """On a ring, an edge is checked by the ranks that read it."""
+    if current_ranks.get().size == 1 or "looped" not in arrays:
+        return StoredGraph(arrays["src"], arrays["dst"], num_nodes)
+    ids = {end: np.asarray(arrays[end]) for end in _SIDES.values()}
+    by = {
+        end: Adjacency(*(arrays[f"{side}_{part}"] for part in ("offsets", other_end(end), "edge")))
+        for side, end in _SIDES.items()
+    }
+    return IndexedGraph(EdgeFiles(str(folder), ids, by, num_nodes), arrays["looped"])
 
 
 def _check(data: Dataset, arrays: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gdsl.graph.indexed import UnreadEnd
 from gdsl.runtime.foreign import ForeignArray
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def lend(array: np.ndarray, copy: DeviceArray, is_newer: bool) -> None:
 
 def on_host(array: Any) -> np.ndarray:
     """The present value in host memory. A state is taken back, since the caller may change it."""
-    if isinstance(array, ForeignArray | Placed):
+    if isinstance(array, ForeignArray | Placed | UnreadEnd):
         return np.asarray(array)
     if loan := loans.get(id(array)):
         array.flags.writeable = True

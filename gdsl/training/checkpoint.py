@@ -12,9 +12,10 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.frontend.inputs import is_sparse
-from gdsl.graph.mapped import slabs
+from gdsl.graph.indexed import UnreadEnd
 from gdsl.io import weights
 from gdsl.io.dataset import SPLITS, Dataset
+from gdsl.runtime.streaming.shares import checksum
 from gdsl.training.encoding import Encoding
 from gdsl.training.loop import Snapshot
 from gdsl.training.objectives import OBJECTIVES, Objective
@@ -90,12 +91,12 @@ def fingerprint(data: Dataset) -> str:
     x = data.x.tocsr() if is_sparse(data.x) else data.x
     features = (x.indptr, x.indices, x.data) if is_sparse(x) else (x,)
     splits, total = (getattr(data, name) for name in SPLITS), 0
-    ends = data.graph._ids.values()
+    bound = data.graph._bound("src"), data.graph._bound("dst")
+    ends = (end.unchecked if isinstance(end, UnreadEnd) else end for end in bound)
     for array in (*ends, *features, data.y, data.edge_attr, data.node_offsets, *splits):
         if array is not None:
             total = zlib.crc32(repr(np.shape(array)).encode(), total)
-            for _, slab in slabs(np.ascontiguousarray(array)):
-                total = zlib.crc32(slab.data, total)
+            total = checksum(np.ascontiguousarray(array), total)
     return f"{total:08x}"
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from gdsl.errors import DataError, DataTypeError
 from gdsl.frontend.inputs import array_from, constant, is_constant, is_sparse, stored_dtype
 from gdsl.graph.graph import Graph
-from gdsl.graph.mapped import is_read_only_file, slabs
+from gdsl.graph.mapped import is_read_only_file
 from gdsl.graph.validation import checked_ids
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
+from gdsl.runtime.streaming.shares import scanned
 
 Splits = dict[str, np.ndarray]  # those that are not empty
 
@@ -48,10 +49,9 @@ def checked_features(name: str, given: Any, rows: int, of: str) -> Any:
     stored_dtype(name, values)
     if array.shape[:1] != (rows,):
         raise DataError(f"`{name}` has shape {array.shape}, but the graph has {rows} {of}.")
-    for start, slab in slabs(values):
-        if np.isfinite(slab).all():
+    for at in scanned(values, _first_not_finite):
+        if at is None:
             continue
-        at = start * slab[0].size + int(np.isfinite(slab).argmin())
         row = np.searchsorted(array.indptr, at, "right") - 1 if sparse else at // array[0].size
         raise DataError(f"Row {row} of `{name}` holds {values.flat[at]}. Fill it in first.")
     if sparse or is_constant(array) or is_read_only_file(array):
@@ -59,6 +59,11 @@ def checked_features(name: str, given: Any, rows: int, of: str) -> Any:
     # Python's numbers have no type of their own, and models are float32 unless converted.
     from_python = isinstance(given, list | tuple) and array.dtype.kind == "f"
     return constant(np.array(array, np.float32 if from_python else None, order="C"))
+
+
+def _first_not_finite(start: int, slab: np.ndarray) -> int | None:
+    is_finite = np.isfinite(slab)
+    return None if is_finite.all() else start * slab[0].size + int(is_finite.argmin())
 
 
 def checked_splits(data: Dataset, count: int, member: str) -> Splits:

@@ -13,6 +13,7 @@ from gdsl.errors import DataError
 from gdsl.frontend.inputs import constant, is_sparse
 from gdsl.graph.mapped import is_read_only_file, slabs, spilled
 from gdsl.io.dataset import Dataset
+from gdsl.runtime.streaming.shares import scanned
 
 _MOST_DEGREE = 63  # higher in-degrees share a column
 
@@ -98,7 +99,7 @@ def _statistics(x: Any) -> tuple[Any, Any]:
     if is_sparse(x):
         peak = abs(x).max(0).toarray().ravel()
     else:
-        peaks = (np.maximum(slab.max(0), -slab.min(0)) for _, slab in slabs(x))
+        peaks = scanned(x, lambda _, slab: np.maximum(slab.max(0), -slab.min(0)))
         peak = functools.reduce(np.maximum, peaks, np.zeros(x.shape[1:]))
     # A column that is not finite is left for the checks to name.
     wide = (peak > 1) & np.isfinite(peak)

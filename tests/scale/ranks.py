@@ -1,17 +1,28 @@
 """What the ranks of `test_ring.py` run: `python -m scale.ranks CHECK`. Each asserts for itself."""
 
 import dataclasses
+import itertools
 import json
 import sys
+from pathlib import Path
 
 import graphs
 import layers
 import numpy as np
+import pytest
+from compiler import oracle
 
 import gdsl
+from gdsl import nn
 from gdsl.distributed import block, mpi
+from gdsl.io import converted
+from gdsl.io.dataset import Dataset
 from gdsl.runtime.cuda.drivers import driver_for
 from gdsl.training import recipes
+from gdsl.training.checkpoint import fingerprint
+from gdsl.training.checks import checked_features
+from gdsl.training.classifiers import TwoLayers
+from gdsl.training.encoding import Encoding
 from scale import chunking
 from scale.chunking import FULL
 
@@ -99,6 +110,45 @@ def traffic():
         assert abs(planned / formula - 1) < 0.03, (planned, formula)
 
 
+def own_share(folder):
+    """Each rank has a copy of the folder in which all but about its share is spoilt."""
+    rng, vertices, ranks = np.random.default_rng(0), 300, block._job()
+    graph = gdsl.Graph(*rng.integers(0, vertices, (2, 3000)), vertices)
+    x, y = rng.random((vertices, 4), "f4"), rng.integers(0, 3, vertices)
+    data = Dataset(graph, x, y, train=np.arange(0, vertices, 3))
+    converted.write(data, folder := Path(folder, str(ranks.rank)))
+    spoilt = ["x", "src", "dst", "in_src", "in_edge", "out_dst", "out_edge"]
+    for name in spoilt:
+        array = np.load(folder / f"{name}.npy", mmap_mode="r+")
+        low, high = (ranks.rank + np.array([-0.1, 1.1])) * len(array) / ranks.size
+        array[: max(0, int(low))] = array[int(high) :] = np.nan if name == "x" else -1
+        assert np.mean(array >= 0) <= 1.21 / ranks.size
+
+    def trained(data):
+        gdsl.seed(0)
+        data = Encoding.of(data, standardize=True).applied(data)
+        result = gdsl.fit(TwoLayers(nn.GCNConv, 4, 3), data, epochs=2, progress=False)
+        return [epoch.loss for epoch in result.history]
+
+    checksum, expected = fingerprint(data), trained(data) if FULL else None
+    function, args = chunking.awkward_case("tied", graph.with_self_loops(), rng)
+    with gdsl.distributed.ring():
+        opened = gdsl.load_dataset(folder)
+        looped = opened.graph.with_self_loops()
+        assert fingerprint(opened) == checksum and Encoding.of(opened, True).scale is None
+        checked_features("x", opened.x, vertices, "vertices")
+        if FULL:
+            np.testing.assert_allclose(trained(opened), expected, atol=1e-5)
+        product = projected_sum(looped, opened.x, W := np.ones((4, 2), "f4"))
+    np.testing.assert_allclose(product, oracle.evaluated(projected_sum, args[0], x, W)[0], 1e-5)
+    for run in (shared(), shared(memory_limit="60kB")):
+        chunking.assert_same(function, args, lambda f, _, *rest, run=run: run(f, looped, *rest))
+
+    np.load(folder / "in_src.npy", mmap_mode="r+")[500] ^= 1  # still a vertex
+    with pytest.raises(gdsl.Error, match="other edges by source"), gdsl.distributed.ring():
+        function(gdsl.load_dataset(folder).graph.with_self_loops(), *args[1:])
+
+
 def misuse(kind):
     graph, x, w = gdsl.Graph([0, 1], [1, 0]), np.ones((2, 3)), np.ones(2)
     with gdsl.distributed.ring() as ring:
@@ -114,4 +164,7 @@ def misuse(kind):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
+    for is_and, words in itertools.groupby(sys.argv[1:], "and".__eq__):  # one job for several
+        if not is_and:
+            name, *arguments = words
+            globals()[name](*arguments)

@@ -1,6 +1,8 @@
 """Graphs and features that stay in their files."""
 
 import re
+import types
+import zlib
 from pathlib import Path
 
 import layers
@@ -9,10 +11,13 @@ import pytest
 from compiler import oracle
 
 import gdsl
+from gdsl.frontend.context import setting
 from gdsl.graph import mapped
 from gdsl.graph.stored import StoredGraph
 from gdsl.io import converted
 from gdsl.io.dataset import Dataset
+from gdsl.runtime.streaming import shares
+from gdsl.runtime.streaming.ranks import current_ranks
 from gdsl.training.encoding import Encoding
 from scale.chunking import limit_for, lumpy_graph
 
@@ -61,6 +66,48 @@ def test_mapped_arguments_are_streamed_and_rescaled_in_their_files(rng, tmp_path
         results = [layers.weighted_sum(*args) for _ in range(2)]
     for result in results:
         oracle.assert_close(result, oracle.evaluated(layers.weighted_sum, graph, scaled, w)[0])
+
+
+@pytest.fixture
+def opened_on_a_ring(tmp_path):
+    def opened():
+        with setting(current_ranks, types.SimpleNamespace(size=2)):
+            return gdsl.load_dataset(tmp_path).graph
+
+    return opened
+
+
+def test_a_graph_opened_on_a_ring_is_whole_elsewhere(rng, tmp_path, opened_on_a_ring):
+    graph, x = lumpy_graph(rng), rng.normal(size=(40, 3))
+    converted.write(Dataset(graph), tmp_path)
+    ours, theirs = opened_on_a_ring().with_self_loops(), graph.with_self_loops()
+    w = rng.normal(size=theirs.num_edges)
+    expected = oracle.evaluated(layers.weighted_sum, theirs, x, w)[0]
+    limit = limit_for(3, "cpu", layers.weighted_sum, theirs, x, w)
+    for device, most in [("cpu", limit), ("cpu", None), ("python", None)]:
+        with gdsl.device(device, memory_limit=most):
+            oracle.assert_close(layers.weighted_sum(ours, x, w), expected)
+    for end in ("src", "dst"):
+        np.testing.assert_array_equal(ours._degree(end), theirs._degree(end))
+        np.testing.assert_array_equal(getattr(ours.with_self_loops(), end), getattr(theirs, end))
+
+
+@pytest.mark.parametrize("name", ["in_offsets", "out_dst", "in_edge", "looped", "src"])
+def test_on_a_ring_damage_is_found_where_it_is_read(name, rng, tmp_path, opened_on_a_ring):
+    converted.write(Dataset(lumpy_graph(rng)), tmp_path)
+    np.load(tmp_path / f"{name}.npy", mmap_mode="r+")[1] = 999
+    args = np.ones((40, 3)), np.ones(160)
+    limit = limit_for(3, "cpu", layers.weighted_sum, lumpy_graph(rng), *args)
+    with pytest.raises(gdsl.Error, match="is damaged"), gdsl.device("cpu", memory_limit=limit):
+        layers.weighted_sum(graph := opened_on_a_ring(), *args)
+        graph.reversed()
+
+
+@pytest.mark.usefixtures("small_slabs")
+def test_a_checksum_by_slabs_is_that_of_the_whole(rng):
+    for shape in [(0,), (1,), (333,), (50, 7)]:
+        array = rng.integers(0, 256, shape, np.uint8)
+        assert shares.checksum(array, 12345) == zlib.crc32(array.tobytes(), 12345)
 
 
 @pytest.mark.parametrize("mode", ["c", "r+"])

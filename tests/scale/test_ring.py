@@ -74,8 +74,8 @@ def test_cora_trains_with_the_losses_of_one_process(count):
         np.testing.assert_allclose(found[name], ranks.training_losses(name, "cora"), atol=1e-4)
 
 
-def test_bytes_sent_follow_the_formula():
-    on_ranks(3, "traffic")
+def test_a_rank_reads_only_its_share_and_sends_what_the_formula_says(tmp_path):
+    on_ranks(3, "own_share", str(tmp_path), "and", "traffic")
 
 
 @pytest.mark.parametrize(

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gdsl.graph.grouping import LOOKAHEAD, Grouping
-from gdsl.graph.mapped import rows_of
 from gdsl.ir.core import INT32
+from gdsl.runtime.streaming.shares import AllEdges, OwnEdges
 from gdsl.runtime.streaming.storage import Block, Store
 
 _SPARSE = 0.75  # of a block's rows: a cell that uses fewer moves only those
 _MOST_WANTED = 0.8  # of the vertices, above which no edges are left out
-_VERTEX_COST = 4  # in ends of edges
 
 Cell = tuple[int, int]  # a block of each end
-Ends = tuple[np.ndarray | None, np.ndarray]  # None stands for each edge's own id
 
 
 class Layout:
@@ -37,6 +35,10 @@ class Layout:
     def blocks_of(self, rank: int) -> list[int]:
         return np.flatnonzero(self.owners == rank).tolist()
 
+    def rows_of(self, rank: int) -> range:
+        blocks = self.blocks_of(rank)
+        return range(self.bounds[blocks[0]], self.bounds[blocks[-1] + 1])
+
     def ids(self, block: int) -> slice | np.ndarray:
         """The original ids of a block's rows, which ascend."""
         return slice(int(self.bounds[block]), int(self.bounds[block + 1]))
@@ -53,18 +55,6 @@ def intervals(shares: np.ndarray, most: int) -> Layout:
         bounds += [low + (high - low) * (i + 1) // count for i in range(count)]
         owners += [rank] * count
     return Layout(np.array(bounds), np.array(owners))
-
-
-def balanced_shares(count: int, ends: Sequence[np.ndarray], ranks: int, slab: int) -> np.ndarray:
-    """Bounds that give each rank as many of the `ends` of edges as any other."""
-    if ranks == 1 or not ends:
-        return np.arange(ranks + 1) * count // ranks
-    work, slab = np.full(count, _VERTEX_COST), max(slab, count)
-    for ids in ends:
-        for start in range(0, len(ids), slab):
-            work += np.bincount(rows_of(ids, slice(start, start + slab)), minlength=count)
-    middles = np.cumsum(work) - work / 2
-    return np.searchsorted(middles, np.arange(ranks + 1) * int(work.sum()) / ranks)
 
 
 class Chunk(NamedTuple):
@@ -93,18 +83,17 @@ class Grid(Layout):
 
     def __init__(
         self,
-        ends: Ends,
+        edges: AllEdges | OwnEdges,
         layouts: tuple[Layout, Layout],
         most: int,
         store: Store,
         rank: int,
-        slab: int,
         transient: bool,
         is_indexed: bool,
     ) -> None:
         self.layouts, self._store, self._transient = layouts, store, transient
         counts: dict[Cell, int] = {}
-        for cell, ids, _ in self._runs(ends, slab):
+        for cell, ids, _ in self._runs(edges):
             counts[cell] = counts.get(cell, 0) + len(ids)
         self.cells: dict[Cell, range] = {}  # the chunks of each that has edges
         self._cell_of: list[Cell] = []
@@ -123,9 +112,9 @@ class Grid(Layout):
             for cell, count in counts.items()
             if rank in (layouts[0].owners[cell[0]], layouts[1].owners[cell[1]])
         }
-        self._positions = np.empty(len(ends[1]) if is_indexed else 0, INT32)
+        self._positions = np.empty(edges.count if is_indexed else 0, INT32)
         filled = dict.fromkeys(counts, 0)
-        for cell, ids, positions in self._runs(ends, slab):
+        for cell, ids, positions in self._runs(edges):
             span = slice(filled[cell], filled[cell] + len(ids))
             filled[cell] = span.stop
             if is_indexed:
@@ -135,23 +124,25 @@ class Grid(Layout):
                 within = (at - side.bounds[b] for at, side, b in zip(positions, layouts, cell))
                 for block, column in zip(self._edges[cell], (*within, ids)):
                     block[span] = column
+        for columns in () if edges.is_ordered else self._edges.values():
+            order = np.argsort(columns[2][:])
+            for block in columns:
+                block[:] = block[:][order]
+        self.imbalance = edges.imbalance
         self._used: dict[tuple[Cell, int], Block | None] = {}
         self._ends: dict[tuple[int, int], tuple[Block, Block]] = {}
         self._groupings: dict[tuple[int, int, int], _StoredGrouping | Grouping] = {}
         self._pruned: weakref.WeakKeyDictionary[Wanted, dict] = weakref.WeakKeyDictionary()
 
-    def _runs(self, ends: Ends, slab: int) -> Iterator[tuple[Cell, np.ndarray, list[np.ndarray]]]:
+    def _runs(
+        self, edges: AllEdges | OwnEdges
+    ) -> Iterator[tuple[Cell, np.ndarray, list[np.ndarray]]]:
         """The edges, a slab at a time and by cell: their ids, and the positions of their ends."""
         width = len(self.layouts[1])
         if not all(layout.bounds[-1] for layout in self.layouts):
             return  # an index into no rows names none
-        for start in range(0, len(ends[1]), slab):
-            span = slice(start, min(start + slab, len(ends[1])))
-            ids = np.arange(span.start, span.stop, dtype=INT32)
-            positions = [
-                layout.positions(ids if end is None else rows_of(end, span))
-                for layout, end in zip(self.layouts, ends)
-            ]
+        for ids, ends in edges:
+            positions = [layout.positions(end) for layout, end in zip(self.layouts, ends)]
             row, column = (
                 np.searchsorted(layout.bounds[1:], at, "right")
                 for layout, at in zip(self.layouts, positions)
@@ -167,6 +158,11 @@ class Grid(Layout):
 
     def positions(self, ids: np.ndarray) -> np.ndarray:
         return self._positions[ids]
+
+    def end_ids(self, number: int, side: int) -> np.ndarray:
+        """One end of a chunk's edges, if that end's rows are in intervals."""
+        first = self.layouts[side].bounds[self._cell_of[number][side]]
+        return self._column(number, side) + INT32.type(first)
 
     def used(self, cell: Cell, side: int) -> np.ndarray | None:
         """The rows of one of a cell's blocks that its edges name, or None for nearly all."""

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from gdsl.errors import DataError
+from gdsl.graph.indexed import UnreadEnd
 from gdsl.graph.mapped import slabs
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.leaves import INPUT, Port
@@ -17,11 +19,13 @@ from gdsl.passes.partition.relations import Relation, target_of
 from gdsl.passes.unread import Rows
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cuda.arrays import kept_with
+from gdsl.runtime.residency import on_host
 from gdsl.runtime.streaming.carriers import carrier_for
-from gdsl.runtime.streaming.grid import Ends, Grid, Layout, Wanted, balanced_shares, intervals
+from gdsl.runtime.streaming.grid import Grid, Layout, Wanted, intervals
 from gdsl.runtime.streaming.plan import Plan
 from gdsl.runtime.streaming.ranks import Ranks
-from gdsl.runtime.streaming.storage import Block, Disk, Memory, Store
+from gdsl.runtime.streaming.shares import AllEdges, OwnEdges, balanced_shares
+from gdsl.runtime.streaming.storage import Block, Disk, Memory
 
 _SLAB_EDGES = 1 << 12, 1 << 18  # that are sorted into cells together
 _SORTING_BYTES = 256  # of the limit, for each of those
@@ -54,7 +58,9 @@ class Session:
                 self.layouts[space] = self._graph_grid(relation, binding)
         self.checksum = 0  # of the graphs, for ranks to compare
         for end in graph_ends if ranks.size > 1 else ():
-            for _, ids in slabs(_array(binding, end)):
+            given = _array(binding, end)
+            is_unread = isinstance(given, UnreadEnd)
+            for _, ids in slabs(given.files.degree(given.end) if is_unread else given):
                 self.checksum = zlib.crc32(ids.data, self.checksum)
         self._indices = {
             space: (formulas := Formulas([r.ids]), Memo[Grid](formulas))
@@ -72,9 +78,9 @@ class Session:
         relation = self._relations[space]
         assert relation.ids is not None
         if relation.computed:
-            return self._grid(relation, (None, computed(relation.ids)))
+            return self._grid(relation, None, computed(relation.ids))
         formulas, memo = self._indices[space]
-        return memo.get(binding, lambda _: self._grid(relation, (None, formulas(binding)[0])))
+        return memo.get(binding, lambda _: self._grid(relation, None, formulas(binding)[0]))
 
     def wanted(self, rows: Rows, binding: Binding) -> Wanted:
         """Made again whenever the ids change."""
@@ -87,6 +93,16 @@ class Session:
 
         return self._wanted[key].get(binding, marked)
 
+    def require_same_edges(self) -> None:
+        """Ranks that have each read their own edges must agree on those that they share."""
+        grids = [layout for layout in self.layouts.values() if isinstance(layout, Grid)]
+        own = [grid.imbalance for grid in grids if grid.imbalance is not None]
+        if own and any(map(sum, zip(*self.ranks.gathered(own)))):
+            raise DataError(
+                "A converted graph lists other edges by source than by destination. It is "
+                "damaged, or the ranks have different copies. Convert the data set again."
+            )
+
     def _graph_grid(self, relation: Relation, binding: Binding) -> Grid:
         """Programs that cut a graph alike, such as training and evaluation, share its grid."""
         first, second = (_array(binding, end) for end in relation.ends)
@@ -94,27 +110,24 @@ class Session:
         cut = [(layout.bounds.tobytes(), layout.owners.tobytes()) for layout in layouts]
         settings = self.blocking.most[relation.space], self._is_indexed(relation), self.on_disk
         key = *cut, *settings, self.limit is None, self.ranks.rank, os.getpid()
-        return kept_with(first, key, functools.partial(self._grid, relation, (first, second)))
+        return kept_with(first, key, functools.partial(self._grid, relation, first, second))
 
-    def _grid(self, relation: Relation, ends: Ends) -> Grid:
-        first, second = (self.layouts[target] for target in relation.targets)
-        return Grid(
-            ends,
-            (first, second),
-            self.blocking.most[relation.space],
-            self._new_store(),
-            self.ranks.rank,
-            self._slab,
-            transient=self.limit is not None,
-            is_indexed=self._is_indexed(relation),
-        )
+    def _grid(self, relation: Relation, first: Any, second: Any) -> Grid:
+        layouts = self.layouts[relation.targets[0]], self.layouts[relation.targets[1]]
+        rank, is_indexed = self.ranks.rank, self._is_indexed(relation)
+        edges: AllEdges | OwnEdges
+        if isinstance(second, UnreadEnd) and first is not None and not is_indexed:
+            edges = OwnEdges((first, second), [x.rows_of(rank) for x in layouts], self._slab)
+        else:
+            edges = AllEdges(
+                first if first is None else on_host(first), on_host(second), self._slab
+            )
+        most, store = self.blocking.most[relation.space], Disk() if self.on_disk else Memory()
+        return Grid(edges, layouts, most, store, rank, self.limit is not None, is_indexed)
 
     def _is_indexed(self, relation: Relation) -> bool:
         return any(relation.space in other.targets for other in self._relations.values())
 
-    def _new_store(self) -> Store:
-        return Disk() if self.on_disk else Memory()
 
-
-def _array(binding: Binding, node: Node) -> np.ndarray:
+def _array(binding: Binding, node: Node) -> Any:
     return binding.arrays[node.attrs["port"]]

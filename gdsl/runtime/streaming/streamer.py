@@ -71,6 +71,7 @@ class Streamer:
     def _run_by_blocks(self, session: Session, binding: Binding) -> list[np.ndarray]:
         if session.ranks.size > 1:
             session.ranks.require_same(self._facts(session, binding))
+            session.require_same_edges()
         with ThreadPoolExecutor(1, "gdsl-reader") as reader:
             results = Sweeps(session, binding, reader).results()
         for port in reversed(self._program.states):

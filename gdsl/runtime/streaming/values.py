@@ -51,6 +51,10 @@ class Values:
         carrier, ids = session.carrier, self.layout(space_of(node)).ids(block)
         if node.op is ROW_ID:
             return carrier.read(self.ids(space_of(node), block, part))
+        relation = session.plan.partition.relations.get(space_of(node))
+        if relation and node in relation.ends and not relation.ids:
+            ends = self.grid(relation.space).end_ids(block, relation.ends.index(node))
+            return carrier.read(ends[part])
         array = self.whole(node)
         # A chunk's rows lie all over the argument, and a GPU with no limit has room for its share.
         is_dear = session.stays_on_gpu or not isinstance(ids, slice)
