@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gdsl.cli.options import Balance, Data, Device, Edges, on_device
-from gdsl.cli.reading import with_reading_options
+from gdsl.cli.reading import EVENT_OPTIONS, with_event_options
 from gdsl.errors import DataError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def _file(help: str) -> Any:
     return typer.Option(metavar="FILE", help=help, show_default=False)
 
 
-@with_reading_options
+@with_event_options
 def predict(
     reading: dict[str, Any],
     run: Annotated[str, typer.Argument(metavar="RUN", help="A folder from gdsl train --out.")],
@@ -39,7 +39,9 @@ def predict(
     embeddings: Annotated[str | None, _file("A CSV file for the last hidden layer.")] = None,
     data: Data = None,
     edges: Edges = None,
-    pairs: Annotated[str | None, _file("For links: the sources and targets to score.")] = None,
+    pairs: Annotated[
+        str | None, _file("The sources and targets to score, with times for events.")
+    ] = None,
     top: Annotated[
         int | None,
         typer.Option(
@@ -60,7 +62,6 @@ def predict(
         raise typer.BadParameter("Pass --pairs or --top, not both.")
 
     from gdsl.cli import sources
-    from gdsl.io.csv_writer import write_csv
     from gdsl.io.pairs import read_pairs
     from gdsl.training import predicting
     from gdsl.training.checkpoint import fingerprint
@@ -69,13 +70,26 @@ def predict(
     checkpoint = (folder := Run(run)).checkpoint()
     settings, given = checkpoint.settings, sources.given_files(data, edges, reading)
     task = str(settings.task)
-    if task != "link" and (pairs is not None or top is not None):
+    if task == "temporal":
+        if pairs is None or embeddings is not None:
+            raise DataError(
+                "A temporal run scores rows of a source, a target and a time, and has no "
+                "embeddings. Pass --pairs FILE --out FILE.csv"
+            )
+    elif reading.keys() & EVENT_OPTIONS:
+        raise DataError(f"Options for times and events do not apply to the run's task, {task!r}.")
+    elif task != "link" and (pairs is not None or top is not None):
         raise DataError(f"--pairs and --top are for links, but the run's task is {task!r}.")
     files = [settings.reading, given.get("reading", {})]
     read = [pairs, settings.data, given.get("data")]
     read += [options.get(name) for options in files for name in ("features", "labels")]
     targets = _targets(folder, read, out=out, embeddings=embeddings)
     name = sources.saved_model(str(settings.model), model and sources.whole_model(model))
+    if task == "temporal":
+        from gdsl.cli import temporal
+
+        with on_device(device, balance):
+            return _write(targets, {"out": temporal.predictions(checkpoint, given, str(pairs))})
 
     layout = {key: value for key, value in reading.items() if key in _EDGE_LAYOUT}
     if pairs is not None and "data" not in given:  # the pairs are the only new table of edges
@@ -101,6 +115,12 @@ def predict(
             )
         if "embeddings" in targets:
             tables["embeddings"] = predictor.embeddings()
+    _write(targets, tables)
+
+
+def _write(targets: dict[str, Path], tables: dict[str, Any]) -> None:
+    from gdsl.io.csv_writer import write_csv
+
     for option, columns in tables.items():
         write_csv(targets[option], columns)
         print(f"Wrote {len(columns[0][1]):,} rows to {targets[option]}.", file=sys.stderr)

@@ -43,10 +43,22 @@ _OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
     "skip_rows": (list[str], "N", _TEXT, "Lines to skip at the top."),
     "encoding": (list[str], "NAME", _TEXT, "The text encoding, such as cp1251."),
 }
+EVENT_OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
+    "time_column": (str, "COLUMN", _COLUMNS, "The events' times."),
+    "time_format": (str, "FORM", _COLUMNS, "How their dates are written: '%d/%m/%Y %H:%M'."),
+    "bipartite": (bool, None, _COLUMNS, "Events' sources and targets are different vertices."),
+}
 _BY_TABLE = {"id_column", *(name for name, option in _OPTIONS.items() if option[2] == _TEXT)}
 
 
-def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_event_options(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that also reads files of events."""
+    return with_reading_options(command, _OPTIONS | EVENT_OPTIONS)
+
+
+def with_reading_options(
+    command: Callable[..., None], options: dict[str, Any] = _OPTIONS
+) -> Callable[..., None]:
     """Replace the command's parameter `reading` by the options above.
 
     It receives those that were given, as plain JSON and as keywords for `load_dataset`.
@@ -54,7 +66,7 @@ def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in _OPTIONS}
+        given = {name: arguments.pop(name) for name in options}
         reading = {
             name: _by_table(name, value) if name in _BY_TABLE else value
             for name, value in given.items()
@@ -64,7 +76,7 @@ def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
     own = inspect.signature(command, eval_str=True).parameters
     parameters = [parameter for name, parameter in own.items() if name != "reading"]
-    parameters += [_parameter(name, *option) for name, option in _OPTIONS.items()]
+    parameters += [_parameter(name, *option) for name, option in options.items()]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

@@ -17,6 +17,7 @@ from gdsl.io.dataset import Dataset
 from gdsl.io.synthetic import community_dataset
 from gdsl.native import cache
 from gdsl.training import recipes
+from gdsl.training.settings import TEMPORAL_MODEL
 
 
 def given_files(data: str | None, edges: str | None, reading: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +66,8 @@ def describe(data: Dataset, notes: list[str]) -> None:
 def whole_model(model: str) -> str:
     """A known name, or FILE.py:CLASS with a whole path."""
     if not is_users(model):
-        recipes.recipe_for(model)
+        if model != TEMPORAL_MODEL:
+            recipes.recipe_for(model)
         return model
     path, name = user_code.split_target(model, "class")
     with contextlib.suppress(OSError):  # it then has to be named again

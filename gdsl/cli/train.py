@@ -10,7 +10,7 @@ import typer
 
 from gdsl.cli.options import Balance, Data, Device, Edges, MemoryLimit, on_device
 from gdsl.cli.ranks import StartWorkers, on_ring
-from gdsl.cli.reading import with_reading_options
+from gdsl.cli.reading import with_event_options
 from gdsl.errors import DataError
 
 _MODELS = (
@@ -27,11 +27,15 @@ def _setting(metavar: str, help: str, default: str = "the model's own", **limits
     return _option(metavar, help, default, rich_help_panel="Training", **limits)
 
 
+def _walking(metavar: str, help: str, default: str, **limits: Any) -> Any:
+    return _option(metavar, help, default, rich_help_panel="Temporal task", **limits)
+
+
 def _flag(names: str, help: str, panel: str | None = None) -> Any:
     return typer.Option(names, help=help, rich_help_panel=panel, show_default=False)
 
 
-@with_reading_options
+@with_event_options
 def train(
     reading: dict[str, Any],
     run: Annotated[
@@ -42,7 +46,9 @@ def train(
     ] = None,
     data: Data = None,
     edges: Edges = None,
-    task: Annotated[str | None, _option("NAME", "node, graph or link.", "by the labels")] = None,
+    task: Annotated[
+        str | None, _option("NAME", "node, graph, link or temporal.", "by the labels")
+    ] = None,
     model: Annotated[
         str | None, _option("NAME", _MODELS, "gcn; gin for graphs; sage with --fanouts")
     ] = None,
@@ -65,7 +71,9 @@ def train(
     ] = None,
     batch_size: Annotated[
         int | None,
-        _setting("N", "Examples in a step.", "all; 32 graphs; 512 with --fanouts", min=1),
+        _setting(
+            "N", "Examples in a step.", "all; 32 graphs; 100 events; 512 with --fanouts", min=1
+        ),
     ] = None,
     fanouts: Annotated[
         str | None, _setting("N,N", "Neighbours to sample at each hop; -1 is all.", "no sampling")
@@ -89,6 +97,22 @@ def train(
     seed: Annotated[
         int | None, _setting("N", "For weights, dropout, batches and samples.", "0", min=0)
     ] = None,
+    walks: Annotated[
+        int | None, _walking("N", "Walks from each end of a pair.", "32", min=1)
+    ] = None,
+    walk_length: Annotated[
+        int | None, _walking("N", "Steps in a walk.", "2", min=1, max=16)
+    ] = None,
+    walk_method: Annotated[str | None, _walking("HOW", "exact or pooled.", "exact")] = None,
+    alpha: Annotated[
+        float | None,
+        _walking(
+            "X",
+            "An event weighs exp(-X * its age).",
+            "0.25 / a vertex's mean gap between events",
+            min=0,
+        ),
+    ] = None,
     device: Device = None,
     balance: Balance = "auto",
     memory_limit: MemoryLimit = None,
@@ -105,7 +129,7 @@ def train(
     ] = False,
     as_json: Annotated[bool, _flag("--json", "Print one JSON object.")] = False,
 ) -> None:
-    """Train a model of vertices, graphs or links, and report its test score."""
+    """Train a model of vertices, graphs, links or events, and report its test score."""
     if run is not None and (out is not None or not resume):
         raise typer.BadParameter(f"{run!r} belongs to no option. For data, write --data {run}")
     out = run if out is None else out  # `--resume RUN` reads well
@@ -120,7 +144,8 @@ def train(
     chosen = dict(
         task=task, epochs=epochs, lr=lr, weight_decay=weight_decay, patience=patience,
         select=select, batch_size=batch_size, fanouts=_counts(fanouts), seed=seed,
-        class_weights=class_weights, standardize=standardize,
+        class_weights=class_weights, standardize=standardize, walks=walks,
+        walk_length=walk_length, walk_method=walk_method, alpha=alpha,
     )  # fmt: skip
 
     from gdsl.cli import sources, training

@@ -13,8 +13,11 @@ import typer
 
 import gdsl
 from gdsl.cli import report, sources
+from gdsl.cli.plan import Plan, require_same_data
+from gdsl.cli.reading import EVENT_OPTIONS
 from gdsl.errors import DataError
 from gdsl.io.dataset import Dataset
+from gdsl.io.options import flag
 from gdsl.io.splits import checked_shares
 from gdsl.training import links, recipes
 from gdsl.training.checkpoint import Checkpoint, Meaning, fingerprint
@@ -22,9 +25,8 @@ from gdsl.training.encoding import Encoding
 from gdsl.training.feeds import takes_edge_features
 from gdsl.training.fitting import TaskMaker, task_name
 from gdsl.training.loop import Result, Trainer
-from gdsl.training.objectives import OBJECTIVES
 from gdsl.training.run import Interrupted, Run, as_json
-from gdsl.training.settings import Settings
+from gdsl.training.settings import TEMPORAL_MODEL, WALKING, Settings
 from gdsl.training.task import train_step
 
 
@@ -51,47 +53,31 @@ def carry_out(request: Request, stack: contextlib.ExitStack) -> Report:
     if saved:
         model = sources.saved_model(str(saved.settings.model), settings.model)
         settings = saved.settings.resumed_with(request.given | {"model": model})
-    settings, raw = _with_data(settings)
-    checksum = fingerprint(raw) if run else ""
-    if saved and checksum != saved.meaning.fingerprint:
-        raise DataError(
-            f"The data in {settings.data} is not what the run in {request.out} began with: a file "
-            "or a reading option has changed. Restore it, or start another run."
-        )
-    encoding = saved.encoding if saved else Encoding.of(raw, settings.standardize)
-    data = encoding.applied(raw)
-    sources.describe(raw, data.notes)
-
-    recipe = sources.recipe(str(settings.model), data.name, str(settings.task), stack)
-    recipe = settings.laid_over(recipe)
     with gdsl.debug() if request.debug else contextlib.nullcontext():
-        decay = recipe.weight_decays[0]
-        if len(recipe.weight_decays) > 1:  # the search is short, and only its winner is saved
-            decay = recipes.train(
-                recipe, data, settings.seed, False, request.make_task
-            ).weight_decay
-        settings = settings.filled_from(recipe, decay)
-        trainer = recipes.trainer_for(recipe, data, settings.seed, decay, request.make_task)
+        plan = _plan(settings, saved, request, stack)
+        settings, trainer, name = plan.settings, plan.trainer, plan.meaning.data_name
         if request.given.keys() & {"patience", "select"} and "val" not in trainer.task.splits:
             raise DataError("--patience and --select need validation examples, and there are none.")
-        _describe_choices(trainer, data)
+        sizes = ", ".join(f"{len(ids):,} {split}" for split, ids in trainer.task.splits.items())
+        print(f"  {sizes} examples.", *plan.notes, sep="\n  ", file=sys.stderr)
         if saved:
             _restore(trainer, saved)
         if run:
             stack.enter_context(run.held())
             if not (saved or request.overwrite):
                 run.require_unused()  # again, now that no other process can start one
-            meaning = _meaning(trainer, data, recipe.task, checksum)
-            checkpoint_of = functools.partial(Checkpoint, settings, encoding, meaning)
+            checkpoint_of = functools.partial(Checkpoint, settings, plan.encoding, plan.meaning)
             result = _train_into(run, trainer, checkpoint_of, request.checkpoint_every)
         else:
             result = trainer.run()
+        more_facts, more_text = plan.findings()
 
-    facts = report.facts(settings, data.name, result)
-    text = report.summary(settings, data.name, result)
+    facts = report.facts(settings, name, result) | more_facts
+    text = "\n".join(filter(None, [report.summary(settings, name, result), more_text]))
     if run:
         run.finish(facts)
-        text += f"\nSaved. To use it: gdsl predict {shlex.quote(str(run.folder))} --out FILE.csv"
+        files = "--pairs ROWS.csv " * (settings.task == "temporal") + "--out FILE.csv"
+        text += f"\nSaved. To use it: gdsl predict {shlex.quote(str(run.folder))} {files}"
     if request.profile:
         task, network = trainer.task, trainer.model.train()
         arguments = task.step_arguments(network, trainer.optimizer, task.batches(1)[0])
@@ -109,6 +95,36 @@ def _saved(run: Run, request: Request) -> Checkpoint | None:
     if request.resume:
         print(f"{run.folder} has no checkpoint yet, so the run starts now.", file=sys.stderr)
     return None
+
+
+def _plan(
+    settings: Settings, saved: Checkpoint | None, request: Request, stack: contextlib.ExitStack
+) -> Plan:
+    if settings.task == "temporal":
+        from gdsl.cli import temporal
+
+        return temporal.plan(settings, saved)
+    for name in (*WALKING, *EVENT_OPTIONS):
+        if name in request.given or name in settings.reading:
+            raise DataError(f"{flag(name)} is for --task temporal.")
+    if settings.model == TEMPORAL_MODEL:
+        raise DataError(f"--model {TEMPORAL_MODEL} is for --task temporal.")
+    settings, raw = _with_data(settings)
+    checksum = "" if request.out is None else fingerprint(raw)
+    require_same_data(saved, checksum, settings)
+    encoding = saved.encoding if saved else Encoding.of(raw, settings.standardize)
+    data = encoding.applied(raw)
+    sources.describe(raw, data.notes)
+
+    recipe = sources.recipe(str(settings.model), data.name, str(settings.task), stack)
+    recipe = settings.laid_over(recipe)
+    decay = recipe.weight_decays[0]
+    if len(recipe.weight_decays) > 1:  # the search is short, and only its winner is saved
+        decay = recipes.train(recipe, data, settings.seed, False, request.make_task).weight_decay
+    trainer = recipes.trainer_for(recipe, data, settings.seed, decay, request.make_task)
+    meaning = _meaning(trainer, data, recipe.task, checksum)
+    notes = _choices(trainer, data)
+    return Plan(settings.filled_from(recipe, decay), trainer, encoding, meaning, notes)
 
 
 def _with_data(settings: Settings) -> tuple[Settings, Dataset]:
@@ -130,16 +146,15 @@ def _with_data(settings: Settings) -> tuple[Settings, Dataset]:
     return dataclasses.replace(settings, task=task, model=settings.model or model), data
 
 
-def _describe_choices(trainer: Trainer, data: Dataset) -> None:
-    task = trainer.task
-    notes = [", ".join(f"{len(ids):,} {name}" for name, ids in task.splits.items()) + " examples."]
+def _choices(trainer: Trainer, data: Dataset) -> list[str]:
+    task, notes = trainer.task, []
     if task.objective.weights is not None:
         notes.append("Classes are weighted to count alike, so probabilities favour the rare ones.")
     if data.edge_attr is not None and not takes_edge_features(trainer.model):
         notes.append("The edges have features, which this model does not use.")
     if data.edge_type is not None:
         notes.append("The edges have types, which this model does not use.")
-    print(*(f"  {note}" for note in notes), sep="\n", file=sys.stderr)
+    return notes
 
 
 def _restore(trainer: Trainer, saved: Checkpoint) -> None:
@@ -151,10 +166,8 @@ def _restore(trainer: Trainer, saved: Checkpoint) -> None:
 
 
 def _meaning(trainer: Trainer, data: Dataset, task: str, checksum: str) -> Meaning:
-    objective = trainer.task.objective
-    return Meaning(
-        objective=next(name for name, kind in OBJECTIVES.items() if isinstance(objective, kind)),
-        objective_state=objective.state(),
+    return Meaning.of(
+        trainer.task.objective,
         outputs=recipes.num_outputs(data, task),
         class_names=list(data.class_names),
         directed=getattr(trainer.task, "directed", False),

@@ -23,6 +23,7 @@ _LIBRARIES = {"numpy", "scipy", "torch", "cupy", "numba", "pandas", "gdsl"}
 _WRITTEN_IN_THE_LANGUAGE = (
     "gdsl.nn",
     "gdsl.sparse",
+    "gdsl.temporal.model",
     "gdsl.training",
     "gdsl.cli",
     "gdsl.bench",

@@ -36,6 +36,11 @@ class Meaning(NamedTuple):
     schema: dict[str, Any]
     fingerprint: str
 
+    @classmethod
+    def of(cls, objective: Objective, **fields: Any) -> Meaning:
+        name = next(name for name, kind in OBJECTIVES.items() if type(objective) is kind)
+        return cls(name, objective.state(), **fields)
+
     def made_objective(self) -> Objective:
         return OBJECTIVES[self.objective](**self.objective_state)
 
@@ -50,7 +55,7 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         encoding = vars(self.encoding)
         record = {
-            "settings": vars(self.settings),
+            "settings": self.settings.stored(),
             "encoding": {name: encoding[name] for name in ("kind", "width")},
             "meaning": self.meaning._asdict(),
             "progress": self.snapshot.progress,
@@ -90,10 +95,15 @@ def fingerprint(data: Dataset) -> str:
     """A checksum of all that training reads, by which a changed file is noticed."""
     x = data.x.tocsr() if is_sparse(data.x) else data.x
     features = (x.indptr, x.indices, x.data) if is_sparse(x) else (x,)
-    splits, total = (getattr(data, name) for name in SPLITS), 0
+    splits = (getattr(data, name) for name in SPLITS)
     bound = data.graph._bound("src"), data.graph._bound("dst")
     ends = (end.unchecked if isinstance(end, UnreadEnd) else end for end in bound)
-    for array in (*ends, *features, data.y, data.edge_attr, data.node_offsets, *splits):
+    return fingerprint_of(*ends, *features, data.y, data.edge_attr, data.node_offsets, *splits)
+
+
+def fingerprint_of(*arrays: Any) -> str:
+    total = 0
+    for array in arrays:
         if array is not None:
             total = zlib.crc32(repr(np.shape(array)).encode(), total)
             total = checksum(np.ascontiguousarray(array), total)

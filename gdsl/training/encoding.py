@@ -39,10 +39,19 @@ class Encoding:
         shift, scale = _statistics(data.x) if standardize else (None, None)
         return cls("given", data.num_features, data.ids, shift, scale)
 
+    @classmethod
+    def of_rows(cls, x: np.ndarray | None, standardize: bool) -> Encoding:
+        """For features that nothing stands in for where they are missing, such as events'."""
+        shift, scale = _statistics(x) if standardize and x is not None else (None, None)
+        return cls("given", 0 if x is None else x.shape[1], None, shift, scale)
+
+    def applied_to_rows(self, x: np.ndarray | None) -> np.ndarray | None:
+        return None if x is None and not self.width else self._scaled(x)[0]
+
     def applied(self, data: Dataset) -> Dataset:
         """`data` with the model's input as `x`, and a note of what was done."""
         if self.kind == "given":
-            x, note = self._scaled(data)
+            x, note = self._scaled(data.x)
         elif data.x is not None:
             raise DataError("The model was trained without features, but this data has some.")
         elif self.kind == "degree":
@@ -53,21 +62,19 @@ class Encoding:
             x, note = self._one_hot_ids(data)
         return dataclasses.replace(data, x=x, notes=[*data.notes, *filter(None, [note])])
 
-    def _scaled(self, data: Dataset) -> tuple[Any, str]:
-        if data.num_features != self.width:
-            raise DataError(
-                f"The model takes {self.width} features, but this data has {data.num_features}."
-            )
+    def _scaled(self, x: Any) -> tuple[Any, str]:
+        if (width := 0 if x is None else x.shape[1]) != self.width:
+            raise DataError(f"The model takes {self.width} features, but this data has {width}.")
         if self.shift is None or self.scale is None:
-            return data.x, ""
-        if is_sparse(data.x) and not self.shift.any():
-            x = data.x.tocsr().astype(np.float32)
+            return x, ""
+        if is_sparse(x) and not self.shift.any():
+            x = x.tocsr().astype(np.float32)
             x.data *= self.scale[x.indices]
-        elif is_read_only_file(data.x):  # it may not fit in memory
-            parts = ((np.float32(slab) - self.shift) * self.scale for _, slab in slabs(data.x))
-            x = spilled(parts, data.x.shape, np.float32)
+        elif is_read_only_file(x):  # it may not fit in memory
+            parts = ((np.float32(slab) - self.shift) * self.scale for _, slab in slabs(x))
+            x = spilled(parts, x.shape, np.float32)
         else:
-            x = np.array(data.x.toarray() if is_sparse(data.x) else data.x, np.float32)
+            x = np.array(x.toarray() if is_sparse(x) else x, np.float32)
             x -= self.shift
             x *= self.scale
         changed = np.count_nonzero((self.shift != 0) | (self.scale != 1))

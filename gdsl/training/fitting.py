@@ -64,7 +64,10 @@ def task_name(data: Dataset, given: str | None) -> str:
     """By default, the task that the data's labels and splits are for."""
     name = given or ("link" if data.level == "edge" else data.level)
     if name not in TASKS:
-        raise DataError(f"There is no task {name!r}. Use one of {', '.join(TASKS)}.")
+        raise DataError(
+            f"There is no task {name!r}. Use one of {', '.join(TASKS)}. "
+            "For a stream of events: `gdsl train --task temporal`."
+        )
     return name
 
 

@@ -164,11 +164,19 @@ class Links(Objective):
         return [("probability", expit(outputs)), ("score", outputs)]
 
 
+class Meetings(Links):
+    """Whether a pair meets at a time."""
+
+    metrics = ("average_precision", "auc")
+    usual = "average_precision"
+
+
 OBJECTIVES: dict[str, type[Objective]] = {
     "classes": Classes,
     "multilabel": Labels,
     "regression": Regression,
     "links": Links,
+    "meetings": Meetings,
 }
 
 

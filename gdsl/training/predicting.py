@@ -24,10 +24,14 @@ _SCORES_AT_ONCE = 1 << 22
 
 
 def trained_model(checkpoint: Checkpoint, build: Builder, data: Dataset) -> Module:
-    """With the best epoch's weights so far, or the last one's if nothing was validated."""
+    sizes = Sizes(data.graph, checkpoint.encoding.width, checkpoint.meaning.outputs)
+    return with_weights(build(sizes), checkpoint)
+
+
+def with_weights(model: Module, checkpoint: Checkpoint) -> Module:
+    """The best epoch's so far, or the last one's if nothing was validated."""
     if not checkpoint.snapshot.progress["history"]:
         raise DataError("The run stopped before its first epoch ended. Resume it first.")
-    model = build(Sizes(data.graph, checkpoint.encoding.width, checkpoint.meaning.outputs))
     model.load_state_dict(checkpoint.snapshot.best or checkpoint.snapshot.weights)
     return model.eval()
 

@@ -101,7 +101,7 @@ class Run:
                 return
             checkpoint = checkpoint_of(trainer.snapshot())
             checkpoint.save(self.folder / CHECKPOINT)
-            self._write_json(SETTINGS, vars(checkpoint.settings))
+            self._write_json(SETTINGS, checkpoint.settings.stored())
             self._write_metrics(trainer)
             due = time.monotonic() + every
 

@@ -8,6 +8,8 @@ from typing import Any
 from gdsl.errors import DataError
 from gdsl.training.recipes import Recipe
 
+TEMPORAL_MODEL = "caw"
+WALKING = ("walks", "walk_length", "walk_method", "alpha")
 # On resuming, the first two only move the end. The others may name the same things in a new place.
 _MAY_CHANGE = ("epochs", "patience", "data", "reading", "model")
 _IN_RECIPE = ("epochs", "lr", "patience", "select", "batch_size", "fanouts", "class_weights")
@@ -31,6 +33,14 @@ class Settings:
     fanouts: list[int] | None = None
     class_weights: bool | None = None
     standardize: bool = True
+    # Only for the temporal task.
+    walks: int | None = None
+    walk_length: int | None = None
+    walk_method: str | None = None
+    alpha: float | None = None
+
+    def stored(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in WALKING or v is not None}
 
     def laid_over(self, recipe: Recipe) -> Recipe:
         given = {name: v for name in _IN_RECIPE if (v := getattr(self, name)) is not None}

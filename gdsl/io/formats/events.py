@@ -131,7 +131,8 @@ class EventFile:
         order = np.argsort(times.values[0], kind="stable")
         ends, notes = self._ends(files)
         ends[0], times.values[0] = ends[0][order], times.values[0][order]
-        own, *asked = (Pairs(*e.T.copy(), t) for e, t in zip(_as_they_appear(ends), times.values))
+        columns = zip((each.T.copy() for each in _as_they_appear(ends)), times.values)
+        own, *asked = (Pairs(src, dst, time) for (src, dst), time in columns)
         table, options = self.table, self.options
         if options.schema.get("dates", times.are_dates) != times.are_dates:
             kind = "numbers" if times.are_dates else "dates"

@@ -1,0 +1,153 @@
+"""What `gdsl train` and `gdsl predict` do for a stream of events."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from typing import Any
+
+from gdsl import nn
+from gdsl.cli.plan import Plan, require_same_data
+from gdsl.errors import DataError
+from gdsl.frontend import state
+from gdsl.io.formats.events import LAYOUT, EventFile, Events
+from gdsl.io.splits import SHARES, checked_shares
+from gdsl.runtime.devices import current_limit
+from gdsl.runtime.streaming.ranks import current_ranks
+from gdsl.temporal import protocol, task
+from gdsl.temporal.histories import History, Walking, mean_gap
+from gdsl.temporal.model import CAW
+from gdsl.training import predicting
+from gdsl.training.checkpoint import Checkpoint, Meaning, fingerprint_of
+from gdsl.training.encoding import Encoding
+from gdsl.training.loop import Schedule, Trainer
+from gdsl.training.objectives import Columns
+from gdsl.training.settings import TEMPORAL_MODEL, Settings
+from gdsl.training.task import Options
+
+_DEFAULTS = {
+    "model": TEMPORAL_MODEL, "epochs": 8, "lr": 0.003, "weight_decay": 0.0, "batch_size": 100,
+    "walks": 32, "walk_length": 2, "walk_method": "exact",
+}  # fmt: skip
+_HALVE_LR_EVERY = 2
+_GAPS_REMEMBERED = 4  # an event's weight falls by e over this many of a vertex's mean gaps
+_SPLITTING = ("split", "split_seed")
+_SCORERS = {
+    "edgebank": "EdgeBank",
+    "window_edgebank": "EdgeBank, window",
+    "live_edgebank": "EdgeBank, live",
+}
+
+
+def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
+    if current_ranks.get().size > 1 or current_limit() is not None:
+        raise DataError(
+            "The temporal task trains on small batches, in one process. Leave out --memory-limit, "
+            "--workers and --distributed."
+        )
+    if settings.data is None:
+        raise DataError("The temporal task needs a file of events: --data FILE")
+    if settings.model not in (None, TEMPORAL_MODEL):
+        raise DataError(f"The temporal task has one model, {TEMPORAL_MODEL}. Leave out --model.")
+    raw = EventFile(settings.data, **_without(settings.reading, _SPLITTING)).events()
+    shares = checked_shares(settings.reading.get("split", SHARES))
+    split = protocol.split_by_time(raw, shares, settings.reading.get("split_seed", 0))
+    fingerprint = fingerprint_of(*raw.pairs, raw.features, *split)
+    require_same_data(saved, fingerprint, settings)
+    known = raw.take(split.train)  # nothing is measured on what training may not see
+    encoding = saved.encoding if saved else Encoding.of_rows(known.features, settings.standardize)
+    gap = mean_gap(known)
+    defaults: dict[str, Any] = _DEFAULTS | {"alpha": 1 / (_GAPS_REMEMBERED * gap)}
+    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    settings = dataclasses.replace(settings, **unset)
+    walking = _walking(settings, gap)
+    _describe(raw)
+    print(
+        f"  {walking.count} {walking.method} walks of length {walking.length} from each end, "
+        f"with alpha {walking.alpha:.3g}.",
+        file=sys.stderr,
+    )
+
+    options = Options(settings.batch_size, settings.fanouts, settings.class_weights, settings.seed)
+    job = task.TemporalTask(_encoded(raw, encoding), split, walking, options)
+    state.seed(settings.seed)
+    model = CAW(walking.length, encoding.width)
+    chosen: dict[str, Any] = vars(settings)
+    optimizer = nn.Adam(model.parameters(), chosen["lr"], weight_decay=chosen["weight_decay"])
+    schedule = Schedule(chosen["epochs"], settings.patience, settings.select, _HALVE_LR_EVERY)
+    meaning = Meaning.of(
+        job.objective, outputs=1, class_names=[], directed=True, data_name=raw.name,
+        schema=raw.schema | {"mean_gap": gap}, fingerprint=fingerprint,
+    )  # fmt: skip
+    trainer = Trainer(model, optimizer, job, schedule)
+    return Plan(
+        settings, trainer, encoding, meaning, [], functools.partial(_comparison, job, model)
+    )
+
+
+def predictions(checkpoint: Checkpoint, given: dict[str, Any], pairs: str) -> Columns:
+    """`given` may name other events to walk on. Its layout options describe every new file."""
+    settings, meaning, new = checkpoint.settings, checkpoint.meaning, given.get("reading", {})
+    layout = {name: value for name, value in new.items() if name in LAYOUT}
+    reading = _without(settings.reading, _SPLITTING) | _without(new, LAYOUT)
+    if "data" in given:
+        reading = _without(reading, LAYOUT) | layout
+    history = EventFile(str(given.get("data", settings.data)), **reading, schema=meaning.schema)
+    asked = EventFile(pairs, **layout)
+    raw, (queries,) = history.events_and(asked)
+    _describe(raw)
+    if strangers := ((queries.src >= raw.num_vertices) | (queries.dst >= raw.num_vertices)).sum():
+        print(f"  {strangers:,} of the rows to score name an id with no events.", file=sys.stderr)
+    walking = _walking(settings, meaning.schema["mean_gap"])
+    model = predicting.with_weights(CAW(walking.length, checkpoint.encoding.width), checkpoint)
+    walked_on = History(_encoded(raw, checkpoint.encoding), walking)
+    scores = task.logits(model, walked_on, queries, settings.batch_size or task.EVENTS_IN_A_BATCH)
+    columns = zip(("source", "target", "time"), asked.written())
+    return [*columns, *meaning.made_objective().columns(scores, ())]
+
+
+def _without(reading: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in reading.items() if name not in names}
+
+
+def _walking(settings: Settings, gap: float) -> Walking:
+    chosen = (getattr(settings, name) for name in ("walks", "walk_length", "walk_method", "alpha"))
+    return Walking(*chosen, mean_gap=gap)  # type: ignore[misc]
+
+
+def _encoded(events: Events, encoding: Encoding) -> Events:
+    return dataclasses.replace(events, features=encoding.applied_to_rows(events.features))
+
+
+def _describe(events: Events) -> None:
+    counts = {
+        "vertices": events.num_vertices,
+        "events": len(events),
+        "features": events.num_features,
+    }
+    sizes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    print(f"{events.name}: {sizes}", *events.notes, sep="\n  ", file=sys.stderr)
+
+
+def _comparison(job: task.TemporalTask, model: CAW) -> tuple[dict[str, Any], str]:
+    """The test scores beside the baselines', for JSON and as text."""
+    table = job.table(model)
+    facts: dict[str, Any] = {"test_ap": None, "extraction_ms": job.extraction_ms}
+    for (setting, negatives, scorer), scores in table.items():
+        words = [
+            w
+            for w in (scorer, "test", setting, negatives)
+            if w not in ("model", "transductive", "random")
+        ]
+        facts |= {"_".join([*words, name]): score for name, score in zip(("ap", "auc"), scores)}
+    if not table:
+        return facts, ""
+    cases = [(setting, negatives) for setting in task.SETTINGS for negatives in task.NEGATIVES]
+    rows = [["test AP / AUC, %", *(setting for setting, _ in cases)]]
+    rows.append(["negatives", *(negatives for _, negatives in cases)])
+    for scorer, name in ({"model": TEMPORAL_MODEL} | _SCORERS).items():
+        found = [table[setting, negatives, scorer] for setting, negatives in cases]
+        rows.append([name, *(f"{100 * ap:.1f} / {100 * auc:.1f}" for ap, auc in found)])
+    lines = (f"{name:<18}" + "".join(f"{cell:>15}" for cell in cells) for name, *cells in rows)
+    return facts, "\n".join(lines).replace("nan / nan", "no events")
