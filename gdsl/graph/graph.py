@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gdsl.errors import DataError, DataTypeError
+from gdsl.errors import DataError, DataTypeError, DeviceError
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.remembered import remembered
 from gdsl.graph.untraced import is_tensor, torch_is_compiling, untraced
-from gdsl.graph.validation import checked_count, checked_ids
+from gdsl.graph.validation import checked_count, checked_ids, implied_count
 
 End = Literal["src", "dst"]
 
@@ -45,7 +45,7 @@ class Graph:
         if len(src) != len(dst):
             raise DataError(f"`src` has {len(src)} ids but `dst` has {len(dst)}.")
         if num_nodes is None:
-            counts = [int(max(src.max(initial=-1), dst.max(initial=-1))) + 1] * 2
+            counts = [implied_count(int(max(src.max(initial=-1), dst.max(initial=-1))))] * 2
         self._ids: dict[End, np.ndarray] = {"src": src, "dst": dst}
         self._counts: dict[End, Any] = {"src": counts[0], "dst": counts[1]}
         # For each transform that led here: the edge count before it, and the edges that it
@@ -220,9 +220,11 @@ class Graph:
 
     def _remember(self, key: Any, build: Callable[[], Any]) -> Any:
         if key not in self._memory:
-            return self._memory.setdefault(
-                key, untraced(build)() if torch_is_compiling() else build()
-            )
+            try:
+                made = untraced(build)() if torch_is_compiling() else build()
+            except MemoryError as error:
+                raise DeviceError(f"Out of memory for {self!r}: {error}.") from None
+            return self._memory.setdefault(key, made)
         return self._memory[key]
 
     def _bound(self, end: End) -> Any:

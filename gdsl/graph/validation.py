@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gdsl.errors import DataError, DataTypeError
 
 # Ids are stored in 32 bits, which halves the memory traffic for structure.
 MOST_IDS = 2**31 - 3
+_BYTES_PER_VERTEX = 32  # to group the edges by one end and share them among threads
 
 
 def _is_one_integer(value: Any) -> bool:
@@ -48,10 +50,28 @@ def checked_ids(name: str, values: Any, count: int | None) -> np.ndarray:
     if len(ids) and (ids.min() < 0 or int(ids.max()) >= limit):
         _refuse_first(name, ids, ids < 0, "ids cannot be negative")
         reason = f"there are only {count} vertices" if count is not None else f"ids end at {limit}"
-        _refuse_first(name, ids, ids.astype(np.float64) >= limit, reason)
+        wide = ids if ids.dtype == object else ids.astype(np.float64)
+        _refuse_first(name, ids, wide >= limit, reason)
     ids = ids.astype(np.int32)
     ids.flags.writeable = False
     return ids
+
+
+def implied_count(largest: int) -> int:
+    """The vertices that ids up to `largest` make. Raw ids, such as users', may be far too many."""
+    if largest >> 24 and _BYTES_PER_VERTEX * largest > _machine_memory():
+        raise DataError(
+            f"The largest id is {largest:,}, and a graph with that many vertices does not fit this "
+            "machine's memory. Number the vertices from 0, as `gdsl.load_dataset` does."
+        )
+    return largest + 1
+
+
+def _machine_memory() -> float:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):
+        return float("inf")
 
 
 def _refuse_first(name: str, ids: np.ndarray, wrong: np.ndarray, reason: str) -> None:

@@ -23,8 +23,12 @@ from numpy.lib import format as npy
 from gdsl.errors import DataError, Error
 from gdsl.graph.graph import End, Graph, other_end
 from gdsl.graph.indexed import Adjacency, Damaged, EdgeFiles, IndexedGraph
+from gdsl.graph.mapped import slabs
 from gdsl.graph.stored import StoredGraph
-from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
+from gdsl.graph.validation import MOST_IDS
+from gdsl.io.dataset import LABEL_TYPES, SPLITS, UNLABELLED, Dataset
+from gdsl.io.formats.arrays import npy_header
+from gdsl.io.sparse_parts import matrix_from
 from gdsl.native.files import flush
 from gdsl.runtime.streaming.ranks import current_ranks
 
@@ -136,7 +140,7 @@ def manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
                 raise DataError(f"{file} is damaged: it has {found:,} bytes, not {size:,}.")
     except DataError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise _damaged(folder, error) from None
     return facts
 
@@ -145,7 +149,7 @@ def read(folder: str | os.PathLike[str]) -> Dataset:
     facts = manifest(folder)
     try:
         return _opened(Path(folder), facts)
-    except (Error, OSError, ValueError, KeyError, TypeError, IndexError, EOFError) as error:
+    except (Error, OSError, ValueError, KeyError, TypeError, IndexError, RecursionError) as error:
         raise _damaged(folder, error) from None
 
 
@@ -159,21 +163,28 @@ def _damaged(folder: Any, error: Exception) -> DataError:
 def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
     arrays = {}
     for name, entry in facts["arrays"].items():
-        arrays[name] = array = np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False)
-        if [array.dtype.str, list(array.shape)] != [entry["dtype"], entry["shape"]]:
-            raise ValueError(f"{name}.npy is not the array that {MANIFEST} lists")
+        with (path := folder / f"{name}.npy").open("rb") as file:
+            shape, order, dtype = npy_header(file, path.name)
+            found = {"dtype": dtype.str, "shape": list(shape), "offset": file.tell()}
+        if order != "C" or any(entry[key] != value for key, value in found.items()):
+            raise ValueError(f"{path.name} is not the array that {MANIFEST} lists")
+        arrays[name] = np.memmap(path, dtype, "r", entry["offset"], shape)
     for name in set(facts["text"]) & set(_IDS):
-        arrays[name] = np.array(json.loads((folder / f"{name}.json").read_bytes()), object)
+        texts = json.loads((folder / f"{name}.json").read_bytes())
+        arrays[name] = np.array(_texts(f"{name}.json", texts), object)
     graph = _graph(folder, arrays, facts["num_nodes"])
     fields = {name: arrays.get(name) for name in ("x", "y", "edge_attr", *_IDS, *_INTEGERS)}
-    fields |= {name: facts[name] for name in (*_TEXTS, "schema", "notes")}
-    fields |= {name: tuple(facts[name]) for name in _NAMES}
+    fields |= {name: _texts(name, [facts[name]])[0] for name in _TEXTS}
+    fields |= {name: tuple(_texts(name, facts[name])) for name in _NAMES}
+    fields |= {"schema": {**facts["schema"]}, "notes": _texts("notes", facts["notes"])}
     data = Dataset(graph, format="converted", **fields)  # type: ignore[arg-type]
     if "x_indptr" in arrays:
         parts = arrays["x_data"], arrays["x_indices"], arrays["x_indptr"]
-        data.x = scipy.sparse.csr_matrix(parts, (graph.num_src, facts["num_features"]))
-        data.x.check_format(full_check=True)
+        data.x = matrix_from("csr", (graph.num_src, facts["num_features"]), *parts)
     _check(data, arrays)
+    for name in ("num_edges", "num_features", "num_classes"):
+        if getattr(graph if name == "num_edges" else data, name) != facts[name]:
+            raise ValueError(f"its arrays do not have the {name} that {MANIFEST} gives")
     return data
 
 
@@ -189,6 +200,12 @@ def _graph(folder: Path, arrays: dict[str, Any], num_nodes: Any) -> Graph:
     return IndexedGraph(EdgeFiles(str(folder), ids, by, num_nodes), arrays["looped"])
 
 
+def _texts(name: str, values: Any) -> list[str]:
+    if type(values) is not list or not set(map(type, values)) <= {str}:
+        raise ValueError(f"{name} is not text")
+    return values
+
+
 def _check(data: Dataset, arrays: dict[str, Any]) -> None:
     vertices, edges = data.graph.num_src, data.graph.num_edges
     members = {"node": vertices, "edge": edges, "graph": data.num_graphs}[data.level]
@@ -199,11 +216,21 @@ def _check(data: Dataset, arrays: dict[str, Any]) -> None:
         if name in arrays and len(arrays[name]) != length:
             raise ValueError(f"{name} has {len(arrays[name])} rows, not {length}")
     for name in SPLITS:
-        if len(part := arrays.get(name, ())) and not 0 <= np.min(part) <= np.max(part) < members:
-            raise ValueError(f"{name} names a row that is not there")
+        if name in arrays:
+            _check_range(name, arrays[name], 0, members)
     for name, total in (("node_offsets", vertices), ("edge_offsets", edges)):
         offsets = arrays.get(name, np.array([0, total]))
         if offsets[0] != 0 or offsets[-1] != total or (np.diff(offsets) < 0).any():
             raise ValueError(f"{name} does not rise from 0 to {total}")
     if data.label_type not in LABEL_TYPES:
         raise ValueError(f"its labels are {data.label_type!r}")
+    if data.y is not None and data.label_type == "classes":
+        _check_range("y", data.y, UNLABELLED, len(data.class_names) or MOST_IDS)
+    if data.edge_type is not None:
+        _check_range("edge_type", data.edge_type, 0, len(data.relation_names) or MOST_IDS)
+
+
+def _check_range(name: str, array: np.ndarray, low: int, bound: int) -> None:
+    for _, slab in slabs(array):
+        if slab.size and not low <= slab.min() <= slab.max() < bound:
+            raise ValueError(f"{name} holds a number that is not from {low} to {bound - 1}")

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gdsl.errors import DataError
+from gdsl.errors import DataError, DeviceError
 from gdsl.io import converted, downloads, splits
 from gdsl.io.dataset import Dataset
 from gdsl.io.formats import folders, objects, planetoid
@@ -28,6 +28,8 @@ def load_dataset(name_or_path: Any, **options: Any) -> Dataset:
         data = _read(name_or_path, checked)
     except OSError as error:
         raise DataError(f"Cannot read {name_or_path}: {error}.") from None
+    except MemoryError:
+        raise DeviceError(f"Out of memory while reading {name_or_path}.") from None
     checked.refuse_unfound()
     if checked.undirected:
         make_undirected(data)

@@ -60,6 +60,16 @@ def class_name(value: Any) -> str:
     return str(int(value)) if value == int(value) else repr(float(value))
 
 
+def as_texts(array: np.ndarray, what: str) -> np.ndarray:
+    """Bytes are taken for UTF-8."""
+    try:
+        if array.dtype.kind == "U":  # a damaged file may hold what is no character
+            array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+        return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array.astype(str)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"{what} does not hold text: {error}.") from None
+
+
 def from_array(
     given: Any, what: str, options: Options, names: Sequence[str] | None = None
 ) -> Labels:
@@ -67,13 +77,13 @@ def from_array(
     y = np.asarray(given)
     kind = wanted_type(options)
     if y.dtype.kind in "USO" and y.ndim == 1:
-        texts = y.astype(str)
+        texts = as_texts(y, what)
         found, codes = np.unique(texts, return_inverse=True)
         blank = int(len(found) > 0 and found[0] == "")
         return _as_before(
             Labels(codes - blank, "classes", tuple(found[blank:].tolist())), what, options
         )
-    if y.dtype.kind not in "fiub" or y.ndim not in (1, 2):
+    if y.dtype.kind not in "fiub" or y.ndim not in (1, 2) or y.shape[1:] == (0,):
         raise DataError(f"{what} has shape {y.shape} and type {y.dtype}, which labels cannot have.")
     values = (y[:, None] if y.ndim == 1 else y).astype(np.float64)
     if (np.abs(values) > np.finfo(np.float32).max).any():

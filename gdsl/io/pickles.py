@@ -1,49 +1,76 @@
-"""Reading pickled arrays, sparse matrices and lists without running code from the file."""
+"""Reading pickled arrays, sparse matrices and lists without running code from the file.
+
+NumPy and SciPy trust the state that a pickle gives them, so none of it reaches them. Stand-ins
+collect it, and the array is then made from plain bytes.
+"""
 
 from __future__ import annotations
 
-import collections
 import io
 import pickle
+import pickletools
+import re
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from gdsl.errors import DataError
+from gdsl.io.sparse_parts import matrix_from
+
+_MOST_TUPLES = 500  # a sparse matrix takes about thirty
 
 
-class _MatrixParts:
-    """Takes the place of a CSR matrix, which is built only once its parts have been checked."""
+class _StandIn:
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
 
-    def checked(self) -> scipy.sparse.csr_matrix:
-        parts = vars(self)
-        arrays = parts["data"], parts["indices"], parts["indptr"]
-        matrix = scipy.sparse.csr_matrix(arrays, shape=parts["_shape"])
-        matrix.check_format(full_check=True)
-        return matrix
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
 
 
-def _latin1_bytes(text: str, encoding: str) -> bytes:
-    """How Python 3 spells bytes in Python 2's protocol."""
-    return text.encode("latin1")
+class _Dtype(_StandIn):
+    def made(self) -> np.dtype[Any]:
+        if not re.fullmatch(r"[<>|=][fiub][1248]", name := self.state[1] + self.arguments[0]):
+            raise DataError(f"it holds an array of {name[:20]!r}, and only numbers are loaded")
+        return np.dtype(name)
 
 
-_empty_array = np.empty(0).__reduce__()[0]
+class _Array(_StandIn):
+    def made(self) -> np.ndarray:
+        _, shape, dtype, is_fortran, content = self.state
+        content = content.encode("latin1") if isinstance(content, str) else content
+        array = np.frombuffer(content, dtype.made()).reshape(shape, order="CF"[is_fortran])
+        if max(array.shape, default=0) > len(content) and array.shape[0]:
+            raise ValueError(f"an array without elements has the shape {array.shape}")
+        return array.astype(array.dtype.newbyteorder("="))
 
-# Under the names that Python 2 wrote, and those written today.
+
+class _Matrix(_StandIn):
+    def made(self) -> Any:
+        parts = (self.state[name].made() for name in ("data", "indices", "indptr"))
+        return matrix_from("csr", self.state["_shape"], *parts)
+
+
+def _text(text: str, encoding: str) -> str:
+    """Python 3 spells bytes in Python 2's protocol as text to encode, which `_Array` does."""
+    return text
+
+
+# Under the names that Python 2 wrote, and those written today. None copies its arguments.
 _ALLOWED: dict[str, Any] = {
-    "numpy.core.multiarray._reconstruct": _empty_array,
-    "numpy._core.multiarray._reconstruct": _empty_array,
-    "numpy.ndarray": np.ndarray,
-    "numpy.dtype": np.dtype,
-    "scipy.sparse.csr.csr_matrix": _MatrixParts,
-    "scipy.sparse._csr.csr_matrix": _MatrixParts,
-    "collections.defaultdict": collections.defaultdict,
-    "__builtin__.list": list,
-    "builtins.list": list,
-    "_codecs.encode": _latin1_bytes,
+    "numpy.core.multiarray._reconstruct": _Array,
+    "numpy._core.multiarray._reconstruct": _Array,
+    "numpy.ndarray": _StandIn,
+    "numpy.dtype": _Dtype,
+    "scipy.sparse.csr.csr_matrix": _Matrix,
+    "scipy.sparse._csr.csr_matrix": _Matrix,
+    "collections.defaultdict": lambda factory: {},
+    "__builtin__.list": lambda: [],
+    "builtins.list": lambda: [],
+    "__builtin__.bytes": lambda: b"",
+    "_codecs.encode": _text,
 }
 
 
@@ -54,10 +81,23 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[f"{module}.{name}"]
 
 
+def _check_opcodes(content: bytes) -> None:
+    """The unpickler allocates for any length or memo slot, and recurses through nested tuples."""
+    tuples = 0
+    for opcode, argument, _ in pickletools.genops(content):
+        if opcode.name.endswith("PUT") and int(argument or 0) > len(content):
+            raise ValueError(f"it numbers an object {argument}")
+        tuples += opcode.name.startswith(("TUPLE", "FROZENSET"))
+    if tuples > _MOST_TUPLES:
+        raise DataError("it holds more than a matrix or lists of numbers")
+
+
 def read_pickle(path: Path) -> Any:
     try:
-        value = _Unpickler(io.BytesIO(path.read_bytes()), encoding="latin1").load()
-        return value.checked() if isinstance(value, _MatrixParts) else value
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of escapes
+            _check_opcodes(content := path.read_bytes())
+            value = _Unpickler(io.BytesIO(content), encoding="latin1").load()
+        return value.made() if isinstance(value, _Array | _Matrix) else value
     except (DataError, OSError) as error:
         raise DataError(f"Cannot read {path}: {error}.") from None
     except Exception as error:  # a damaged pickle can raise anything

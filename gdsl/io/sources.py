@@ -19,10 +19,12 @@ from pathlib import Path
 from typing import Any
 
 from gdsl.errors import DataError
+from gdsl.graph.validation import MOST_IDS
 
 # By default, what is read from a file may take this much, or this many times the file's size.
 _LEAST_LIMIT = 256 * 2**20
 _MOST_EXPANSION = 100
+_BYTES_PER_VERTEX = 16
 _MOST_FILES = 10_000
 _DEPTH = 4
 _COMPRESSIONS: dict[bytes, Any] = {
@@ -32,7 +34,7 @@ _COMPRESSIONS: dict[bytes, Any] = {
 }
 _DAMAGE = (
     OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError,
-    RuntimeError, ValueError,
+    RuntimeError, ValueError, OverflowError,
 )  # fmt: skip
 
 
@@ -50,6 +52,11 @@ class Limit:
                 f"{problem} past the limit of {self.most:,} bytes. "
                 "If the file is sound, raise the limit with --max-bytes."
             )
+
+    def check_vertices(self, count: int, problem: str) -> None:
+        if count > MOST_IDS:
+            raise DataError(f"{problem} but a graph has at most {MOST_IDS:,} vertices.")
+        self.check(_BYTES_PER_VERTEX * count, problem)
 
     def spend(self, size: int, label: str) -> None:
         self.spent += size
@@ -155,11 +162,14 @@ def open_archive(source: Source) -> Folder | None:
             members = [
                 (info.filename, info.file_size, functools.partial(_unzipped, zipped, info))
                 for info in zipped.infolist()
-                if not info.is_dir()
+                if not info.filename.endswith("/")
             ]
         elif content[257:263] in (b"ustar\0", b"ustar "):
             tar: Any = tarfile.TarFile(fileobj=io.BytesIO(content))
             members = [(m.name, m.size, tar.extractfile(m).read) for m in tar if m.isfile()]
+            # The module takes a damaged header for the end of the archive.
+            if len(end := content[tar.offset : tar.offset + 512]) < 512 or any(end):
+                raise tarfile.ReadError("it breaks off before its end")
             source.limit.spent = 0  # its members are these same bytes
         else:
             return None

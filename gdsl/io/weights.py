@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import zlib
 from pathlib import Path
@@ -21,6 +22,12 @@ def checksum(arrays: dict[str, np.ndarray]) -> str:
     return f"{total:08x}"
 
 
+def _layout_checksum(arrays: dict[str, np.ndarray]) -> str:
+    """Of what gives the bytes their meaning."""
+    layout = [[name, array.dtype.name, array.shape] for name, array in sorted(arrays.items())]
+    return f"{zlib.crc32(json.dumps(layout).encode()):08x}"
+
+
 def save(
     path: str | os.PathLike[str], arrays: dict[str, np.ndarray], kind: str = "weights"
 ) -> None:
@@ -30,6 +37,7 @@ def save(
         "gdsl_format": kind,
         "gdsl_version": _VERSIONS[kind],
         "gdsl_crc32": checksum(arrays),
+        "gdsl_layout_crc32": _layout_checksum(arrays),
     }
     content = serialised(arrays, metadata)
     try:
@@ -46,12 +54,15 @@ def load(path: str | os.PathLike[str], kind: str = "weights") -> dict[str, np.nd
         with safe_open(os.fspath(path), "numpy") as file:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, SafetensorError, TypeError) as error:
+    except (OSError, SafetensorError, TypeError, ValueError, AttributeError) as error:
         raise DataError(f"Cannot read {path} as a safetensors file: {error}.") from None
     if (found := metadata.get("gdsl_format", "weights")) != kind:
         raise DataError(f"{path} is a {found} file, not a {kind} file.")
     if (version := metadata.get("gdsl_version", _VERSIONS[kind])) != _VERSIONS[kind]:
         raise DataError(f"{path} has {kind} format {version}, which needs a newer gdsl.")
-    if "gdsl_crc32" in metadata and metadata["gdsl_crc32"] != checksum(arrays):
-        raise DataError(f"{path} is damaged: its weights do not match its checksum.")
+    if {"gdsl_format", "gdsl_version", "gdsl_crc32"} & metadata.keys():
+        layout = _layout_checksum(arrays)  # which early files lack
+        stored = metadata.get("gdsl_crc32"), metadata.get("gdsl_layout_crc32", layout)
+        if stored != (checksum(arrays), layout):
+            raise DataError(f"{path} is damaged: its weights do not match its checksum.")
     return arrays

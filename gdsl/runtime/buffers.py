@@ -31,7 +31,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def aligned_bytes(size: int) -> np.ndarray:
     try:
         block = np.empty(size + ALIGNMENT, np.uint8)
-    except MemoryError:
+    except (MemoryError, ValueError):  # the latter beyond what an address can count
         raise DeviceError(f"Out of memory: the call needs {size / 1e6:,.0f} MB more.") from None
     start = -address(block) % ALIGNMENT
     return block[start : start + size]

@@ -127,7 +127,8 @@ def read_ogb(folder: Folder, name: str, options: Options) -> Dataset:
     edge_table, (lengths,) = parts.integers("num-edge-list", 1)
     edges, ends = parts.integers("edge", 2)
     limit = folder.need(parts.pattern("edge"), "its edge file").limit
-    limit.check(8 * sum(map(abs, sizes.tolist())), f"{node_table.label} claims vertices")
+    claimed = sum(map(abs, sizes.tolist()))
+    limit.check_vertices(claimed, f"{node_table.label} claims {claimed:,} vertices,")
     _refuse_outside(node_table, 0, sizes, 0, sizes.max())
     _refuse_outside(edge_table, 0, lengths, 0, len(edges))
     if len(sizes) != len(lengths) or lengths.sum() != len(edges):
@@ -146,6 +147,11 @@ def read_ogb(folder: Folder, name: str, options: Options) -> Dataset:
         data.level = "graph" if folder.find(parts.pattern("node-label")) is None else "node"
         group_by_graph(data, np.repeat(data.graph_names, sizes))
         make_undirected(data)  # OGB lists a molecule's bonds once
+    elif not options.undirected:
+        data.notes.append(
+            "The files do not say whether edges have a direction. For a set that OGB calls "
+            "undirected, such as ogbn-products or ogbn-proteins, pass --undirected."
+        )
     if parts.add_labels(data, f"{data.level}-label", None):
         for part, file in zip(SPLITS, ("train", "valid", "test")):
             if source := folder.find(rf"split/[^/]+/{file}\.csv"):

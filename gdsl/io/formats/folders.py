@@ -13,7 +13,7 @@ import scipy.sparse
 from gdsl.errors import DataError
 from gdsl.io import sources
 from gdsl.io.dataset import Dataset
-from gdsl.io.formats import feature_lists, matrices
+from gdsl.io.formats import feature_lists, matrix_market, npz
 from gdsl.io.joining import Join
 from gdsl.io.options import Options
 from gdsl.io.reshaping import make_undirected
@@ -64,10 +64,10 @@ def join_tables(
 def _read_file(source: Source, options: Options, *tables: Source | None) -> Dataset:
     if (archive := sources.open_archive(source)) is not None:
         if archive.files and all(name.endswith(".npy") for name in archive.files):
-            return join_tables(Join(matrices.read_npz(archive, source, options), options), *tables)
+            return join_tables(Join(npz.read(archive, source, options), options), *tables)
         return _read_folder(archive, source.stem, options)
-    if matrices.is_matrix_market(source):
-        return join_tables(Join(matrices.read_matrix_market(source, options), options), *tables)
+    if matrix_market.is_matrix_market(source):
+        return join_tables(Join(matrix_market.read(source, options), options), *tables)
     if feature_lists.is_json(source):
         raise DataError(
             f"{source.label} is JSON, which gives features beside an edge list: --features"

@@ -18,6 +18,7 @@ from gdsl.errors import DataError
 from gdsl.graph.graph import Graph
 from gdsl.io.dataset import UNLABELLED, Dataset
 from gdsl.io.pickles import read_pickle
+from gdsl.io.sparse_parts import storable
 
 # The eighth part, `x`, repeats the first rows of `allx`.
 PARTS = ("y", "tx", "ty", "allx", "ally", "graph", "test.index")
@@ -87,7 +88,7 @@ def _features(path: Path) -> scipy.sparse.csr_matrix:
     is_array = isinstance(matrix, np.ndarray) or scipy.sparse.issparse(matrix)
     if not is_array or matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
         raise DataError(f"{path} does not hold a matrix of features.")
-    matrix = scipy.sparse.csr_matrix(matrix, dtype=np.float64)
+    matrix = scipy.sparse.csr_matrix(storable(matrix), dtype=np.float64)
     if not np.isfinite(matrix.data).all():
         raise DataError(f"{path} holds a feature that is NaN or infinite.")
     return matrix
@@ -109,9 +110,12 @@ def _graph(path: Path) -> Graph:
     if not isinstance(lists, dict) or not all(isinstance(x, list) for x in lists.values()):
         raise DataError(f"{path} does not hold a list of neighbours for each vertex.")
     count = len(lists)
+    if sum(map(len, lists.values())) > path.stat().st_size:
+        raise DataError(f"{path} gives many vertices one and the same list of neighbours.")
     for vertex in itertools.chain(lists, *lists.values()):
         if type(vertex) is not int or not 0 <= vertex < count:
-            raise DataError(f"{path} lists {count} vertices, from 0, but names vertex {vertex!r}.")
+            shown = vertex if type(vertex) is int and abs(vertex) < 2**64 else "that is no id"
+            raise DataError(f"{path} lists {count} vertices, from 0, but names vertex {shown}.")
     src = np.repeat(np.fromiter(lists, np.int64), [len(x) for x in lists.values()])
     dst = np.fromiter(itertools.chain(*lists.values()), np.int64)
     pairs = np.unique(np.concatenate([src * count + dst, dst * count + src]))

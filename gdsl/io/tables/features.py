@@ -15,7 +15,7 @@ from gdsl.io.tables.numbers import looks_numeric, read_numbers
 from gdsl.io.tables.table import Table
 
 # A text column is a category if it has few values, or more that each occur twice on average.
-_FEW, _MOST_CATEGORIES = 20, 1000
+_FEW, _MOST_CATEGORIES, _MOST_CELLS = 20, 1000, 2**28
 _DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{2,4}.*")
 _FLOAT32 = np.finfo(np.float32)
 
@@ -103,6 +103,15 @@ def _natural(value: str) -> tuple[float, str, str]:
     return number, value.casefold(), value
 
 
+def check_one_hot(table: Table, column: int, count: int) -> None:
+    """Each of `count` values is about to get a dense column, so names would fill the memory."""
+    if count > _MOST_CATEGORIES and count * len(table) > _MOST_CELLS:
+        raise DataError(
+            f"{table.label}: {table.title(column)} has {count:,} different values, too many to "
+            f"give each a column in {len(table):,} rows."
+        )
+
+
 def as_float32(table: Table, column: int, values: np.ndarray) -> np.ndarray:
     if (large := np.abs(values) > _FLOAT32.max).any():
         raise table.fault(int(large.argmax()), column, "which is not a finite float32 number.")
@@ -185,8 +194,7 @@ class _Reader:
         if (codes < 0).any():
             self._allow_missing(j, codes < 0, fills)
         count = len(spec["values"])
-        if count > _MOST_CATEGORIES and count * len(table) > 2**28:
-            raise DataError(f"{table.label}: {table.title(j)} has {count:,} values, too many.")
+        check_one_hot(table, j, count)
         self.notes.append(f"{table.label}: {table.title(j)} is one-hot, with {count} values.")
         names = [f"{spec['name']}={value}" for value in spec["values"]]
         self._add(codes[:, None] == np.arange(count), names, spec)

@@ -123,7 +123,8 @@ class Top:
         if self.is_id and self.is_id(cells[0]):
             return None if all(words.core(cell) in words.KNOWN for cell in cells[:2]) else False
         counting = all(
-            c.isdecimal() and int(c) == int(cells[1]) + j for j, c in enumerate(cells[1:])
+            c.isdecimal() and len(c) < 20 and int(c) == int(cells[1]) + j
+            for j, c in enumerate(cells[1:])
         )
         if not cells[0] and counting and cells[1:2] == ["0"]:
             return True  # as pandas names the columns of an array

@@ -22,6 +22,7 @@ from gdsl.io.tables.decoding import as_utf8, line_at
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _MARKERS = ("#", "%", "//")
+_MOST_COLUMNS = 100_000
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 2**18
 _QUOTED = rb'"(?:[^"]|"")*+"'
@@ -71,7 +72,12 @@ def find_layout(
         raise DataError(f"{label} is not a table, or a quote is not closed: {error}.") from None
     if not rows:
         raise DataError(f"{label} holds no rows.")
-    top = headers.Top(label, rows, _usual_width([row.cells for row in rows]), is_id)
+    if (width := _usual_width([row.cells for row in rows])) > _MOST_COLUMNS:
+        raise DataError(
+            f"{label} has {width:,} columns, but a table has at most {_MOST_COLUMNS:,}. Are its "
+            "line breaks missing? Wider features can be read from an .npz file."
+        )
+    top = headers.Top(label, rows, width, is_id)
     names, first = top.divide(options, lambda cell: _count_cells(content, start, separator, cell))
     facts = [f"separated by {_SEPARATORS.get(separator, repr(separator))}"]
     facts += [encoding] * (encoding != "utf-8")

@@ -14,7 +14,7 @@ from gdsl.io.labels import Labels
 from gdsl.io.options import Options
 from gdsl.io.tables import words
 from gdsl.io.tables.arrow import pa, pc
-from gdsl.io.tables.features import as_float32, categories, places
+from gdsl.io.tables.features import as_float32, categories, check_one_hot, places
 from gdsl.io.tables.numbers import looks_numeric, read_numbers
 from gdsl.io.tables.table import Table
 
@@ -141,6 +141,7 @@ def _lists(table: Table, j: int, known: list[str] | None, options: Options) -> L
     found = sorted({piece for pieces in lists for piece in pieces or ()})
     names = known or list({name.casefold() if fold else name: name for name in found}.values())
     place = dict(zip(found, places(names, found, fold)))
+    check_one_hot(table, j, len(names))
     rows = np.zeros((len(texts), len(names)), np.float32)
     for k, pieces in enumerate(lists):
         if min(columns := [place[piece] for piece in pieces or ()], default=0) < 0:
