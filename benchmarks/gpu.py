@@ -27,6 +27,7 @@ from gdsl.runtime.devices import BALANCES
 
 WIDTHS, FEATURES, CLASSES = (16, 64, 256), 128, 40
 SUM_BAR, EPOCH_BAR = 1.0, 3.0
+CSR_ALG2 = 6  # cuSPARSE's best for row-major operands. CuPy has no name for it
 
 
 @gdsl.vertex
@@ -83,7 +84,7 @@ def planned_product(matrix: Any, x: Any) -> Iterator[Callable[[], Any]]:
     plain = cusparse.CUSPARSE_OPERATION_NON_TRANSPOSE
     plan = (
         cupy.cuda.device.get_cusparse_handle(), plain, plain, one.ctypes.data, sparse, dense,
-        zero.ctypes.data, result, real, cusparse.CUSPARSE_SPMM_CSR_ALG2,
+        zero.ctypes.data, result, real, CSR_ALG2,
     )  # fmt: skip
     buffer = cupy.empty(max(cusparse.spMM_bufferSize(*plan), 1), "u1")
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import abc
+import contextlib
 import importlib
 import math
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from gdsl.errors import import_extra
 from gdsl.graph.untraced import is_tensor as is_tensor
 
 _ALIGNMENT = 16  # of a vector load
@@ -17,26 +20,90 @@ _ON_HOST: set[type] = set()  # types of arguments that are never on a GPU
 _MOST_TYPES = 256
 
 
-class _CuPy:
+class _Library(abc.ABC):
+    """On one GPU. The library works on its current stream, and kernels on the default one."""
+
+    def __init__(self, gpu: int) -> None:
+        self.gpu = gpu
+
+    @contextlib.contextmanager
+    def in_order(self) -> Iterator[None]:
+        """Kernels in the block come after the library's work so far, and before the rest."""
+        current, default = self._streams()
+        self._order(current, default)
+        try:
+            yield
+        finally:
+            self._order(default, current)
+
+    def adopted(self, result: Any) -> Any:
+        """As one of the library's arrays. Device memory is copied only for another stream."""
+        current, default = self._streams()
+        with self._selected():
+            array = self._wrapped(result)
+            if current == default or isinstance(result, np.ndarray):
+                return array
+            # Once it is dropped, our memory is reused with no regard for that stream's readers.
+            self._order(default, current)
+            copy = self._copied(array)
+            self._order(current, default)
+            return copy
+
+    def _order(self, first: Any, then: Any) -> None:
+        if first != then:
+            with self._selected():
+                then.wait_event(self._event(first))
+
+    @abc.abstractmethod
     def converted(self, array: Any, dtype: np.dtype) -> Any:
-        return array.astype(dtype, order="C")
+        """A contiguous copy."""
+
+    @abc.abstractmethod
+    def on_host(self, array: Any) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def _selected(self) -> contextlib.AbstractContextManager[Any]: ...
+
+    @abc.abstractmethod
+    def _streams(self) -> tuple[Any, Any]:
+        """The current one, and the default one."""
+
+    @abc.abstractmethod
+    def _event(self, stream: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def _wrapped(self, result: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def _copied(self, array: Any) -> Any: ...
+
+
+class _CuPy(_Library):
+    def converted(self, array: Any, dtype: np.dtype) -> Any:
+        with self._selected():
+            return array.astype(dtype, order="C")
 
     def on_host(self, array: Any) -> np.ndarray:
         return array.get(order="C")
 
-    def adopted(self, result: Any) -> Any:
+    def _selected(self) -> Any:
+        return sys.modules["cupy"].cuda.Device(self.gpu)
+
+    def _streams(self) -> tuple[Any, Any]:
+        cuda = sys.modules["cupy"].cuda
+        return cuda.get_current_stream(self.gpu), cuda.Stream.null
+
+    def _event(self, stream: Any) -> Any:
+        return stream.record()
+
+    def _wrapped(self, result: Any) -> Any:
         return sys.modules["cupy"].asarray(result)
 
-    def gpu(self, array: Any) -> int:
-        return array.device.id
-
-    def finish_writing(self) -> None:
-        stream = sys.modules["cupy"].cuda.get_current_stream()
-        if stream.ptr:  # kernels run on the default stream
-            stream.synchronize()
+    def _copied(self, array: Any) -> Any:
+        return array.copy()
 
 
-class _Torch:
+class _Torch(_Library):
     def converted(self, array: Any, dtype: np.dtype) -> Any:
         torch = sys.modules["torch"]
         return array.to(getattr(torch, dtype.name), copy=True).contiguous()
@@ -44,14 +111,21 @@ class _Torch:
     def on_host(self, array: Any) -> np.ndarray:
         return array.contiguous().cpu().numpy()
 
-    def adopted(self, result: Any) -> Any:
-        return sys.modules["torch"].as_tensor(result, device="cuda")
+    def _selected(self) -> Any:
+        return sys.modules["torch"].cuda.device(self.gpu)
 
-    def gpu(self, array: Any) -> int:
-        return array.device.index
+    def _streams(self) -> tuple[Any, Any]:
+        cuda = sys.modules["torch"].cuda
+        return cuda.current_stream(self.gpu), cuda.default_stream(self.gpu)
 
-    def finish_writing(self) -> None:
-        pass  # the adapter has ordered the streams
+    def _event(self, stream: Any) -> Any:
+        return stream.record_event()
+
+    def _wrapped(self, result: Any) -> Any:
+        return sys.modules["torch"].as_tensor(result, device=f"cuda:{self.gpu}")
+
+    def _copied(self, array: Any) -> Any:
+        return array.clone()
 
 
 _ADAPTERS = {name: f"gdsl.torch.{name}" for name in ("tensors", "structure", "custom_op")}
@@ -65,8 +139,10 @@ def __getattr__(name: str) -> Any:
 
 
 def is_cuda_array(value: Any) -> bool:
-    # PyTorch has the attribute on every tensor's type.
-    return hasattr(type(value), "__cuda_array_interface__") and getattr(value, "is_cuda", True)
+    # PyTorch and JAX have the attribute on the type of their arrays on the CPU too.
+    if not hasattr(type(value), "__cuda_array_interface__"):
+        return False
+    return value.is_cuda if is_tensor(value) else hasattr(value, "__cuda_array_interface__")
 
 
 def any_cuda_array(values: Collection[Any]) -> bool:
@@ -82,7 +158,11 @@ class ForeignArray:
     """Another library's array on a GPU. It has what tracing asks of an array."""
 
     def __init__(self, array: Any, name: str) -> None:
-        self.library = _Torch() if hasattr(array, "is_cuda") else _CuPy()
+        if is_tensor(array):
+            self.library: _Library = _Torch(array.device.index)
+        else:  # CuPy takes any library's, and waits for the stream that it names
+            array = import_extra("cupy", "cuda", f"`{name}`, an array on a GPU,").asarray(array)
+            self.library = _CuPy(array.device.id)
         self.array, self.name, interface = array, name, array.__cuda_array_interface__
         self.shape, self.dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
         self.address: int = interface["data"][0]

@@ -150,6 +150,8 @@ class FunctorProgram:
             self._plan = plan = functors.plan(call, results)
             self._checks, self._ports, pure = plan.checks, list(plan.ahead), [*plan.ahead.values()]
             self._step = _step(plan.kernel, device)
+        written = self._plan.kernel.writes if self._plan else changed
+        self.changed: set[Port] = {table.attrs["port"] for table in written}
         pure = [*other_faults, *pure]
         self._pure = Program(optimise(pure), (), device) if pure else None
         self.outputs = [*(self._pure.outputs if self._pure else ())]

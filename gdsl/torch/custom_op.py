@@ -34,6 +34,7 @@ class _Site:
     arguments: forms.Form
     result: forms.Form = ("constant", None)
     shapes: list[Any] = dataclasses.field(default_factory=list)  # None for a length that varies
+    dtypes: list[torch.dtype] = dataclasses.field(default_factory=list)
 
 
 _sites: dict[str, _Site] = {}
@@ -97,17 +98,17 @@ def _wanted(call: compiled.Call, places: list[int | None], needs: list[bool], tr
     mutates_args=(),
     schema="(str site, Tensor[] tensors, bool[] needs, bool tracks, SymInt[] integers, "
     "float[] floats) -> Tensor[]",
-    tags=(torch.Tag.nondeterministic_seeded,),
+    tags=(torch.Tag.nondeterministic_seeded, torch.Tag.cudagraph_unsafe),
 )
 def _forward(site: str, tensors: Any, needs: Any, tracks: bool, integers: Any, floats: Any) -> Any:
     """The results, and then a ticket for the backward op."""
     call, places = _found(_sites[site], tensors, integers, floats)
     step = adapter.start(call, _wanted(call, places, needs, tracks), current_device())
     results, kept = step.forward()
-    shapes = _sites[site].shapes
-    if len(results) != len(shapes) or not all(map(_fits, results, shapes)):
+    known = _sites[site]
+    if [x.dtype for x in results] != known.dtypes or not all(map(_fits, results, known.shapes)):
         raise CompileError(
-            "The shape of a result has changed in a way that `torch.compile` cannot see.",
+            "The shape or type of a result has changed in a way that `torch.compile` cannot see.",
             "Pass what decides it as an argument, or call `torch.compiler.reset()`.",
         )
     ticket = np.array([number := next(_tickets) if step.pullback else -1])
@@ -116,7 +117,9 @@ def _forward(site: str, tensors: Any, needs: Any, tracks: bool, integers: Any, f
         unseen = {
             port: x for port, x, place in zip(step.ports, call.tensors, places) if place is None
         }
-        saved |= {port: x for port, x in unseen.items() if port in step.pullback.inputs}
+        # Copied, since PyTorch would not notice if one of these changed before it is needed.
+        needed = (port for port in unseen if port in step.pullback.inputs)
+        saved |= {port: unseen[port].detach().clone() for port in needed}
         watcher = weakref.ref(ticket, lambda _: _pending.pop(number, None))
         _pending[number] = watcher, step, saved, places
     return [*results, torch.from_numpy(ticket)]
@@ -151,6 +154,7 @@ def _(site: str, tensors: Any, needs: Any, tracks: bool, integers: Any, floats: 
         shape = (lengths[node.space], *node.shape) if node.space else node.shape
         known.shapes.append([n if isinstance(n, int) else None for n in shape])
         results.append(torch.empty(shape, dtype=getattr(torch, node.dtype.name), device=place))
+    known.dtypes = [x.dtype for x in results]
     return [*results, torch.empty(1, dtype=torch.int64, device="cpu")]
 
 
@@ -200,6 +204,7 @@ def _form_of_result(call: compiled.Call) -> forms.Form:
     "gdsl::backward",
     mutates_args=(),
     schema="(Tensor ticket, Tensor[] tensors, bool[] needs, Tensor[] grads) -> Tensor[]",
+    tags=(torch.Tag.cudagraph_unsafe,),
 )
 def _backward(ticket: Any, tensors: Any, needs: Any, grads: Any) -> Any:
     """A gradient for each tensor that needs one."""

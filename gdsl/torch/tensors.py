@@ -18,6 +18,7 @@ from gdsl.ir.leaves import Port
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import current_device
 from gdsl.runtime.foreign import ForeignArray
+from gdsl.runtime.functors import FunctorProgram
 from gdsl.runtime.residency import on_host
 from gdsl.torch.threads import beside_torch
 
@@ -34,6 +35,8 @@ def unsupported_mode() -> str | None:
         return "a `torch.func` transform"
     if forward_ad._current_level >= 0:
         return "forward-mode differentiation"
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+        return "`make_fx` or `torch.export`"
     return "`torch.jit.trace`" if torch._C._is_tracing() else None
 
 
@@ -54,7 +57,11 @@ def array_of(tensor: torch.Tensor, name: str) -> Any:
             f"`{name}.float()`."
         )
     if tensor.is_cuda:
-        return ForeignArray(tensor.detach(), name)
+        # On the CPU, `numpy` sees to these. An address alone would be null, or lose a sign.
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise DataTypeError(f"`{name}` is a {type(tensor).__name__}, which gdsl cannot read.")
+        plain = torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor.detach()
+        return ForeignArray(plain.resolve_neg(), name)
     if not tensor.is_cpu:
         raise DataError(f"`{name}` is on {tensor.device}, but gdsl runs on the CPU and on CUDA.")
     try:
@@ -102,6 +109,11 @@ def start(call: Call, wanted: tuple[Port, ...], device: str) -> Step:
         call.binding.arrays.update({port: np.array(key) for port, key in zip(compiled.keys, keys)})
     pullback = compiled.pullback(wanted, device) if wanted else None
     program = pullback.forward if pullback else compiled.program(device)
+    if isinstance(program, FunctorProgram):  # so that autograd refuses a saved tensor that changed
+        tensors = zip(compiled.tensor_ports, call.tensors)
+        torch.autograd.graph.increment_version(
+            [x for port, x in tensors if port in program.changed]
+        )
     step = Step(pullback, call.binding, compiled.tensor_ports, len(compiled.results), place)
     step.compute = lambda: compiled.execute(call, program)
     return step
@@ -166,7 +178,8 @@ class Step:
         return {port: x for port, x in zip(self.ports, tensors) if port in self.pullback.inputs}
 
     def seeded(self, grads: Sequence[torch.Tensor]) -> dict[Port, torch.Tensor]:
-        return {seed: grad for seed, grad in zip(self.pullback.seeds, grads) if seed}
+        """`embedding` and `gather` may hand back a sparse gradient."""
+        return {seed: grad.to_dense() for seed, grad in zip(self.pullback.seeds, grads) if seed}
 
     def backward(self, tensors: dict[Port, torch.Tensor]) -> list[torch.Tensor]:
         """`tensors` are the needed inputs, the kept values and the seeds."""

@@ -1,4 +1,4 @@
-"""Where kernels run when PyTorch calls them: on its CPU threads, and in order with its stream.
+"""Where kernels run when PyTorch calls them: on its CPU threads, or on its GPU.
 
 PyTorch's OpenMP threads spin for a while after each op. Threads of our own would compete with them
 for the cores, so a job runs as one more parallel region of the same team.
@@ -6,11 +6,10 @@ for the cores, so a job runs as one more parallel region of the same team.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -39,7 +38,8 @@ done:
 }
 """
 _Words = ctypes.c_int64 * 6
-_home = os.getpid()  # OpenMP's threads do not survive `fork`, and a child would wait for them
+_home = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
 
 class _Team:
@@ -73,27 +73,27 @@ def _team() -> _Team | None:
         return None
 
 
+@functools.cache
+def _is_forked(pid: int) -> bool:
+    """GNU's OpenMP threads do not survive `fork`, and a child would wait for them for ever.
+
+    The system is asked, since the child may be the first to import this. LLVM's, on macOS, restart.
+    """
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except OSError:
+        flags = 0
+    return pid != _home or bool(flags & _FORKED_WITHOUT_EXEC)
+
+
 def beside_torch(device: torch.device, function: Any, *args: Any) -> Any:
     """Call a function that runs programs on tensors that are on `device`."""
     if device.type == "cuda":
-        with _in_stream_order(device):
+        with torch.cuda.device(device):  # a process's first call chooses its GPU
             return function(*args)
-    token = pool.team.set(_team() if torch.get_num_threads() > 1 and os.getpid() == _home else None)
+    has_team = torch.get_num_threads() > 1 and not _is_forked(os.getpid())
+    token = pool.team.set(_team() if has_team else None)
     try:
         return function(*args)
     finally:
         pool.team.reset(token)
-
-
-@contextlib.contextmanager
-def _in_stream_order(device: torch.device) -> Iterator[None]:
-    """Kernels go to the default stream, between what the current one has had and will get."""
-    current, default = torch.cuda.current_stream(device), torch.cuda.default_stream(device)
-    if current != default:
-        default.wait_stream(current)
-    try:
-        with torch.cuda.stream(default):
-            yield
-    finally:
-        if current != default:
-            current.wait_stream(default)

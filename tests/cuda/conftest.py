@@ -1,5 +1,7 @@
+import sys
 import textwrap
 
+import fake_cupy
 import numpy as np
 import pytest
 
@@ -21,10 +23,21 @@ def emulator():
     return EmulatedDriver()
 
 
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    machine = fake_cupy.Machine()
+    monkeypatch.setitem(sys.modules, "cupy", machine.cupy)
+    monkeypatch.setitem(sys.modules, "cupy.cublas", machine.cublas)
+    monkeypatch.setattr(toolchain, "assemble", machine.assemble)
+    return machine
+
+
 @pytest.fixture(params=["cuda-emulated", "cuda"])
 def driver(request, emulator):
     if request.param == "cuda-emulated":
         return emulator
+    if request.param == "fake":
+        request.getfixturevalue("fake_gpu")
     try:
         return CupyDriver()
     except DeviceError as error:

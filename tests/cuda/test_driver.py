@@ -31,6 +31,10 @@ DOUBLE = """\
 }
 """
 
+on_every_driver = pytest.mark.parametrize(
+    "driver", ["cuda-emulated", "fake", "cuda"], indirect=True
+)
+
 
 def upload(driver, array):
     address = driver.allocate(array.nbytes)
@@ -38,6 +42,7 @@ def upload(driver, array):
     return address
 
 
+@on_every_driver
 def test_copies_and_fills(driver):
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
     source, target = upload(driver, x.T), driver.allocate(48)
@@ -52,6 +57,7 @@ def test_copies_and_fills(driver):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@on_every_driver
 def test_dense_products(driver, dtype):
     random = np.random.default_rng(0)
     for (m, k, n), *flags in itertools.product(
@@ -65,6 +71,7 @@ def test_dense_products(driver, dtype):
         np.testing.assert_array_equal(driver.copy_out(out, (m, n), dtype), a @ b + c * flags[2])
 
 
+@on_every_driver
 def test_launches_are_checked(driver):
     kernel, x = driver.load(DOUBLE), upload(driver, np.array([1, 2, 3], np.uint32))
     driver.launch(kernel, 0, 3, [x])
@@ -76,6 +83,7 @@ def test_launches_are_checked(driver):
         driver.launch(kernel, 1, 3, [np.int32(0)])
 
 
+@on_every_driver
 def test_running_out_of_memory_says_how_much_was_needed(driver):
     with pytest.raises(DeviceError, match="1,000,000,000,000,000 bytes were needed"):
         driver.allocate(10**15)
@@ -142,6 +150,7 @@ def test_a_missing_part_is_named(monkeypatch, version, message):
         CupyDriver()
 
 
+@on_every_driver
 def test_part_of_an_argument_can_be_loaded(driver):
     ptx = DOUBLE.replace("ld.global.u32 %r1, [%rd1]", "ld.param.u32 %r1, [x+4]")
     x = driver.allocate(8)

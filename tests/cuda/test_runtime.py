@@ -5,7 +5,6 @@ import dataclasses
 import gc
 import subprocess
 import sys
-import types
 
 import layers
 import numpy as np
@@ -208,38 +207,6 @@ def test_the_self_test_refuses_a_wrong_gpu_and_remembers_a_pass(pretend_gpu, mon
     monkeypatch.setattr(drivers, "_drivers", {})
     monkeypatch.setattr(drivers, "CupyDriver", lambda: again)
     assert drivers.driver_for("cuda") is again and again.instructions == 0
-
-
-def test_an_array_on_the_gpu_is_read_in_place(pretend_gpu, summed, monkeypatch):
-    class Array:
-        """As much of a CuPy array as gdsl uses, over the emulator's memory."""
-
-        device = types.SimpleNamespace(id=0)
-        __array__ = __cuda_array_interface__ = None
-
-        def __init__(self, exported):
-            self.base, self.__cuda_array_interface__ = exported, exported.__cuda_array_interface__
-            self.ndim = len(self.__cuda_array_interface__["shape"])
-
-        def get(self, order="C"):
-            known = self.__cuda_array_interface__
-            return pretend_gpu.copy_out(known["data"][0], known["shape"], known["typestr"])
-
-    cuda = types.SimpleNamespace(get_current_stream=lambda: types.SimpleNamespace(ptr=0))
-    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(asarray=Array, cuda=cuda))
-    graph, x, w = summed
-    pretend_gpu.gpu, address = 0, drivers.driver_for("cuda").allocate(x.nbytes)
-    pretend_gpu.copy_in(address, x)
-    known = {"shape": x.shape, "typestr": x.dtype.str, "data": (address, False), "version": 3}
-    on_gpu = Array(types.SimpleNamespace(__cuda_array_interface__=known))
-    copies = record_copies(pretend_gpu, monkeypatch)
-    result = layers.weighted_sum(graph, on_gpu, w)
-    assert x.nbytes not in copies["copy_in"] and not copies["copy_out"]
-    np.testing.assert_allclose(result.get(), layers.weighted_sum(*summed), atol=1e-5)
-    with gdsl.device("cpu"):
-        np.testing.assert_array_equal(
-            layers.weighted_sum(graph, on_gpu, w), layers.weighted_sum(*summed)
-        )
 
 
 @pytest.mark.parametrize("library", ["cupy", "torch"])

@@ -264,11 +264,15 @@ def test_patched_layers_compile_with_no_break():
 
 
 PROCESS = """
-import sys, threading, torch, torch_geometric, gdsl
+import os, signal, sys, threading, torch, torch_geometric, gdsl
 torch.set_num_threads(3)
 layer = torch_geometric.nn.GCNConv(4, 3).double()
 x, edges = torch.randn(60_000, 4).double(), torch.randint(60_000, (2, 400_000))
 expected = layer(x, edges).detach()
+if not os.fork():  # before gdsl has met a tensor, and after OpenMP has started its threads
+    signal.alarm(200)
+    os._exit(int(gdsl.jit(lambda x: x * 2)(torch.from_numpy(x.numpy().repeat(20, 0))).ndim != 2))
+assert os.wait()[1] == 0
 gdsl.torch.patch()
 out = layer(x, edges)
 out.sum().backward()

@@ -210,7 +210,29 @@ def test_checkpointing_repeats_the_dropout_mask():
     assert_same_gradients(*outs, [x])
 
 
+def test_a_sparse_gradient_may_come_back():
+    x, W = leaves((5, 3), (3, 3))
+    looked_up = torch.nn.functional.embedding(EDGES[0], layer(GRAPH, x, W), sparse=True)
+    assert_same_gradients(looked_up, in_torch(x, W)[EDGES[0]], [x, W])
+
+
+@pytest.mark.parametrize("frontier", [None, [1]])
+def test_autograd_notices_what_a_functor_changes(frontier):
+    def bump(v, changed, read):
+        changed[v] += read[v]
+
+    (w,), changed, read = leaves(5), torch.ones(5), torch.ones(5)
+    stale, sound = (w * changed).sum(), (w * read).sum()
+    gdsl.frontier.filter(GRAPH, bump, changed, read, frontier=frontier)
+    assert changed[1] == 2
+    sound.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        stale.backward()
+
+
 def test_what_cannot_work_says_so():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
     x, W = leaves((5, 3), (3, 3))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(gdsl.Error, match="forward-mode"):
         total(GRAPH, torch.autograd.forward_ad.make_dual(x.detach(), x.detach()))
@@ -221,6 +243,7 @@ def test_what_cannot_work_says_so():
         (lambda: layer(GRAPH, x, W.to("meta")), "`W` is on meta"),
         (lambda: total(GRAPH, x.detach().to_sparse()), "sparse tensor"),
         (lambda: torch.func.grad(lambda x: total(GRAPH, x).sum())(x), "torch.func"),
+        (lambda: make_fx(lambda x: total(GRAPH, x))(x), "make_fx"),
         (lambda: nn.relu(x), "needs a gradient"),
         (lambda: nn.GCNConv(3, 2)(GRAPH, x.float()), "wrap"),
         (lambda: nn.Linear(3, 2)(x.float()), "wrap"),
@@ -315,6 +338,14 @@ def test_torch_compile_refuses_a_gradient_that_it_would_lose(compiler):
     closed = gdsl.jit(lambda x: x @ W)
     with pytest.raises(Exception, match="Pass it as an argument"):
         torch.compile(lambda x: closed(x), fullgraph=True, backend=compiler)(x)
+
+
+def test_torch_compile_keeps_the_value_of_a_tensor_that_it_cannot_see(compiler):
+    (x,), factor = leaves((5, 3)), torch.ones(5, 3, dtype=torch.float64)
+    closed = gdsl.jit(lambda x: x * factor)
+    y = torch.compile(lambda x: closed(x), fullgraph=True, backend=compiler)(x)
+    factor.mul_(5)
+    assert (torch.autograd.grad(y.sum(), x)[0] == 1).all()
 
 
 def test_gdsl_imports_torch_only_when_it_is_given_a_tensor():

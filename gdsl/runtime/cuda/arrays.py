@@ -36,7 +36,7 @@ class Exported:
             "typestr": dtype.str,
             "data": (array.address if all(shape) else 0, False),
             "strides": None,
-            "stream": 1,  # the default one
+            "stream": None,  # whoever adopts it orders the streams, which spares the host a wait
             "version": 3,
         }
 

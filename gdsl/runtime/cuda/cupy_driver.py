@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from gdsl.codegen.cuda import toolchain
-from gdsl.errors import DeviceError
+from gdsl.errors import DeviceError, how_to_install
 from gdsl.runtime.cuda.driver import Driver, Kernel, Matrix, not_allocated, out_of_memory
 
-_INSTALL = "pip install 'gdsl[cuda]'"
+_INSTALL = how_to_install("cuda")
 _OLDEST_DRIVER = 13000  # CUDA 13.0, as cudaDriverGetVersion writes it
 
 
@@ -23,7 +23,7 @@ def _import_cupy() -> Any:
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
-        raise DeviceError(f'Device "cuda" needs the `cuda` extra: {_INSTALL}') from error
+        raise DeviceError(f'Device "cuda" needs CuPy. {_INSTALL}') from error
     runtime = cupy.cuda.runtime
     version = runtime.driverGetVersion()
     if version == 0:
@@ -174,9 +174,7 @@ class CupyDriver(Driver):
         try:
             cublas = importlib.import_module("cupy.cublas")
         except ImportError as error:
-            raise DeviceError(
-                f"Dense products need cuBLAS, from the `cuda` extra: {_INSTALL} ({error})"
-            ) from error
+            raise DeviceError(f"Dense products need cuBLAS ({error}). {_INSTALL}") from error
         with self._current():
             a, b, c = (self._array(matrix, dtype) for matrix in (left, right, out))
             orders = ("T" if matrix.transposed else "N" for matrix in (left, right))

@@ -4,15 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import sys
 import threading
 
+from gdsl.codegen.cuda import toolchain
+from gdsl.errors import DeviceError
 from gdsl.runtime.cuda.cupy_driver import CupyDriver
 from gdsl.runtime.cuda.driver import Driver
 from gdsl.runtime.cuda.emulator import EmulatedDriver
 
 _drivers: dict[str, Driver] = {}
+_inherited: list[Driver] = []  # kept, since even releasing a parent's GPU memory calls CUDA
 _lock = threading.Lock()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    if "cuda" in _drivers:
+        _inherited.append(_drivers.pop("cuda"))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def driver_for(device: str) -> Driver:
@@ -26,7 +41,18 @@ def driver_for(device: str) -> Driver:
 def _tested_gpu() -> Driver:
     from gdsl.runtime.cuda.self_test import require_pass
 
+    if _inherited:
+        raise DeviceError(
+            "This process was forked from one that had used the GPU, so CUDA cannot run in it. "
+            "Start processes with the 'spawn' method."
+        )
     driver = CupyDriver()
+    if driver.capability < toolchain.OLDEST:  # NVIDIA's driver runs GPUs that its compiler dropped
+        raise DeviceError(
+            "The GPU ({}) has compute capability {}.{}, but CUDA 13 needs {}.{} or later.".format(
+                driver.identity, *driver.capability, *toolchain.OLDEST
+            )
+        )
     require_pass(driver)
     return driver
 

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gdsl.errors import DataError
 from gdsl.ir.core import Node
-from gdsl.ir.leaves import CONSTANT, INPUT, Port, constant_array
+from gdsl.ir.leaves import INPUT, Port
 from gdsl.passes.kernels import Plan, buffer_of, dense_operands, is_given
-from gdsl.passes.memory import row_bytes
 from gdsl.runtime import devices, residency, tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
-from gdsl.runtime.cuda.arrays import DeviceArray
 from gdsl.runtime.cuda.driver import Driver, OutOfMemory
-from gdsl.runtime.cuda.launches import Run, buffer_bytes
+from gdsl.runtime.cuda.launches import Run, buffer_bytes, started
 from gdsl.runtime.cuda.steps import Step
 from gdsl.runtime.foreign import ForeignArray
 
@@ -59,10 +55,6 @@ class CudaExecutable:
                 residency.lend(binding.arrays[port], run.buffers[buffer_of(node)], is_newer=True)
         return results
 
-    def placed(self, array: np.ndarray) -> residency.Placed:
-        """An input for several runs, uploaded once."""
-        return residency.Placed(arrays.uploaded(self._driver(), array), array.shape, array.dtype)
-
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
         with self._started(binding) as run:
@@ -84,21 +76,18 @@ class CudaExecutable:
 
     @contextlib.contextmanager
     def _started(self, binding: Binding) -> Iterator[Run]:
-        driver = self._driver()
-        run = Run(driver, binding, functools.partial(_given, driver, binding))
         try:
-            # A copy from the host waits for the device, so those of each call come first.
-            for node in self._changing_inputs:
-                run.buffer(node)
-            yield run
+            with started(self._driver(), binding) as run:
+                # A copy from the host waits for the device, so those of each call come first.
+                for node in self._changing_inputs:
+                    run.buffer(node)
+                yield run
         except OutOfMemory as error:
             given = sum(x.size * x.dtype.itemsize for x in binding.arrays.values())
             raise OutOfMemory(
                 f"{error} The whole call needs {self.peak_bytes(binding):,} bytes, besides "
                 f"{given:,} for its arguments."
             ) from None
-        finally:
-            run.buffers.clear()
 
     def _run_step(self, run: Run, step: Step) -> None:
         if step.kernel.product:
@@ -129,29 +118,3 @@ class CudaExecutable:
             if isinstance(given, ForeignArray) and run.driver.gpu is not None:
                 return given.library.adopted(arrays.Exported(array, shape, node.dtype))
         return array.read(shape, node.dtype)
-
-
-def _given(driver: Driver, binding: Binding, node: Node) -> DeviceArray:
-    """An input or a constant, on the device."""
-    if node.op is CONSTANT:
-        return arrays.kept_with(node, driver, lambda: arrays.uploaded(driver, constant_array(node)))
-    assert node.op is INPUT, node
-    port = node.attrs["port"]
-    array: Any = binding.arrays[port]
-    if not array.size:  # a clamped index into an empty array still reads one row
-        return arrays.zeros(driver, row_bytes(node))
-    if isinstance(array, residency.Placed):
-        return array.copy
-    if isinstance(array, ForeignArray) and driver.gpu is not None:
-        if (gpu := array.library.gpu(array.array)) != driver.gpu:
-            raise DataError(f"`{array.name}` is on GPU {gpu}, but gdsl is using GPU {driver.gpu}.")
-        array.library.finish_writing()
-        return DeviceArray(driver, array.address, owner=array)
-    if port.kind == "fixed":
-        return arrays.resident(driver, array)
-    if (loan := residency.loans.get(id(array))) and loan.copy.driver is driver:
-        return loan.copy
-    copy = arrays.uploaded(driver, residency.on_host(array))
-    if port.kind == "state":
-        residency.lend(array, copy, is_newer=False)
-    return copy

@@ -17,8 +17,7 @@ from gdsl.passes.functors import FunctorKernel
 from gdsl.passes.kernels import kernel_name
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda.driver import Driver
-from gdsl.runtime.cuda.executable import _given
-from gdsl.runtime.cuda.launches import Run
+from gdsl.runtime.cuda.launches import started
 from gdsl.runtime.cuda.steps import Step
 from gdsl.runtime.devices import current_balance
 from gdsl.runtime.functors import Visit
@@ -59,10 +58,10 @@ class CudaStep(Step):
             given |= launch.arguments
         elif kernel.index:
             return
-        run = Run(driver, binding, functools.partial(_given, driver, binding))
-        run._launch(printed, self.workers(printed, tasks), given)
-        for node in kernel.writes:
-            array = binding.arrays[node.attrs["port"]]
-            if isinstance(array, np.ndarray) and array.size:
-                array[...] = run.buffer(node).read(array.shape, array.dtype)
-        driver.synchronize()
+        with started(driver, binding) as run:
+            run.launch_printed(printed, self.workers(printed, tasks), given)
+            for node in kernel.writes:
+                array = binding.arrays[node.attrs["port"]]
+                if isinstance(array, np.ndarray) and array.size:
+                    array[...] = run.buffer(node).read(array.shape, array.dtype)
+            driver.synchronize()
