@@ -54,7 +54,7 @@ class Accumulator(NamedTuple):
 
 class LoopNest:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+        self.kernel, self.is_scan = kernel, kernel.kind == "scan"
         self.reductions = self._accumulator([x for x in kernel.on_edges if x.op in (REDUCE, SCAN)])
         self.edge_totals = self._accumulator([x for x in kernel.on_edges if x.op is TOTAL])
         self.row_totals = self._accumulator([x for x in kernel.on_rows if x.op in (TOTAL, OUTER)])
@@ -70,7 +70,7 @@ class LoopNest:
         states = [*self.reductions.states, *self.edge_totals.states]
         sums = {state: state.quick for state in states if state.quick and state.current.is_float}
         exact = [*self.edge_stores, *(state.stepped for state in states if state not in sums)]
-        steps = quickened([step for step, _ in sums.values()], exact, self._is_loaded)
+        steps = quickened([step for step, _ in sums.values()], exact, self.is_loaded)
         new = {s: s._replace(stepped=x) for s, x in zip(sums, steps) if x is not s.stepped}
         if not new:
             return None
@@ -113,9 +113,9 @@ class LoopNest:
 
     def work(self, roots: Sequence[Node]) -> list[Node]:
         """The loads and the ops that give `roots`, in order."""
-        return cone(roots, self._is_loaded).nodes
+        return cone(roots, self.is_loaded).nodes
 
-    def _is_loaded(self, node: Node) -> bool:
+    def is_loaded(self, node: Node) -> bool:
         return node in self.kernel.reads or node.op is REDUCE
 
     def _accumulator(self, members: Sequence[Node]) -> Accumulator:

@@ -20,6 +20,7 @@ from gdsl.ir import rows
 from gdsl.ir.core import INT32, INT64, Node, Space, walk
 from gdsl.ir.leaves import INPUT, ROW_ID, SIZE, constant
 from gdsl.ir.relations import gather, is_graph_end
+from gdsl.passes import kinds
 
 _ALL = slice(None)
 _MOST_UNROLLED = 32
@@ -154,6 +155,8 @@ def _take(x: Tracer, key: Any) -> Tracer:
     assert table.space is not None
     if names_rows_of(key.node, table.space):
         return key.like(table if key.node.op is ROW_ID else gather(table, key.node))
+    if key.node.on_edges and kinds.are_few(current().count(table.space), table.shape):
+        current().pin(table.space)
     ids = checked(key, table.space, f"{x.name} has {{bound}} rows")
     flat_ids = rows.reshape(ids, (ids.size,))
     picks = (

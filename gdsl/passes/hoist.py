@@ -21,19 +21,19 @@ from gdsl.passes.factors import scaled, unwrapped
 from gdsl.passes.notes import note
 
 
-def _is_vertex_row(node: Node) -> bool:
+def is_vertex_row(node: Node) -> bool:
     return node.op is GATHER and node.on_edges and not node.args[0].on_edges
 
 
 def hoist_rows(node: Node) -> Node | None:
     """f(x[end], y[end], W) = f(x, y, W)[end]"""
-    if node.op is GATHER and _is_vertex_row(node.args[1]):
+    if node.op is GATHER and is_vertex_row(node.args[1]):
         table, (ids, end) = node.args[0], node.args[1].args
         return GATHER(GATHER(table, ids), end)
     if not node.op.rowwise or node.op is rows.BROADCAST or not node.on_edges:
         return None
     varying = [arg for arg in node.args if arg.space]
-    if not all(map(_is_vertex_row, varying)):
+    if not all(map(is_vertex_row, varying)):
         return None
     if len({(arg.args[0].space, arg.args[1]) for arg in varying}) != 1:
         return None
@@ -47,7 +47,7 @@ def hoist_rows(node: Node) -> Node | None:
 def _separable(node: Node, depth: int = 6) -> bool:
     """Whether a product with `node` can run wholly on the vertices."""
     core = scaled(node).core
-    if core.space is None or _is_vertex_row(core):
+    if core.space is None or is_vertex_row(core):
         return True
     splits = core.op in (ew.add, ew.subtract) and all(a.shape == core.shape for a in core.args)
     return depth > 0 and splits and all(_separable(arg, depth - 1) for arg in core.args)
@@ -99,7 +99,7 @@ RULES: tuple[Rule, ...] = (hoist_rows, split_products, split_sums)
 
 def sink(node: Node) -> Node | None:
     """Undo a hoist that would cost an array and save nothing."""
-    if not _is_vertex_row(node):
+    if not is_vertex_row(node):
         return None
     x, end = node.args
     if x.op is GATHER and len(x.shape) > 1:  # a matrix for each type, not for each vertex

@@ -10,14 +10,14 @@ from gdsl.ir import rows
 from gdsl.ir.autodiff import backpropagate
 from gdsl.ir.core import Node, Rule, rewrite, walk
 from gdsl.ir.leaves import VARIABLE, constant, drop_markers
-from gdsl.passes import hoist, simplify, sparse, swap
+from gdsl.passes import hoist, kinds, simplify, sparse, swap
 from gdsl.passes.expand import expand_products
 
 # Rules look at a node and its arguments, never at its users. So a value gets the same form here
 # whether it is on the way to a gradient or is returned, and the two share their work.
 BEFORE_GRADIENTS: dict[str, tuple[Rule, ...]] = {
     "hoist": (*sparse.RULES, *hoist.RULES),
-    "swap": (*sparse.RULES, *hoist.RULES, *swap.RULES),
+    "swap": (*sparse.RULES, *hoist.RULES, *kinds.RULES, *swap.RULES),
     "sink": (sparse.densify, hoist.sink),
 }
 AFTER_GRADIENTS: dict[str, tuple[Rule, ...]] = {

@@ -45,22 +45,25 @@ def write_block(out: Writer, of: Operands, n: int, dtype: np.dtype, each: str) -
     lanes = processor().lanes * 4 // dtype.itemsize
     for column, width in _panels(out, n, lanes):
         count = BLOCK_ROWS // -(-width // lanes)
-        sums = [f"sum_{width}_{i}" for i in range(count)]
         with out.block(f"for i in range(block, smaller(block + {BLOCK_ROWS}, {of.last}), {count})"):
             for line in each.splitlines():
                 out.line(line)
-            for i, name in enumerate(sums):
+            held = []
+            for i in range(count):
                 # Past the end the last row is repeated, and written again with the same value.
-                out.line(f"i_{i} = smaller(i + {i}, {of.last} - 1)")
-                out.line(f"left_{i} = shifted({of.left}, i_{i} * {of.across})")
-                old = f"load({of.result}, i_{i} * {n} + {column}, {width})"
-                out.line(f"{name} = {old if of.accumulates else f'splat({dtype}(0), {width})'}")
+                row = out.assign("i", f"smaller(i + {i}, {of.last} - 1)")
+                left = out.assign("left", f"shifted({of.left}, {row} * {of.across})")
+                place = f"{of.result}, {row} * {n} + {column}"
+                start = (
+                    f"load({place}, {width})" if of.accumulates else f"splat({dtype}(0), {width})"
+                )
+                held.append((out.assign("sum", start), left, place))
             with out.block(f"for p in range({of.depth})"):
-                out.line(f"right_{width} = load({of.right}, p * {n} + {column}, {width})")
-                for i, name in enumerate(sums):
-                    out.line(f"{name} = {name} + load(left_{i}, p * {of.along}, 1) * right_{width}")
-            for i, name in enumerate(sums):
-                out.line(f"store({of.result}, i_{i} * {n} + {column}, {name})")
+                right = out.assign("right", f"load({of.right}, p * {n} + {column}, {width})")
+                for total, left, _ in held:
+                    out.line(f"{total} = {total} + load({left}, p * {of.along}, 1) * {right}")
+            for total, _, place in held:
+                out.line(f"store({place}, {total})")
 
 
 def _panels(out: Writer, n: int, lanes: int) -> Iterator[tuple[str, int]]:

@@ -91,7 +91,7 @@ class _Product:
         self._k, self._n = k, n = node.args[1].shape if self.is_linear else node.shape
         self._skips = k >= _LEAST_SKIPPING and not self._transposed and bool(nest.kernel.space)
         self._scratch: dict[np.dtype, int] = {}
-        out = self._out = Writer(())
+        out = self._out = Writer(("i", "left", "right"))
         out.parameter(Parameter("size", nest.kernel.space), "count", "Int")
         out.parameter(Parameter("chunk"), "chunk", "Int")
         self._numbers(lead=node.args[0].size // k, k=k, n=n)

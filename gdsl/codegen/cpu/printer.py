@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from gdsl.codegen.cpu.batches import EDGES, Batches, Places
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.codegen.cpu.strided import View, literal
 from gdsl.codegen.cpu.tiles import TileValues, tileable_width
@@ -26,7 +28,7 @@ from gdsl.passes.memory import row_bytes
 
 # A kernel's own variables, and those of `native.simd.NAMES` that it may use. Importing that module
 # would import Numba, which a process with a warm cache does without.
-RESERVED = """task worker v u e slot ahead job p s segment piece column range not_finite
+RESERVED = """task worker v u e slot ahead job p s segment piece column range not_finite i block
     inf nan Int Bools Int32s Int64s
     Float32s Float64s boolean int32 int64 float32 float64 load store shifted splat index smaller
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
@@ -46,6 +48,9 @@ class _Level(NamedTuple):
 
     row: str
     values: Values
+
+
+_Enter = Callable[[str, Sequence[Node]], _Level]  # a row's variable, and the work to do there
 
 
 def print_kernel(nest: LoopNest, name: str, schedule: Schedule = DEFAULT) -> Printed:
@@ -88,13 +93,21 @@ class _Printer:
         self._setup()
         out.line(f"last = smaller((task + 1) * {chunk}, {count})")
         row = "e" if space.edges else "v"
-        with out.block(f"for {row} in range(task * {chunk}, last)"):
-            gathers = [x for x in nest.epilogue if x.op is GATHER and x.args[1].op is INPUT]
+        batches = self._batches(nest.row_stores, nest.row_totals.states)
+
+        def enter(row: str, nodes: Sequence[Node]) -> _Level:
+            gathers = [x for x in nodes if x.op is GATHER and x.args[1].op is INPUT]
             gathers = [x for x in gathers if x not in self._kernel.reads]
             if gathers:
                 out.line(f"ahead = smaller({row} + {_distance(gathers)}, last - 1)")
                 self._prefetch(gathers, lambda x: f"{self._buffer(x.args[1])}[ahead]")
-            self._epilogue(self._inside(self._top, row))
+            return self._inside(self._top, row)
+
+        with out.block(f"for {row} in range(task * {chunk}, last)"):
+            place = self._next_batch(batches, row, "last", enter)
+            level = enter(row, batches.rest.nodes)
+            self._finish_row(batches, level, place, nest.row_stores)
+            batches.hold(level.values, nest.row_totals.states, f"{row} + 1 == last")
         self._save(self._top, nest.totals.states, "partials", "task")
 
     def advance(self) -> None:
@@ -181,34 +194,83 @@ class _Printer:
         self._start(vertex, self._nest.reductions.states)
         return vertex
 
+    def _batches(self, stores: Sequence[Node], states: Sequence[State]) -> Batches:
+        return Batches(self._out, self._scratch, self._nest, stores, states)
+
+    def _next_batch(self, batches: Batches, row: str, end: str, enter: _Enter) -> str:
+        """Run the stages for the rows from `row` on, if need be. Gives its place in the batch."""
+        if not batches.stages:
+            return ""
+        out, index = self._out, self._kernel.index
+        first, count, later, owner = map(out.names.new, ("batch", "batched", "later", "owner"))
+        out.at_top(f"{first}, {count} = 0, 0")
+        with out.block(f"if {row} >= {first} + {count}"):
+            out.line(f"{first}, {count} = {row}, smaller({EDGES}, {end} - {row})")
+            for stage in batches.stages:
+                if index in stage.nodes:
+                    out.line(f"{owner} = segment")
+                with out.block(f"for i in range({count})"):
+                    out.line(f"{later} = {first} + i")
+                    if index in stage.nodes:
+                        with out.block(f"while {_field('first_slot', True, owner)} <= {later}"):
+                            out.line(f"{owner} = shifted({owner}, {len(SEGMENT_FIELDS)})")
+                        out.line(f"v = {_field('vertex', of=owner)}")
+                    level = enter(later, stage.nodes)
+                    self._emit(level, stage.nodes, batches.enter(level.values, stage, "i"))
+                batches.multiply(self._inside(self._top, "0").values, stage, count)
+            if index:
+                out.line(f"v = {_field('vertex')}")
+        return out.assign("place", f"{row} - {first}")
+
+    def _finish_row(
+        self, batches: Batches, level: _Level, place: str, stores: Sequence[Node]
+    ) -> None:
+        batches.enter(level.values, batches.rest, place)
+        self._emit(level, batches.rest.nodes, self._places(stores, level.row))
+        self._update(level, batches.states, [state.stepped for state in batches.states])
+
     def _edge(self, vertex: _Level) -> None:
-        out, nest = self._out, self._nest
-        edge = self._inside(vertex, "e")
-        loads = [x for x in nest.edges if x in self._kernel.reads and not self._is_structure(x)]
-        far = [x for x in nest.edges if x.op is GATHER and nest.is_neighbour(x.args[1])]
-        far = [x for x in far if x not in loads]
-        ahead = f"slot + {_distance([*loads, *far], self._schedule)}"
-        needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nest.edges)
-        if needs_id or self._kernel.kind == "scan":
-            order = self._structure("order", "Int32s")
-            out.line(f"e = {order}[slot]")
-        if any(map(nest.is_neighbour, nest.edges)):
-            neighbours = self._structure("neighbours", "Int32s")
-            out.line(f"u = {neighbours}[slot]")
-            edge.values.known |= {x: Value("int32(u)") for x in nest.edges if nest.is_neighbour(x)}
-            self._prefetch(far, lambda x: f"{neighbours}[{ahead}]")
-        self._prefetch(loads, lambda x: f"{order}[{ahead}]")
+        nest, segments = self._nest, self._structure("segments", "Int32s")
+        batches = self._batches(
+            nest.edge_stores, [*nest.reductions.states, *nest.edge_totals.states]
+        )
+        end = f"{segments}[{len(SEGMENT_FIELDS)} * last + {SEGMENT_FIELDS.index('first_slot')}]"
+        place = self._next_batch(batches, "slot", end, functools.partial(self._at_slot, self._top))
+        edge = self._at_slot(vertex, "slot", batches.rest.nodes)
         for member, state in nest.reductions.results.items():
             if member.op is SCAN:
                 self._inside(edge, "e").values.store(state.current, *self._row(member, "e"))
-        stored_as_loaded = [x for x in nest.prologue if x in nest.edge_stores]
-        self._emit(edge, [*stored_as_loaded, *nest.edges], nest.edge_stores)
-        states = [*nest.reductions.states, *nest.edge_totals.states]
-        self._update(edge, states, [state.stepped for state in states])
+        self._finish_row(batches, edge, place, nest.edge_stores)
+        in_segment = _field("first_slot", following=True)
+        batches.hold(edge.values, nest.reductions.states, f"slot + 1 == {in_segment}")
+        batches.hold(edge.values, nest.edge_totals.states, f"slot + 1 == {end}")
+
+    def _at_slot(self, outer: _Level, slot: str, nodes: Sequence[Node]) -> _Level:
+        """Find the edge's ids, and prefetch what `nodes` will read for a later one."""
+        out, nest = self._out, self._nest
+        edge = self._inside(outer, "e")
+        assert self._kernel.index is not None
+        edge.values.known[self._kernel.index] = Value("int32(v)")
+        nodes = [x for x in nodes if x not in edge.values.known]
+        loads = [x for x in nodes if x in self._kernel.reads and not self._is_structure(x)]
+        far = [x for x in nodes if x.op is GATHER and nest.is_neighbour(x.args[1])]
+        far = [x for x in far if x not in loads]
+        ahead = f"{slot} + {_distance([*loads, *far], self._schedule)}"
+        needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nodes)
+        if needs_id or self._kernel.kind == "scan":
+            order = self._structure("order", "Int32s")
+            out.line(f"e = {order}[{slot}]")
+        if any(map(nest.is_neighbour, nodes)):
+            neighbours = self._structure("neighbours", "Int32s")
+            out.line(f"u = {neighbours}[{slot}]")
+            edge.values.known |= {x: Value("int32(u)") for x in nodes if nest.is_neighbour(x)}
+            self._prefetch(far, lambda x: f"{neighbours}[{ahead}]")
+        self._prefetch(loads, lambda x: f"{order}[{ahead}]")
+        return edge
 
     def _epilogue(self, level: _Level) -> None:
         states = self._nest.row_totals.states
-        self._emit(level, self._nest.epilogue, self._nest.row_stores)
+        self._emit(level, self._nest.epilogue, self._places(self._nest.row_stores, level.row))
         self._update(level, states, [state.stepped for state in states])
 
     def _inside(self, outer: _Level | None, row: str) -> _Level:
@@ -217,14 +279,17 @@ class _Printer:
             return _Level(row, TileValues(self._out, self._scratch, around, tile))
         return _Level(row, Values(self._out, self._scratch, around))
 
-    def _emit(self, level: _Level, nodes: Sequence[Node], stores: Sequence[Node] = ()) -> None:
+    def _emit(self, level: _Level, nodes: Sequence[Node], stores: Places | None = None) -> None:
         values = level.values
         values.expect(nodes)
         for node in nodes:
             if node.size and node not in values.known:
                 self._value(level, node)
-            if node.size and node in stores:
-                values.store(node, *self._row(node, level.row))
+            if stores and node in stores:
+                values.store(node, *stores[node])
+
+    def _places(self, nodes: Sequence[Node], row: str) -> Places:
+        return {node: self._row(node, row) for node in nodes if node.size}
 
     def _value(self, level: _Level, node: Node) -> None:
         values, out = level.values, self._out
@@ -341,5 +406,5 @@ def _distance(loads: Sequence[Node], schedule: Schedule = DEFAULT) -> int:
     return schedule.prefetch or min(max(_LINES_IN_FLIGHT // max(lines, 1), 4), 32)
 
 
-def _field(name: str, following: bool = False) -> str:
-    return f"segment[{SEGMENT_FIELDS.index(name) + following * len(SEGMENT_FIELDS)}]"
+def _field(name: str, following: bool = False, of: str = "segment") -> str:
+    return f"{of}[{SEGMENT_FIELDS.index(name) + following * len(SEGMENT_FIELDS)}]"

@@ -55,14 +55,14 @@ class Scratch:
         self._out, self.block = out, (registers or _BLOCK_REGISTERS) * processor().lanes
         self.bytes: dict[np.dtype, int] = collections.defaultdict(int)
 
-    def row(self, like: Node) -> View:
+    def row(self, like: Node, count: int = 1) -> View:
         out, dtype = self._out, like.dtype
         base = out.parameter(Parameter("scratch", dtype), "scratch", pointer_type(dtype))
         stride = out.parameter(Parameter("scratch_stride", dtype), "scratch_stride", "Int")
-        name = out.names.new(f"{label(like)}_row")
+        name = out.names.new(f"{label(like)}_{'row' if count == 1 else 'rows'}")
         start = self.bytes[dtype] // dtype.itemsize
         out.at_top(f"{name} = shifted({base}, worker * {stride} + {start})")
-        self.bytes[dtype] += aligned(like.size * dtype.itemsize)
+        self.bytes[dtype] += aligned(count * like.size * dtype.itemsize)
         return View(name, "0", 0, dense_strides(like.shape))
 
 
@@ -125,6 +125,14 @@ class Values:
         register = self.known[node].register
         assert register is not None
         return register
+
+    def address(self, node: Node) -> str:
+        """A pointer to the value's elements, in order."""
+        view = self._tree(node)
+        if not isinstance(view, View) or not view.is_dense(node.shape):
+            view = self.keep(node)
+        start = view.address()
+        return view.pointer if start == "0" else f"shifted({view.pointer}, {start})"
 
     def _write(self, target: View, tree: Tree, shape: Shape, fold: Node | None = None) -> None:
         Nest(self._out, self._scratch.block, target, tree, shape, fold).write()
