@@ -131,7 +131,7 @@ def einsum(subscripts: Any, *operands: Any, optimize: Any = None) -> Tracer:
     if not isinstance(subscripts, str):
         raise CompileError("`np.einsum` needs its subscripts as a string.", "As in `'ij,j->i'`.")
     tracers = promoted(operands, "i")
-    terms, result = _explicit(subscripts, tracers)
+    terms, result = explicit_subscripts(subscripts, tracers)
     pending = [_without_diagonals(x, term) for x, term in zip(tracers, terms)]
     x, have = pending.pop(0)
     while pending:
@@ -142,7 +142,7 @@ def einsum(subscripts: Any, *operands: Any, optimize: Any = None) -> Tracer:
     return x.sum(tuple(range(len(result), len(have))))
 
 
-def _explicit(subscripts: str, tracers: Sequence[Tracer]) -> tuple[list[str], str]:
+def explicit_subscripts(subscripts: str, tracers: Sequence[Tracer]) -> tuple[list[str], str]:
     """Each operand's letters and the result's, with digits in place of `...`."""
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     terms, longest = [], 0

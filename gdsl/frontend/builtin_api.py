@@ -48,9 +48,7 @@ def _lazily(items: list[Any]) -> Any:
 def _scalar(name: str, value: Any) -> Tracer:
     x = as_tracer(value)
     if x.ndim and x.example_shape.count(1) != x.ndim:
-        advice = (
-            "It takes one number. For each element, use the NumPy function, such as `np.maximum`."
-        )
+        advice = "It takes one number. For each element, use NumPy's function, as in `np.exp(x)`."
         raise shapes_differ(f"apply `{name}` to", [x], advice)
     return x.reshape(())
 

@@ -170,7 +170,7 @@ class Compiled:
         self.draw_keys(call.binding)
         try:
             values = self.execute(call, self.program(device))
-        except Exception:
+        except BaseException:
             randomness.give_back(len(self.keys))
             raise
         return self.filled([x if x.ndim else x[()] for x in values], call.passed_on)

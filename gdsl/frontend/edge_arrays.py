@@ -60,15 +60,16 @@ class EdgeArray(Tracer):
         return EdgeArray(mapped(function, self.items), self.axis)
 
     def _around(self, length: Any) -> tuple[Any, ...]:
-        shape = self._like.example_shape
+        shape = self.item_shape
         return (*shape[: self.axis], length, *shape[self.axis :])
 
     rows = None
     name = "an array over edges"
+    item_shape = property(lambda self: self._like.example_shape)
     dtype = property(lambda self: self._like.dtype)
     ndim = property(lambda self: self._like.ndim + 1)
     shape = property(lambda self: self._around(edge_reductions.count(self._items)))
-    size = property(lambda self: self.shape[self.axis] * math.prod(self._like.example_shape))
+    size = property(lambda self: self.shape[self.axis] * math.prod(self.item_shape))
     example_shape = property(lambda self: self._around(_EDGES))
 
     def call_it(self, name: str) -> None:
@@ -107,6 +108,9 @@ class EdgeArray(Tracer):
 class _Edges:
     def __repr__(self) -> str:
         return "edges"
+
+    def __index__(self) -> int:
+        raise _refused("This")
 
 
 _EDGES = _Edges()  # the length of that axis, in a message
@@ -255,6 +259,21 @@ def _log_softmax(x: EdgeArray, axis: Any = None) -> Any:
     return x - _fold(numpy_api.logsumexp, x, axis, keepdims=True)
 
 
+def _average(a: EdgeArray, axis: Any = None, weights: Any = None) -> Any:
+    if (weights := _array(weights)) is None:
+        return np.mean(a, axis)
+    if np.ndim(weights) < a.ndim:
+        (along,) = shaping.axes_of(a, axis)
+        weights = weights[tuple(slice(None) if i == along else None for i in range(a.ndim))]
+    return np.sum(a * weights, axis) / np.sum(weights, axis)
+
+
+def _vstack(tup: Any) -> EdgeArray:
+    if tup.ndim > 2:
+        raise _refused("A `vstack` of matrices")
+    return _stack(tup if tup.ndim == 2 else tup[:, None])
+
+
 def _transpose(a: EdgeArray, axes: Any = None) -> EdgeArray:
     order = range(a.ndim)[::-1] if axes is None else shaping.axes_of(a, axes)
     inner = [i - (i > a.axis) for i in order if i != a.axis]
@@ -266,7 +285,7 @@ def _reshape(a: EdgeArray, shape: Any) -> EdgeArray:
     if isinstance(first, Tracer):
         keeps_edges = first.node is a.shape[a.axis].node
     else:
-        keeps_edges = first == -1 and math.prod(rest) == math.prod(a.example_shape[1:] * (not a.axis))
+        keeps_edges = first == -1 and math.prod(rest) == math.prod(a.item_shape)
     if a.axis or not keeps_edges:
         raise _refused("A `reshape` that does not keep the edges first")
     return EdgeArray(mapped(lambda x: x.reshape(rest), a.items), 0, a)
@@ -280,14 +299,16 @@ def _concatenate(arrays: Any, axis: int = 0) -> EdgeArray:
     own, axis = parts[0].axis, normalize_axis_index(operator.index(axis), parts[0].ndim)
     if axis == own:
         return EdgeArray([item for x in parts for item in x.items], own)
-    return EdgeArray(_together(lambda *xs: shaping.concatenate(xs, axis - (axis > own)), parts), own)
+    return EdgeArray(
+        _together(lambda *xs: shaping.concatenate(xs, axis - (axis > own)), parts), own
+    )
 
 
 def _copy(a: EdgeArray, dtype: Any = None) -> Tracer:
     return a.astype(a.dtype if dtype is None else dtype)
 
 
-def _stack(arrays: EdgeArray, axis: int = 0) -> EdgeArray:
+def _stack(arrays: Any, axis: int = 0) -> EdgeArray:
     if arrays.axis:
         raise _refused("This `stack`")
     return EdgeArray(arrays.items, axis)
@@ -298,6 +319,10 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.copy: _copy,
     np.asarray: lambda a, dtype=None: a if dtype is None else a.astype(dtype),
     np.stack: _stack,
+    np.vstack: _vstack,
+    np.average: _average,
+    np.ndim: lambda a: a.ndim,
+    np.shape: lambda a: a.shape,
     np.matmul: _matmul,
     np.dot: _dot,
     np.linalg.norm: _norm,

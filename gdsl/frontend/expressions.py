@@ -14,6 +14,7 @@ from gdsl.errors import ArgumentError, CompileError
 from gdsl.frontend import sequences
 from gdsl.frontend.accumulators import escaped, order_dependent
 from gdsl.frontend.control import select, usable
+from gdsl.frontend.edge_arrays import EdgeArray
 from gdsl.frontend.edge_reductions import mapped, total
 from gdsl.frontend.frames import Closure, Frame, Generator
 from gdsl.frontend.handles import Handle, as_id
@@ -66,6 +67,10 @@ class Expressions:
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
         values = [as_id(self.run.plain(operand)) for operand in operands]
+        if any(isinstance(value, EdgeArray) for value in values):
+            values = [EdgeArray(x[:]) if varies(x) else x for x in values]
+            values[0] = as_tracer(values[0]) if isinstance(values[0], Number) else values[0]
+            return self.run.made(OPERATORS[type(op)](*values))
         for value in values:
             compares = isinstance(value, Handle) and isinstance(op, ast.Eq | ast.NotEq)
             joins = isinstance(op, ast.Add) and all(isinstance(x, list | tuple) for x in values)

@@ -62,8 +62,8 @@ class Frame:
         return outside.global_(self.function, name)
 
     def write(self, name: str, value: Any) -> None:
-        if isinstance(value, Tracer) and value.node.args and not value.node.name:
-            value.node.name = name
+        if isinstance(value, Tracer):
+            value.call_it(name)
         trace, owner = current(), self
         if self.declared.get(name) == "global":
             trace.interpreter.outside.write(self.function.__globals__, name, value, is_item=True)

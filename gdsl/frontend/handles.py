@@ -132,7 +132,7 @@ class Handle:
     space: Space
     index: Node | None = None
 
-    described = plural = ""
+    described = plural = members = ""
     advice = "Index an array with it: `x[v]`, `x[e.src]` or `w[e]`."
     __array_ufunc__ = None
 
@@ -172,6 +172,10 @@ class Handle:
 class Vertex(Handle):
     side: End = "dst"
     described = "a vertex"
+    members = (
+        "A vertex has `in_edges`, `out_edges`, `in_degree` and `out_degree`. Its neighbours' rows "
+        "are `x[e.src] for e in v.in_edges`."
+    )
 
     @property
     def plural(self) -> str:  # type: ignore[override]
@@ -212,6 +216,7 @@ class Vertex(Handle):
 @dataclasses.dataclass(eq=False, repr=False)
 class Edge(Handle):
     described, plural = "an edge", "edges"
+    members = "An edge has `src` and `dst`. Pass its data as an array, and index that: `w[e]`."
 
     @property
     def src(self) -> Vertex:

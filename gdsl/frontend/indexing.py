@@ -13,6 +13,7 @@ from gdsl.frontend.context import current
 from gdsl.frontend.handles import Edge, Handle
 from gdsl.frontend.numbers import Number, source_of
 from gdsl.frontend.scopes import innermost
+from gdsl.frontend.sequences import varies
 from gdsl.frontend.trace import GIVEN
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric, kind_of
 from gdsl.ir import elementwise as ew
@@ -73,6 +74,11 @@ def _spelled_out(x: Tracer, key: Any) -> list[Any]:
 def as_key(key: Any) -> Any:
     if key is None or key is Ellipsis or isinstance(key, slice | Handle):
         return key
+    if varies(key):
+        raise CompileError(
+            "An array is indexed by a list with an item for each edge.",
+            "Index it for one edge at a time: `np.stack([x[e.src] for e in v.in_edges])`.",
+        )
     if isinstance(key, Number | int | np.integer) and kind_of(key) == "i":
         return operator.index(key)
     if isinstance(key, list | tuple | range | np.ndarray) and not current().interpreter.is_traced(

@@ -30,6 +30,7 @@ from gdsl.frontend.definitions import (
     is_library,
     signature_of,
 )
+from gdsl.frontend.edge_arrays import EdgeArray
 from gdsl.frontend.effects import CHANGING_METHODS
 from gdsl.frontend.frames import Choice, Closure, Frame, Generator
 from gdsl.frontend.handles import Handle, TracedGraph
@@ -40,7 +41,7 @@ from gdsl.frontend.sequences import Each, Edges, Position, varies
 from gdsl.frontend.state import State
 from gdsl.frontend.statements import Statements
 from gdsl.frontend.trace import Trace
-from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.tracer import Tracer, as_tracer, described
 from gdsl.ir.core import at_line
 from gdsl.ir.leaves import CONSTANT, constant_array
 
@@ -92,6 +93,9 @@ class Interpreter:
             return error
         if isinstance(error, Error) or any(error is known for known in self.raised_on_purpose):
             return error
+        if isinstance(error, AttributeError) and hasattr(type(error.obj), "members"):
+            problem = f"There is no `{error.name}` on {described(error.obj)}."
+            return CompileError(problem, error.obj.members, line)
         advice = (
             "Either plain Python fails here too, or this is outside the language. Run it under "
             "`gdsl.device('python')` to see which."
@@ -381,7 +385,12 @@ class Interpreter:
             return value.take()
         if isinstance(value, Iterator) and id(value) in self.outside.origins:
             self.before_change(value)
-        value = self.plain(value)
+        if isinstance(value := self.plain(value), EdgeArray):
+            return value.listed()
+        if isinstance(value, Handle):
+            raise CompileError(
+                f"Python cannot loop over or unpack {value.described}.", value.members
+            )
         if hasattr(value, "advice"):
             as_tracer(value)
         return list(value[:]) if isinstance(value, list | tuple) else opaque.drain(value)

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from gdsl.errors import CompileError
-from gdsl.frontend import arithmetic, numbers, shaping
+from gdsl.errors import ArgumentError, CompileError
+from gdsl.frontend import arithmetic, linear_algebra, numbers, shaping
 from gdsl.frontend.arithmetic import as_bool, as_float, where
 from gdsl.frontend.context import current
 from gdsl.frontend.control import memory_of
@@ -105,6 +106,12 @@ def _sort(a: Any, axis: int = -1) -> Any:
     tied = (theirs == mine) | (np.isnan(mine) & np.isnan(theirs))
     rank = (smaller | (tied & np.tri(length, k=-1, dtype=bool))).sum(-1)
     return shaping.moveaxis(where(rank[..., None] == np.arange(length), mine, 0).sum(-2), -1, axis)
+
+
+def _diff(a: Any, *, axis: int = -1) -> Any:
+    x = as_tracer(a)
+    before = (slice(None),) * normalize_axis_index(operator.index(axis), x.ndim)
+    return x[(*before, slice(1, None))] - x[(*before, slice(-1))]
 
 
 def _cross(a: Any, b: Any) -> Any:
@@ -251,7 +258,9 @@ FUNCTIONS: dict[Any, Traced] = {
     np.inner: lambda a, b: arithmetic.tensordot(a, b, ([-1], [-1])),
     np.vdot: lambda a, b: np.ravel(as_tracer(a)) @ np.ravel(as_tracer(b)),
     np.trace: lambda a: arithmetic.einsum("ii...->...", a),
-    np.diff: lambda a: a[..., 1:] - a[..., :-1],
+    np.diff: _diff,
+    np.hsplit: lambda ary, parts: _split(ary, parts, min(as_tracer(ary).ndim - 1, 1)),
+    np.vsplit: _split,
     np.ravel: lambda a: shaping.reshape(a, -1),
     np.round: lambda a, decimals=0: (
         np.rint(a * 10**decimals) / 10**decimals if decimals else np.rint(a)
@@ -328,14 +337,23 @@ def call_ufunc(
 def call_function(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     if function in (np.sum, np.mean, np.prod) and (dtype := keywords.pop("dtype", None)):
         args = [as_tracer(args[0]).astype(dtype), *args[1:]]
-    if function in FUNCTIONS:
-        try:
-            inspect.signature(FUNCTIONS[function]).bind(*args, **keywords)
-        except TypeError:
-            pass
-        else:
-            return FUNCTIONS[function](*args, **keywords)
-    return _unknown(function.__name__, function, args, keywords)
+    if function in FUNCTIONS and accepts(FUNCTIONS[function], args, keywords):
+        return FUNCTIONS[function](*args, **keywords)
+    try:
+        return _unknown(function.__name__, function, args, keywords)
+    except CompileError:  # on fixed arguments NumPy does these better, and at any size
+        unrolled = linear_algebra.FUNCTIONS.get(function)
+        if unrolled is None or not accepts(unrolled, args, keywords):
+            raise
+    return unrolled(*args, **keywords)
+
+
+def accepts(function: Traced, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 def _unknown(name: str, function: Traced, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -343,6 +361,9 @@ def _unknown(name: str, function: Traced, args: Sequence[Any], keywords: dict[st
     options = f" with `{'=`, `'.join(keywords)}=`" if keywords else ""
     purpose = f"gdsl does not compile `{name}`{options}, so it needs fixed arguments"
     advice = "Write it with the operations in the language reference, or compute it outside."
+    for theirs, ours in (("dim", "axis"), ("keepdim", "keepdims")):
+        if theirs in keywords:
+            raise ArgumentError(f"`{name}` has no `{theirs}=`.", f"NumPy calls it `{ours}=`.")
 
     def concrete(value: Any) -> Any:
         if type(value) in (list, tuple):

@@ -11,6 +11,7 @@ from gdsl.errors import CompileError, DataError, DataTypeError
 from gdsl.frontend import indexing, inputs, literal, numbers
 from gdsl.frontend.arithmetic import as_float, elementwise
 from gdsl.frontend.context import active_trace, assumed_float
+from gdsl.frontend.edge_arrays import itemwise
 from gdsl.frontend.python_api import takes_traced_values
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.state import randomness, values_of
@@ -27,6 +28,7 @@ def is_compiling() -> bool:
 
 
 @takes_traced_values
+@itemwise
 def floats(x: Any) -> Any:
     """`x` as an array of the call's float type. A sparse matrix stays one."""
     if trace := active_trace.get():
@@ -42,6 +44,7 @@ def floats(x: Any) -> Any:
 
 
 @takes_traced_values
+@itemwise
 def sigmoid(x: Any) -> Any:
     if is_compiling():
         return elementwise(ew.sigmoid, x, least="f")
@@ -50,6 +53,7 @@ def sigmoid(x: Any) -> Any:
 
 
 @takes_traced_values
+@itemwise
 def stop_gradient(x: Any) -> Any:
     if not is_compiling():
         return values_of(x)
@@ -92,6 +96,7 @@ def _scale(p: float) -> float:
 
 
 @takes_traced_values
+@itemwise
 def drop(x: Any, p: Any) -> Any:
     """Zero each element with probability `p`, and scale the others to keep the mean."""
     x, trace = floats(x), active_trace.get()

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdsl.errors import CompileError
+from gdsl.errors import ArgumentError, CompileError
 from gdsl.frontend import (
+    edge_arrays,
     numbers,
     numpy_api,
     reductions,
@@ -21,8 +22,8 @@ from gdsl.frontend.context import current
 from gdsl.frontend.effects import CHANGING_METHODS
 from gdsl.frontend.handles import TracedGraph, as_id
 from gdsl.frontend.numbers import Number
-from gdsl.frontend.sequences import Edges, varies
-from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, kind_of
+from gdsl.frontend.sequences import Edges
+from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, described, kind_of
 from gdsl.graph.graph import Graph
 
 if TYPE_CHECKING:
@@ -81,6 +82,9 @@ def is_handled(function: Any) -> bool:
 
 def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     if not callable(function):
+        if isinstance(function, Edges | Tracer | Number | int):
+            advice = "Leave out the parentheses, as in `v.in_edges`, `v.in_degree` or `x.shape[0]`."
+            raise ArgumentError(f"This calls {described(function)}.", advice)
         raise TypeError(f"{getattr(function, 'described', repr(function))} is not callable")
     owner = getattr(function, "__self__", None)
     if not keywords and _takes_numbers(function):
@@ -116,17 +120,12 @@ def _call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str
         or getattr(function, "__module__", "") == "_operator"
     )
     args, keywords = run.for_native([list(args), keywords], keep_numbers=is_numpy or is_ours)
+    if (is_numpy or not is_ours) and edge_arrays.is_among(args):
+        return edge_arrays.call(_SCIPY.get(_name_of(function), function), args, keywords)
     if stacks.is_deferred(function, args, keywords):
         return stacks.Stack(args[0][:])
     if (result := stacks.reduced(function, args, keywords)) is not None:
         return result
-    if any(map(varies, args)):
-        name = getattr(function, "__name__", "This function")
-        ours = f"`gdsl.{name}`" if hasattr(reductions, name) else "`sum`, `gdsl.mean` or `gdsl.max`"
-        raise CompileError(
-            f"`{name}` needs a fixed number of items, but this list has one for each edge.",
-            f"Reduce over edges with {ours}.",
-        )
     if is_numpy and not isinstance(function, np.ufunc):
         if run.is_traced([args, keywords], numbers=False) or _has_run_time_numbers(function, args):
             return numpy_api.call_function(function, args, keywords)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gdsl.errors import ArgumentError
 from gdsl.frontend import custom_reduction, edge_reductions, literal
 from gdsl.frontend.context import active_trace
 from gdsl.frontend.sequences import Edges, varies
@@ -98,6 +99,12 @@ def logsumexp(values: Iterable[Any]) -> Any:
 def softmax(values: Iterable[Any]) -> list[Any]:
     """A list of weights that sum to one in each element. Scores that are all `-inf` give zeros."""
     if trace := active_trace.get():
+        if getattr(values, "ndim", None) == 0:
+            raise ArgumentError(
+                "`gdsl.softmax` takes the scores of all the edges, but this is one number.",
+                "Write `alpha = gdsl.softmax(s[e] for e in v.in_edges)`, and then loop over "
+                "`zip(alpha, v.in_edges)`.",
+            )
         items = trace.interpreter.items(values)
         weights = edge_reductions.softmax(items) if items else []
         return Edges(weights) if varies(weights) else weights

@@ -61,6 +61,9 @@ class Position:
 class Edges(list[Any]):
     """`v.in_edges`. The interpreter takes it as a list; other code goes through `__iter__`."""
 
+    described = "a list with an item for each edge"
+    members = "Loop over it: `x[e.src] for e in v.in_edges`."
+
     def __iter__(self) -> Iterator[Any]:
         from gdsl.frontend.opaque import iterate_natively
 

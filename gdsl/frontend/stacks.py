@@ -1,20 +1,17 @@
 """`np.stack(arrays).mean(0)` and its kin, reduced as a list and never joined.
 
-That lets the list run over edges, and leaves the number of rows of whole arrays a run-time value.
+That leaves the number of rows of whole arrays a run-time value.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gdsl.frontend import edge_reductions, reductions, shaping
-from gdsl.frontend.arithmetic import where
-from gdsl.frontend.sequences import varies
+from gdsl.frontend import reductions, shaping
 from gdsl.frontend.tracer import Tracer
 
 _REDUCTIONS = (np.sum, np.mean, np.max, np.min, np.var, np.std)
@@ -37,12 +34,12 @@ class Stack(Tracer):
 
 
 def is_deferred(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
-    """Whether this call stacks a list whose length, or whose items' length, is a run-time value."""
+    """Whether this call stacks a list whose items' length is a run-time value."""
     if not any(function is f for f in (np.stack, np.array, np.asarray)) or keywords.get("axis", 0):
         return False
     if len(args) != 1 or keywords.keys() - {"axis"} or not isinstance(args[0], list | tuple):
         return False
-    return varies(args[0]) or any(isinstance(x, Tracer) and x.rows for x in args[0][:])
+    return any(isinstance(x, Tracer) and x.rows for x in args[0][:])
 
 
 def reduced(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -54,11 +51,9 @@ def reduced(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any
     if not isinstance(items, list | tuple) or args[2:]:
         return None
     shapes = {x.example_shape for x in items[:] if isinstance(x, Tracer)}
-    if not (varies(items) or (len(shapes) == 1 and all(isinstance(x, Tracer) for x in items[:]))):
+    if len(shapes) != 1 or not all(isinstance(x, Tracer) for x in items):
         return None
     result = getattr(reductions, function.__name__)(items)
     if axis != 0 and (axis is not None or result.ndim):
         return None
-    if function in (np.mean, np.var, np.std):  # with no items, NumPy gives NaN
-        return where(edge_reductions.count(items[:]) > 0, result, math.nan)
     return result

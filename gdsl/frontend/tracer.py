@@ -24,7 +24,7 @@ from gdsl.runtime.binding import same_contents
 
 UNKNOWN_FUNCTION = "A function that gdsl does not know"
 _METHODS = """sum mean max min prod var std any all argmax argmin dot clip squeeze ravel swapaxes
-    repeat cumsum trace diagonal round copy""".split()
+    repeat cumsum trace diagonal round copy take""".split()
 
 
 class Tracer(NDArrayOperatorsMixin):
@@ -35,6 +35,10 @@ class Tracer(NDArrayOperatorsMixin):
 
     __array_priority__ = 100
     __hash__ = object.__hash__
+    members = (
+        "Here an array has NumPy's methods, not PyTorch's: `x[None]`, `x.reshape(...)`, "
+        "`np.exp(x)`, `nn.relu(x)`."
+    )
 
     def __init__(self, node: Node, scope: Scope | None = None, argument: str = "") -> None:
         self.node, self.scope = node, scope
@@ -74,8 +78,17 @@ class Tracer(NDArrayOperatorsMixin):
         return np.transpose(self)
 
     @property
+    def mT(self) -> Any:
+        return np.transpose(self, (*range(self.ndim - 2), self.ndim - 1, self.ndim - 2))
+
+    @property
     def name(self) -> str:
         return f"`{self.node.name}`" if self.node.name else "a value"
+
+    def call_it(self, name: str) -> None:
+        """Give a computed value the name of the first variable that holds it."""
+        if self.node.args and not self.node.name:
+            self.node.name = name
 
     def whole(self) -> Node:
         """All that the user sees of it, as a node's row. This ties the trace to its length."""
@@ -221,6 +234,7 @@ def kind_of(value: Any) -> str:
 def described(value: Any) -> str:
     """For a message."""
     kind = "an array" if is_numeric(value) else f"a {type(value).__name__}"
+    kind = "a number" if isinstance(value, (Number, *PLAIN_NUMBERS)) else kind
     return getattr(type(value), "described", kind)
 
 

@@ -92,6 +92,8 @@ UFUNCS: dict[str, Traced] = {
     "positive": as_tracer,
     "fabs": _on("f", ew.absolute),
     "expit": _on("f", ew.sigmoid),
+    "logit": lambda x: np.log(x) - np.log1p(-x),
+    "log_expit": lambda x: -np.logaddexp(0, -x),
     "logaddexp": _on("f", _logaddexp),
     "isnan": _on("f", ew.is_nan),
     "isinf": lambda x: abs(as_float(x)) == math.inf,

@@ -175,8 +175,8 @@ def test_gradients_that_do_not_exist(f, argnums, words):
 
 def test_numpy_itself_is_never_asked_for_what_needs_a_gradient():
     matrix = np.eye(2)
-    with pytest.raises(gdsl.CompileError, match="does not compile `det`"):
-        gdsl.jit(lambda: gdsl.grad(lambda m: np.linalg.det(m))(matrix))()
+    with pytest.raises(gdsl.CompileError, match="does not compile `cond`"):
+        gdsl.jit(lambda: gdsl.grad(lambda m: np.linalg.cond(m))(matrix))()
 
 
 def test_python_device_keeps_the_float_type_of_the_outer_call():

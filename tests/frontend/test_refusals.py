@@ -241,9 +241,9 @@ def zips_past_a_filter(v, x, w):
     return sum(p * x[e.src] for p, e in zip(alpha, v.in_edges))  # here
 
 
-@refused("`gdsl.mean`")
+@refused("`median` needs a fixed number")
 def numpy_over_edges(v, x):
-    return np.mean([x[e.src] for e in v.in_edges])  # here
+    return np.median([x[e.src] for e in v.in_edges])  # here
 
 
 @refused("`sorted` needs a fixed number of items")
@@ -321,6 +321,41 @@ def forgets_to_return(v, x):
 @refused("would never train")
 def makes_a_parameter(v, x):
     return x[v] * nn.Parameter(1.0)  # here
+
+
+@refused("A vertex has `in_edges`")
+def asks_for_neighbours(v, x):
+    return sum(x[u] for u in v.neighbors)  # here
+
+
+@refused("An edge has `src` and `dst`")
+def unpacks_an_edge(v, x):
+    return sum(x[u] for u, _ in v.in_edges)  # here
+
+
+@refused("Leave out the parentheses")
+def calls_the_edges(v, x):
+    return sum(x[e.src] for e in v.in_edges())  # here
+
+
+@refused("not PyTorch's")
+def uses_a_tensors_method(v, x):
+    return x[v].unsqueeze(0)  # here
+
+
+@refused("`axis=`")
+def uses_a_tensors_keyword(v, x):
+    return x[v].sum(dim=0)  # here
+
+
+@refused("the scores of all the edges")
+def softmax_of_one_score(v, x, w):
+    return sum(gdsl.softmax(w[e]) * x[e.src] for e in v.in_edges)  # here
+
+
+@refused("one edge at a time")
+def indexes_by_all_neighbours(v, x):
+    return x[[e.src for e in v.in_edges]].sum(0)  # here
 
 
 @pytest.mark.parametrize("name", REFUSED)

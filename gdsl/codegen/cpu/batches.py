@@ -202,11 +202,13 @@ class Batches:
             lanes = next(lanes for lanes in (32, 8, 4, 2, 1) if width % lanes == 0)
             with out.block(f"for p in range(0, {of.depth} * {width}, {lanes})"):
                 out.line(f"{failed} |= not_finite(load({array}, p, {lanes}))")
-        with out.block(f"if {failed}"), out.block(f"for p in range({of.depth} * {k})"):
-            with out.block(f"for column in range(0, {n}, {lanes})"):
-                left = f"load({of.left}, p, 1)"
-                right = f"load({of.right}, p // {k} * {n} + column, {lanes})"
-                at = f"{of.result}, p % {k} * {n} + column"
-                out.line(f"store({at}, load({at}, {lanes}) + times({left}, {right}))")
+        with (
+            out.block(f"if {failed}"),
+            out.block(f"for p in range({of.depth} * {k})"),
+            out.block(f"for column in range(0, {n}, {lanes})"),
+        ):
+            right = f"load({of.right}, p // {k} * {n} + column, {lanes})"
+            at = f"{of.result}, p % {k} * {n} + column"
+            out.line(f"store({at}, load({at}, {lanes}) + times(load({of.left}, p, 1), {right}))")
         with out.block("else"):
             in_blocks()

@@ -1,0 +1,89 @@
+"""Products on the edges, in batches or moved to the vertices, against NumPy's evaluation."""
+
+import graphs
+import numpy as np
+import pytest
+
+import gdsl
+from compiler import oracle
+from gdsl.ir.core import walk
+from gdsl.passes import pipeline
+
+
+@gdsl.vertex
+def filtered_mlp(v, x, A, B):
+    near = [e for e in v.in_edges if x[e.src][0, 0] > -0.3]
+    return sum(np.tanh(np.tanh((x[e.src] * x[v]) @ A) @ B) for e in near)
+
+
+@gdsl.edge
+def mlp_of_roots(e, w, A):
+    return np.sqrt(w[e]) @ A if w[e].min() > 0 else 0
+
+
+@gdsl.vertex
+def many_kinds(v, x, kind, W):
+    return sum(np.tanh(x[e.src] @ W[kind[e]]) for e in v.in_edges)
+
+
+def assert_kernels_agree(layer, args, varying):
+    step = gdsl.value_and_grad(lambda *args: np.sin(layer(*args)).sum(), varying)
+    expected = oracle.flat(oracle.literally(step, *args))
+    for ours, theirs in zip(oracle.flat(step(*args)), expected, strict=True):
+        assert np.isfinite(theirs).all()
+        oracle.assert_close(ours, theirs)
+    return "\n".join(kernel.source for kernel in gdsl.explain(step, *args).kernels)
+
+
+@pytest.mark.parametrize("make", graphs.GRAPHS.values())
+def test_a_batch_spans_vertices_and_the_pieces_of_a_hub(make, rng):
+    graph = make(rng)
+    arrays = [graphs.array(shape, graph, rng) for shape in (("V", 2, 24), (24, 23), (23, 8))]
+    source = assert_kernels_agree(filtered_mlp, [graph, *arrays], 2)
+    assert "batched" in source and "held" in source
+
+
+def test_a_branch_not_taken_adds_no_nan_to_a_batched_gradient(rng):
+    graph = graphs.many_vertices(rng)
+    w = rng.uniform(0.1, 1, (graph.num_edges, 32))
+    w[rng.integers(0, len(w), 5), 3] = -1
+    assert "held" in assert_kernels_agree(mlp_of_roots, [graph, w, rng.normal(size=(32, 16))], 2)
+
+
+def test_each_of_many_kinds_gets_its_own_batches(rng):
+    graph = graphs.hubs(rng)
+    x, W = graphs.array(("V", 32), graph, rng), graphs.array((12, 32, 16), graph, rng)
+    args = [graph, x, rng.integers(0, 11, graph.num_edges), W]
+    assert "held" in assert_kernels_agree(many_kinds, args, 3)
+
+
+MESSAGES = {
+    "row first": lambda x, W, e: np.tanh(2 * x[e.src] @ W),
+    "weight first": lambda x, W, e: np.tanh(W @ x[e.dst]),
+    "transposed": lambda x, W, e: np.tanh(W.T @ x[e.src]),
+    "heads": lambda x, W, e: np.einsum("hd,hdf->hf", x[e.src].reshape(2, 8), W.reshape(2, 8, 16)),
+    "summed": lambda x, W, e: (x[e.src] * x[e.dst]) @ W / e.src.out_degree,
+    "summed, weight first": lambda x, W, e: W @ np.sin(x[e.src] - x[e.dst]),
+}
+
+
+@pytest.mark.parametrize("name", MESSAGES)
+def test_a_few_typed_weights_leave_the_edges(name, rng):
+    @gdsl.vertex
+    def layer(v, x, kind, W):
+        return sum(MESSAGES[name](x, W[kind[e]], e) for e in v.in_edges if e.src != v)
+
+    graph = graphs.plain(rng)
+    x, W = graphs.array(("V", 16), graph, rng), graphs.array((3, 16, 16), graph, rng)
+    args = graph, x, rng.integers(-3, 3, graph.num_edges), W
+    step = gdsl.value_and_grad(lambda *args: np.sin(layer(*args)).sum(), (1, 3))
+    nodes, binding = oracle.traced(step, *args)
+    outputs = pipeline.optimise(nodes)
+    assert max(x.size for x in walk(outputs) if x.on_edges) <= 3 * 32
+    value, dx, dW = oracle.Formulas(outputs)(binding)[:3]
+
+    def loss(*args):
+        return np.sin(oracle.literally(layer, *args)).sum()
+
+    oracle.assert_close(value, loss(*args))
+    oracle.assert_matches_differences(loss, args, {1: dx, 3: dW}, rng)
