@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
@@ -11,10 +11,11 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import STORED
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
-from gdsl.passes.kernels import buffer_of, dense_operands, is_given, operands_of
+from gdsl.passes.kernels import buffer_of, cone, dense_operands, is_given, operands_of
 from gdsl.passes.notes import note
 
 _SMALL_GLOBAL = 64  # every task can afford to compute this many elements for itself
+_DEAR_PRODUCT = 1024  # multiplications, which take longer than writing and reading a row
 _MOST_READ = 4  # times its own size that recomputing a vertex value may read
 
 
@@ -46,7 +47,28 @@ def must_store(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
             stored.add(node)
         if node.space or (node in in_every_task and node not in stored):
             in_every_task.update(arg for arg in node.args if arg.space is None)
+    stored.update(_summed_at_both_ends(order, outputs, stored))
     return {node for node in stored if not is_given(node)}
+
+
+def _summed_at_both_ends(
+    order: Sequence[Node], outputs: Sequence[Node], stored: set[Node]
+) -> Iterator[Node]:
+    """Edge values with a product in them, which two passes would each compute.
+
+    They are kept only if the user has an edge array that is as wide.
+    """
+    arrays = (x for x in (*filter(is_given, order), *outputs) if x.on_edges)
+    widest = max((x.size for x in arrays), default=0)
+    indices = collections.defaultdict(set)
+    for node in order:
+        if node.op is REDUCE and node.args[2].on_edges and node.args[2].size <= widest:
+            indices[buffer_of(node.args[2])].add(node.args[0])
+    for value in (value for value, ends in indices.items() if len(ends) > 1):
+        work = cone([value], stored.__contains__).nodes
+        if any(x.op is rows.SUM and x.on_edges and x.args[0].size >= _DEAR_PRODUCT for x in work):
+            note("stored", value, "An edge value with a product in it is kept for a second pass.")
+            yield value
 
 
 def worth_keeping(order: Sequence[Node], stored: set[Node]) -> set[Node]:

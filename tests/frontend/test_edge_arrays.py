@@ -9,6 +9,7 @@ import gdsl
 from gdsl import nn
 
 GRAPH = gdsl.Graph([0, 1, 2, 3, 3, 1, 2, 0, 0], [1, 2, 1, 0, 3, 1, 3, 2, 1], 4)
+MLP = nn.Sequential(nn.Linear(4, 3), nn.LayerNorm(3), nn.SiLU(), nn.Linear(3, 2)).astype(np.float64)
 
 
 def scaled_in_place(H, s, h, W):
@@ -50,6 +51,7 @@ FORMS = {
     "lists": lambda H, s, h, W: np.dot(gdsl.softmax(s), list(H)) + gdsl.softmax(-s) @ H,
     "own row": lambda H, s, h, W: nn.softmax([h @ h] + list(s)) @ np.array([h] + list(H)),
     "average": lambda H, s, h, W: np.average(np.vstack(list(H)), 0, weights=list(np.exp(s))),
+    "modules": lambda H, s, h, W: s @ MLP(H),
     "columns": lambda H, s, h, W: sum(c.max() for c in np.stack(list(H), axis=1)),
 }
 REFUSED = {

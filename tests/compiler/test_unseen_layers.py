@@ -1,0 +1,118 @@
+"""Layers from papers that the library does not ship, written as their equations read."""
+
+import math
+import os
+
+import graphs
+import numpy as np
+import pytest
+import scipy.special
+from layers import Kinds
+
+import gdsl
+from compiler import oracle
+from gdsl import nn
+
+
+@gdsl.vertex
+def fagcn(v, h, g):
+    """Bo et al. 2021, "Beyond Low-frequency Information in Graph Convolutional Networks"."""
+    total = 0.3 * h[v]
+    for e in v.in_edges:
+        alpha = np.tanh(g @ np.concatenate([h[v], h[e.src]]))
+        total = total + alpha / math.sqrt(v.in_degree * e.src.in_degree) * h[e.src]
+    return total
+
+
+@gdsl.vertex
+def film(v, h, kind, W, G):
+    """Brockschmidt 2020, "GNN-FiLM: Graph Neural Networks with Feature-wise Linear Modulation"."""
+    total = 0
+    for e in v.in_edges:
+        beta, gamma = np.split(h[v] @ G[kind[e]], 2)
+        total += np.tanh(gamma * (h[e.src] @ W[kind[e]]) + beta)
+    return total
+
+
+@gdsl.vertex
+def dgn(v, h, phi, W):
+    """Beaini et al. 2021, "Directional Graph Networks": a mean and a slope along a field."""
+    field = np.array([phi[e.src] - phi[v] for e in v.in_edges])
+    field /= np.abs(field).sum() + 1e-8
+    near = np.stack([h[e.src] for e in v.in_edges])
+    return np.concatenate([np.abs(field) @ near, field @ near - field.sum() * h[v]]) @ W
+
+
+@gdsl.vertex
+def point_transformer(v, x, p, query, key, value, theta, gamma):
+    """Zhao et al. 2021, "Point Transformer": attention with a weight for each channel."""
+    near = np.stack([x[e.src] for e in v.in_edges])
+    delta = np.tanh((p[v] - np.stack([p[e.src] for e in v.in_edges])) @ theta)
+    scores = np.tanh(x[v] @ query - near @ key + delta) @ gamma
+    return (scipy.special.softmax(scores, axis=0) * (near @ value + delta)).sum(0)
+
+
+@gdsl.vertex
+def sheaf_diffusion(v, x, maps, W):
+    """Bodnar et al. 2022, "Neural Sheaf Diffusion", with general restriction maps."""
+
+    def restriction(a, b):
+        return np.tanh(np.concatenate([x[a].ravel(), x[b].ravel()]) @ maps).reshape(2, 2)
+
+    laplacian = np.zeros_like(x[v])
+    for e in v.in_edges:
+        own, other = restriction(v, e.src), restriction(e.src, v)
+        laplacian += own.T @ (own @ x[v] - other @ x[e.src]) @ W
+    return x[v] - nn.elu(laplacian)
+
+
+# The shapes of each layer's data, and then of its weights.
+CASES = {
+    "fagcn": ([("V", 8)], [(16,)]),
+    "film": ([("V", 16), Kinds(3)], [(3, 16, 16), (3, 16, 32)]),
+    "dgn": ([("V", 8), ("V",)], [(16, 8)]),
+    "point_transformer": ([("V", 16), ("V", 3)], [*[(16, 16)] * 3, (3, 16), (16, 16)]),
+    "sheaf_diffusion": ([("V", 2, 4)], [(16, 4), (4, 4)]),
+}
+DEVICES = ["cpu", "cuda-emulated"] if os.environ.get("GDSL_TEST_FULL") else ["cpu"]
+
+
+def case(name, rng):
+    graph = graphs.plain(rng).with_self_loops()
+    data, weights = ([graphs.array(shape, graph, rng) for shape in x] for x in CASES[name])
+    return globals()[name], [graph, *data], weights
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_optimised_gradient_matches_differences_of_the_literal_run(name, rng):
+    layer, data, weights = case(name, rng)
+    args = [*data, *weights]
+    varying = tuple(i for i in range(1, len(args)) if args[i].dtype.kind == "f")
+    nodes, binding = oracle.traced(gdsl.grad(lambda *xs: np.sin(layer(*xs)).sum(), varying), *args)
+    gradients = oracle.Formulas(oracle.pipeline.optimise(nodes))(binding)
+
+    def loss(*args):
+        return np.sin(oracle.literally(layer, *args)).sum()
+
+    oracle.assert_matches_differences(loss, args, dict(zip(varying, gradients)), rng)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", CASES)
+def test_it_agrees_with_the_literal_run_and_trains(name, device, rng):
+    layer, data, weights = case(name, rng)
+    expected = oracle.literally(layer, *data, *weights)
+    target = oracle.literally(layer, *data, *(0.5 * weight for weight in weights))
+    last = nn.Parameter(weights[-1].copy())
+    optimizer = nn.SGD([last], lr=0.02)
+
+    @gdsl.jit
+    def step(*args):
+        result = layer(*args, last)
+        optimizer.minimize(loss := ((result - target) ** 2).mean())
+        return result, loss
+
+    with gdsl.device(device):
+        results, losses = zip(*(step(*data, *weights[:-1]) for _ in range(8)))
+    oracle.assert_close(results[0], expected)
+    assert (np.diff(losses) < 0).all()
