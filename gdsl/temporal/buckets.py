@@ -14,14 +14,16 @@ import numpy as np
 
 from gdsl.graph.routines import run_over
 from gdsl.native import pool
+from gdsl.native.host import thread_count
+from gdsl.temporal import growing
 from gdsl.temporal import times as clock
 from gdsl.temporal.hashing import mix, table_size, uniform
-from gdsl.temporal.log import EventLog, Events, Mark, grown
+from gdsl.temporal.log import EventLog, Events, Mark
 
 _FULL_WEIGHT = 1 << 30
 _NEGLIGIBLE = 2.0**-40  # the share of a vertex's weight that its oldest buckets may lose
 _MOST_READ = 160  # buckets: two windows halve the weight, so the rest of 2**28 events is negligible
-_MOST_WORKERS = 1024
+_LEAST_BATCH = 256  # changes that repay running the kernels
 
 # Records of int32 fields. A bucket starts with two int64 fields. Bucket 0 stands for none. An event
 # has two `halves`, one for each of its ends.
@@ -215,10 +217,14 @@ class Buckets:
         self._decay = np.array([math.ldexp(alpha, self._bits)])  # of the log weight, per window
         self._seen = Mark()
         self._state = np.array([0, 1, 0, 1, 0], np.int64)
-        self._heads, self._buckets = np.zeros((1, 3), np.int32), np.zeros((1, 5), np.int64)
-        self._members, self._halves = np.zeros(1, np.int32), np.zeros((1, 8), np.int32)
+        self._heads, self._buckets = growing.zeros(np.int32, 3), growing.zeros(np.int64, 5)
+        self._members, self._halves = growing.zeros(np.int32), growing.zeros(np.int32, 8)
         self._table = np.zeros(1, np.int32)
-        self._scratch = np.zeros((2, _MOST_WORKERS * _MOST_READ), np.int64)
+
+    def keep_up(self, log: EventLog) -> None:
+        """Catch up, unless so little has changed that it can wait for more."""
+        if sum(log.mark) - sum(self._seen) >= _LEAST_BATCH:
+            self.catch_up(log)
 
     def catch_up(self, log: EventLog) -> None:
         """Hold all the living events of the log."""
@@ -231,22 +237,23 @@ class Buckets:
 
     def reserve(self, log: EventLog) -> None:
         """Must come before any other call that names the log's new vertices or events."""
-        self._heads, self._halves = grown(self._heads, log.vertices), grown(self._halves, log.count)
+        self._heads.reserve(log.vertices)
+        self._halves.reserve(log.count)
 
     def add(self, events: Events) -> None:
         count, state = len(events.ids), self._state
         levels, weights = self._windows(clock.numbers(events.time))
-        self._buckets = grown(self._buckets, state[_BUCKETS] + 2 * count)
+        self._buckets.reserve(state[_BUCKETS] + 2 * count)
         state[_DONE] = 0
         while True:
             pool.call(
-                _ADD, "add", count, len(self._members), len(self._table) - 1, state, *self._arrays,
-                self._table, events.ids, events.src, events.dst, levels, weights,
+                _ADD, "add", count, len(self._members.array), len(self._table) - 1, state,
+                *self._arrays, self._table, events.ids, events.src, events.dst, levels, weights,
             )  # fmt: skip
             if state[_DONE] == 2 * count:
                 return
             if state[_WANTED]:
-                self._members = grown(self._members, state[_WANTED])
+                self._members.reserve(state[_WANTED])
             else:
                 self._table = np.zeros(table_size(int(state[_BUCKETS])), np.int32)
                 state[_HASHED] = 1
@@ -271,14 +278,16 @@ class Buckets:
         """
         items = len(vertices)
         work = 8 * int(counts.sum()) + 64 * items if parallel else 0
+        scratch = np.empty((2, thread_count() * _MOST_READ), np.int64)
         run_over(
-            _DRAW, "draw", items, work, self._decay, *self._arrays, *self._scratch,
+            _DRAW, "draw", items, work, self._decay, *self._arrays, *scratch,
             vertices, streams, counts, places, out,
         )  # fmt: skip
 
     @property
-    def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self._heads, self._buckets, self._buckets, self._members, self._halves
+    def _arrays(self) -> list[np.ndarray]:
+        held = self._heads, self._buckets, self._buckets, self._members, self._halves
+        return [each.array for each in held]
 
     def _windows(self, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each time's window, and its weight relative to the end of that window."""

@@ -99,7 +99,7 @@ class DynamicGraph:
                     require_windows(log.time[:first].astype(time.dtype), self._alpha)
                 log.append(src, dst, time)
                 with self._indexes():
-                    self._buckets.catch_up(log)
+                    self._buckets.keep_up(log)
         return first if one else np.arange(first, first + len(time))
 
     def delete(self, src: Any, dst: Any, time: Any) -> Any:
@@ -108,7 +108,7 @@ class DynamicGraph:
         with self._lock:
             ids = self._log.delete(*events) if len(events[0]) else np.zeros(0, np.int64)
             with self._indexes():
-                self._buckets.catch_up(self._log)
+                self._buckets.keep_up(self._log)
         return int(ids[0]) if one else ids
 
     def sample_neighbors(self, nodes: Any, count: int, *, seed: Any = None) -> Neighbors:
@@ -228,6 +228,8 @@ class DynamicGraph:
 
 
 def _ids(name: str, values: Any) -> np.ndarray:
+    if type(values) is int and 0 <= values < MOST_IDS:
+        return np.array([values], np.int32)
     one = np.isscalar(values) or getattr(values, "ndim", 1) == 0
     return checked_ids(name, np.reshape(values, 1) if one else values, None)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.native import pool
+from gdsl.temporal import growing
 from gdsl.temporal import times as clock
 from gdsl.temporal.hashing import mix, table_size
 
@@ -49,15 +50,6 @@ def find(task: Int, worker: Int, entered: Int, count: Int, wanted: Int, mask: In
 """
 
 
-def grown(array: np.ndarray, rows: int) -> np.ndarray:
-    """`array`, or a copy with zeros up to at least `rows`. Zeros take no memory until written."""
-    if rows <= len(array):
-        return array
-    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
-    return larger
-
-
 class Events(NamedTuple):
     ids: np.ndarray
     src: np.ndarray
@@ -75,10 +67,9 @@ class Mark(NamedTuple):
 class EventLog:
     def __init__(self) -> None:
         self.count = self.deletions = self.vertices = 0
-        self.src, self.dst = np.zeros(1, np.int32), np.zeros(1, np.int32)
-        self.time = np.zeros(1, clock.INTEGERS)
-        self.alive = np.zeros(1, bool)
-        self._deleted = np.zeros(0, np.int64)
+        self._src, self._dst = growing.zeros(np.int32), growing.zeros(np.int32)
+        self._time, self._alive = growing.zeros(clock.INTEGERS), growing.zeros(bool)
+        self._deleted = growing.zeros(np.int64)
         self._span: tuple[float, ...] = ()
         self._forget_table()
 
@@ -86,8 +77,16 @@ class EventLog:
     def mark(self) -> Mark:
         return Mark(self.count, self.deletions)
 
+    @property
+    def time(self) -> np.ndarray:
+        return self._time.array
+
+    @property
+    def alive(self) -> np.ndarray:
+        return self._alive.array
+
     def events(self, ids: np.ndarray) -> Events:
-        return Events(ids, self.src[ids], self.dst[ids], self.time[ids])
+        return Events(ids, self._src.array[ids], self._dst.array[ids], self.time[ids])
 
     def inserted_since(self, mark: Mark) -> Events:
         """Less those that were deleted again."""
@@ -95,11 +94,11 @@ class EventLog:
         ids = np.arange(mark.events, self.count)
         if mark.deletions < self.deletions:
             return self.events(ids[self.alive[new]])
-        return Events(ids, self.src[new], self.dst[new], self.time[new])
+        return Events(ids, self._src.array[new], self._dst.array[new], self.time[new])
 
     def deleted_since(self, mark: Mark) -> Events:
         """Of those that were there at the mark."""
-        ids = self._deleted[mark.deletions : self.deletions]
+        ids = self._deleted.array[mark.deletions : self.deletions]
         return self.events(ids[ids < mark.events])
 
     def kind_with(self, time: np.ndarray) -> np.dtype:
@@ -127,11 +126,10 @@ class EventLog:
             raise DataError(f"The times {span[0]} and {span[1]} are too far apart to subtract.")
         if time.dtype != self.time.dtype:
             self._forget_table()
-            self.time = self.time.astype(time.dtype)
-        self.src, self.dst = grown(self.src, end), grown(self.dst, end)
-        self.time, self.alive = grown(self.time, end), grown(self.alive, end)
-        self.src[first:end], self.dst[first:end], self.time[first:end] = src, dst, time
-        self.alive[first:end] = True
+            self._time = growing.Growing(self.time.astype(time.dtype))
+        columns = self._src, self._dst, self._time, self._alive
+        for column, new in zip(columns, (src, dst, time, True)):
+            column.reserve(end)[first:end] = new
         self.vertices = max(self.vertices, int(src.max()) + 1, int(dst.max()) + 1)
         self.count, self._span = end, span
 
@@ -158,18 +156,18 @@ class EventLog:
         # The table is brought up to date here, so a stream with no deletions never pays for it.
         if 2 * self.count > len(self._table):
             self._table, self._entered = np.zeros(table_size(self.count), np.int32), 0
-        self._older = grown(self._older, self.count)
-        self._deleted = grown(self._deleted, self.deletions + len(src))
+        older, deleted = self._older.reserve(self.count), self._deleted
+        deleted.reserve(self.deletions + len(src))
         found, slots = np.full((2, len(src)), -1, np.int64)
         try:
             pool.call(
                 _FIND, "find", self._entered, self.count, len(src), len(self._table) - 1,
-                self._table, self._older, self.src, self.dst, self.time, self.alive,
+                self._table, older, self._src.array, self._dst.array, self.time, self.alive,
                 src, dst, time, found, slots,
             )  # fmt: skip
             self._entered = self.count
             if found.min(initial=0) >= 0:
-                self._deleted[self.deletions : self.deletions + len(src)] = found
+                deleted.array[self.deletions : self.deletions + len(src)] = found
                 self.deletions += len(src)
         except BaseException:  # such as Ctrl-C
             self.alive[found[found >= 0]] = True
@@ -178,4 +176,4 @@ class EventLog:
         return found
 
     def _forget_table(self) -> None:
-        self._table, self._older, self._entered = np.zeros(1, np.int32), np.zeros(0, np.int32), 0
+        self._table, self._older, self._entered = np.zeros(1, np.int32), growing.zeros(np.int32), 0

@@ -12,12 +12,16 @@ import numpy as np
 
 from gdsl.graph.routines import run_over
 from gdsl.native import pool
+from gdsl.native.host import thread_count
+from gdsl.temporal import growing
 from gdsl.temporal.hashing import mix, uniform
-from gdsl.temporal.log import EventLog, Events, Mark, grown
+from gdsl.temporal.log import EventLog, Events, Mark
 from gdsl.temporal.ranking import ranked
 from gdsl.temporal.times import FLOATS
 
-_BLOCK = 128  # walkers that take each step together, so that their cache misses overlap
+_BLOCK = 128  # walkers that search in step, so that their waits overlap and no branch is guessed
+_ROUNDS = 4  # of a search, between two looks at who has finished
+_SCRATCH = 9 * _BLOCK  # words for each thread
 _START, _SIZE = 0, 1
 
 # An entry is three words: time, mass, and (neighbour << 32) + event. The kernels see the entries
@@ -64,79 +68,97 @@ def update(task: Int, worker: Int, touched: Int, added: Int, removed: Int, alpha
         spans[2 * vertices[g]], spans[2 * vertices[g] + 1] = starts[g], to - starts[g]
 """
 
+_DROP_FINISHED = """left = 0
+                for i in range(active):
+                    k = searching[left] = searching[i]
+                    left += size[k] > 1
+                active = left"""
+
 _WALK = f"""
 fetch = prefetcher(8)
 
 def walk(task: Int, worker: Int, blocks: Int, chunk: Int, walkers: Int, count: Int, length: Int,
          vertices: Int, alphas: Float64s, spans: Int64s, time: Times, mass: Float64s, words: Int64s,
-         origins: Int32s, limits: Times, streams: Int64s, nodes: Int32s, times: Times,
-         events: Int32s):
-    alpha, width = alphas[0], length + 1
+         scratch: Int64s, scratch_times: Times, scratch_floats: Float64s, origins: Int32s,
+         limits: Times, streams: Int64s, all_nodes: Int32s, all_times: Times, all_events: Int32s):
+    alpha, width, own = alphas[0], length + 1, worker * {_SCRATCH}
+    start, place, size = shifted(scratch, own), shifted(scratch, own + 1), shifted(scratch, own + 2)
+    stream, leader = shifted(scratch, own + 3), shifted(scratch, own + 4)
+    when, goal = shifted(scratch_times, own + 5), shifted(scratch_floats, own + 6)
+    excess, excess_bits = shifted(scratch_floats, own + 7), shifted(scratch, own + 7)
+    searching = shifted(scratch, own + {8 * _BLOCK})  # a walker's fields are 8 words apart
     for block in range(task * chunk, smaller(blocks, task * chunk + chunk)):
-        first, end = block * {_BLOCK}, smaller(walkers, block * {_BLOCK} + {_BLOCK})
-        query, number = first // count, first % count
-        for w in range(first, end):
+        first = block * {_BLOCK}
+        here, query, number = smaller(walkers - first, {_BLOCK}), first // count, first % count
+        nodes, times = shifted(all_nodes, first * width), shifted(all_times, first * width)
+        events = shifted(all_events, first * length)
+        for w in range(here):
             nodes[w * width], times[w * width] = origins[query], limits[query]
+            stream[8 * w] = streams[query] ^ number * 0x2545F4914F6CDD1D
             number += 1
             if number == count:
                 query, number = query + 1, 0
 
         for step in range(length):
-            previous = -1
-            for w in range(first, end):
-                v = nodes[w * width + step]
-                if v != previous and 0 <= v < vertices:
-                    start, size = spans[2 * v], spans[2 * v + 1]
-                    for quarter in range(5):
-                        fetch(words, 3 * start + (3 * size * quarter >> 2))
-                previous = v
+            # Find where each walker's past ends. One that stands with the last shares its search.
+            active, last, last_vertex, last_time = 0, 0, -2, times[0]
+            for w in range(here):
+                v, now, k = nodes[w * width + step], times[w * width + step], 8 * w
+                if (v != last_vertex) | (now != last_time):
+                    last, last_vertex, last_time = k, v, now
+                    start[k], size[k], when[k] = 0, 0, now
+                    if 0 <= v < vertices:
+                        start[k], size[k] = spans[2 * v], spans[2 * v + 1]
+                    place[k], searching[active] = start[k] - 1, k
+                    size[k] += 1
+                    active += 1
+                leader[k] = last
+            while active:
+                for _ in range({_ROUNDS}):
+                    for i in range(active):
+                        k = searching[i]
+                        half = size[k] >> 1
+                        probe = place[k] + half
+                        place[k] = probe if time[3 * larger(probe, 0)] < when[k] else place[k]
+                        size[k] -= half
+                {_DROP_FINISHED}
 
-            query, number = first // count, first % count
-            previous, previous_time, start, before = -1, limits[0], 0, 0
-            for w in range(first, end):
-                at = w * width + step
-                v, now = nodes[at], times[at]
-                if v != previous or now != previous_time:
-                    previous, previous_time, before = v, now, 0
-                    if 0 <= v < vertices and spans[2 * v + 1]:
-                        start, size = spans[2 * v], spans[2 * v + 1]
-                        while size > 1:
-                            half = size >> 1
-                            before += half & -(time[3 * (start + before + half)] < now)
-                            size -= half
-                        before += time[3 * (start + before)] < now
-                if before == 0:
-                    nodes[at + 1], times[at + 1], events[at - w] = -1, now, -1
+            # Find the first entry whose running sum reaches a random share of the whole.
+            for k in range(8 * here - 8, -1, -8):  # backwards, since leaders come first
+                end = place[leader[k]] + 1
+                before = end - start[leader[k]]
+                {mix("bits", "stream[k]", "step")}
+                share = {uniform("bits")}
+                place[k] = end - 1 if before else -1
+                if alpha == 0:
+                    place[k] -= index(float64(share * before))
+                elif before > 1:
+                    size[k], when[k], searching[active] = before, time[3 * end - 3], k
+                    goal[k] = mass[3 * end - 2] + reference(log(float64(1 - share)))[0]
+                    active += 1
+            reach = 8  # recent entries weigh most, so the first probes stay near the end
+            while active:
+                for _ in range({_ROUNDS}):
+                    for i in range(active):
+                        k = searching[i]
+                        half = smaller(size[k] >> 1, reach)
+                        probe = 3 * (place[k] - half)
+                        excess[k] = mass[probe + 1] - alpha * (when[k] - time[probe]) - goal[k]
+                        reached = ~excess_bits[k] >> 63  # a mask, since a comparison would branch
+                        place[k] -= half & reached
+                        size[k] = larger(half + (size[k] - 2 * half & reached), 1)
+                    reach = smaller(8 * reach, {2**32})
+                {_DROP_FINISHED}
+
+            for w in range(here):
+                at, chosen = w * width + step, place[8 * w]
+                if chosen < 0:
+                    nodes[at + 1], times[at + 1], events[at - w] = -1, times[at], -1
                 else:
-                    chosen = start + before - 1
-                    if before > 1:
-                        {mix("bits", "streams[query]", "number * 4294967296 + step")}
-                        share = {uniform("bits")}
-                        if alpha == 0:
-                            chosen = start + index(float64(share * before))
-                        else:
-                            # The first entry whose running sum reaches this share of the whole.
-                            latest = time[3 * chosen]
-                            goal = mass[3 * chosen + 1] + reference(log(float64(1 - share)))[0]
-                            size = 16
-                            while size < before:
-                                i = 3 * (chosen - size)
-                                if mass[i + 1] - alpha * (latest - time[i]) < goal:
-                                    break
-                                size *= 8
-                            size = smaller(size, before)
-                            while size > 1:
-                                half = size >> 1
-                                i = 3 * (chosen - half)
-                                chosen -= half & -(mass[i + 1] - alpha * (latest - time[i]) >= goal)
-                                size -= half
                     link = words[3 * chosen + 2]
                     nodes[at + 1], times[at + 1] = link >> 32, time[3 * chosen]
                     events[at - w] = link & 0xFFFFFFFF
                     fetch(spans, 2 * (link >> 32))
-                number += 1
-                if number == count:
-                    query, number = query + 1, 0
 """
 
 
@@ -155,9 +177,8 @@ def _both_ends(events: Events) -> np.ndarray:
 class Timelines:
     def __init__(self, alpha: float) -> None:
         self._alpha, self._seen, self._used = np.array([alpha]), Mark(), 0
-        self._entries = np.zeros((1, 3), np.int64)
-        self._spans = np.zeros((1, 2), np.int64)
-        self._room, self._marks = np.zeros(1, np.int64), np.zeros(1, np.int32)
+        self._entries, self._spans = growing.zeros(np.int64, 3), growing.zeros(np.int64, 2)
+        self._room, self._marks = growing.zeros(np.int64), growing.zeros(np.int32)
 
     def catch_up(self, log: EventLog) -> None:
         if self._seen == log.mark:
@@ -165,13 +186,11 @@ class Timelines:
         new, gone = log.inserted_since(self._seen), log.deleted_since(self._seen)
         if (new.time[1:] < new.time[:-1]).any():
             new = log.events(new.ids[np.argsort(new.time, kind="stable")])
-        self._spans, self._room, self._marks = (
-            grown(array, log.vertices) for array in (self._spans, self._room, self._marks)
-        )
+        spans, _, marks = (x.reserve(log.vertices) for x in (self._spans, self._room, self._marks))
         ends, added = np.concatenate([_both_ends(new), _both_ends(gone)]), 2 * len(new.ids)
-        vertices, _, group, _ = ranked(ends, self._marks)
+        vertices, _, group, _ = ranked(ends, marks)
         gains = np.bincount(group[:added] + 1, minlength=len(vertices) + 1)[1:]
-        sizes = self._spans[vertices, _SIZE] + gains
+        sizes = spans[vertices, _SIZE] + gains
         starts = self._starts(vertices, sizes)
         links = np.empty(added, np.int64)
         links[::2], links[1::2] = (
@@ -179,7 +198,7 @@ class Timelines:
         )
         pool.call(
             _for_kind(_UPDATE, log.time.dtype), "update", len(vertices), added, len(ends) - added,
-            self._alpha, self._spans, *[self._entries] * 3, log.alive, vertices, starts, sizes,
+            self._alpha, spans, *[self._entries.array] * 3, log.alive, vertices, starts, sizes,
             group, np.concatenate([new.time, gone.time]).repeat(2), links,
             *np.empty((2, len(vertices)), np.int64),
         )  # fmt: skip
@@ -187,13 +206,13 @@ class Timelines:
 
     def _starts(self, vertices: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Where each vertex has room for its size. One that outgrows its place moves to the end."""
-        starts, room = self._spans[vertices, _START], self._room[vertices]
+        starts, room = self._spans.array[vertices, _START], self._room.array[vertices]
         moving = np.flatnonzero(sizes > room)
         room = np.maximum(sizes[moving], 2 * room[moving])
         starts[moving] = self._used + room.cumsum() - room
-        self._room[vertices[moving]] = room
+        self._room.array[vertices[moving]] = room
         self._used += int(room.sum())
-        self._entries = grown(self._entries, self._used)
+        self._entries.reserve(self._used)
         return starts
 
     def walk(
@@ -203,9 +222,10 @@ class Timelines:
         shape, walkers = (len(origins), count), len(origins) * count
         nodes = np.empty((*shape, length + 1), np.int32)
         times, events = np.empty(nodes.shape, limits.dtype), np.empty((*shape, length), np.int32)
+        spans, scratch = self._spans.array, np.empty(thread_count() * _SCRATCH, np.int64)
         run_over(
             _for_kind(_WALK, limits.dtype), "walk", -(-walkers // _BLOCK), 8 * nodes.size, walkers,
-            count, length, len(self._spans), self._alpha, self._spans, *[self._entries] * 3,
-            origins, limits, streams, nodes, times, events,
+            count, length, len(spans), self._alpha, spans, *[self._entries.array] * 3,
+            *[scratch] * 3, origins, limits, streams, nodes, times, events,
         )  # fmt: skip
         return nodes, times, events

@@ -7,7 +7,7 @@ import pytest
 from temporal.streams import SCALES, Mirrored, assert_same
 
 import gdsl
-from gdsl.temporal import DynamicGraph
+from gdsl.temporal import DynamicGraph, growing
 from gdsl.temporal.buckets import Buckets
 
 
@@ -136,9 +136,9 @@ def test_an_interrupted_insert_leaves_a_graph_that_works(monkeypatch):
     graph.insert(0, 1, 1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Buckets, "add", interrupted)
-        graph.insert(0, 2, 2)
-    assert neighbours(graph, 0) == {1, 2}
-    graph.delete(0, 2, 2)
+        graph.insert(0, 2, np.arange(300))
+    assert neighbours(graph, 0) <= {1, 2} and len(graph) == 301
+    graph.delete(0, 2, np.arange(300))
     assert neighbours(graph, 0) == {1}
 
 
@@ -152,3 +152,15 @@ def test_a_copy_goes_its_own_way(copier):
     other = copier(graph)
     other.delete(0, 1, 1)
     assert (neighbours(graph, 0), neighbours(other, 0)) == ({1, 2}, {2})
+
+
+@pytest.mark.parametrize("dtype", ["int64", "datetime64[ns]"])
+def test_a_large_array_keeps_its_rows_and_its_views_as_it_grows(dtype):
+    column, size = growing.zeros(dtype, 2), 100_000
+    column.reserve(size)[:size] = np.arange(size)[:, None].astype(dtype)
+    column.reserve(3 * size)
+    view = column.array[:size]
+    for each in (column, pickle.loads(pickle.dumps(column))):
+        rows = each.reserve(9 * size).view(int)
+        assert (rows[:size, 1] == np.arange(size)).all() and not rows[size : 9 * size].any()
+    assert (view.view(int)[:, 0] == np.arange(size)).all()
