@@ -264,11 +264,14 @@ def _streams(
 
 
 def _starting_at(times: np.ndarray, walks: Walks) -> Walks:
-    """Put back the query times that were rounded to the dtype of the graph's."""
+    """Put back query times that were rounded up, unless that would round an event's time."""
     if not clock.inexact(times, walks.times.dtype).any():
         return walks
     stepped = np.logical_or.accumulate(walks.events >= 0, axis=2)
+    taken = walks.times[:, :, 1:][stepped]
+    if clock.inexact(taken, clock.FLOATS).any():
+        return walks
     restored = np.empty(walks.times.shape, clock.FLOATS)
     restored[:] = times[:, None, None]
-    restored[:, :, 1:][stepped] = walks.times[:, :, 1:][stepped]
+    restored[:, :, 1:][stepped] = taken
     return walks._replace(times=restored)

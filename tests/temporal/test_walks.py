@@ -34,6 +34,12 @@ def test_only_strictly_earlier_events_are_seen(times, query, sees_first, alpha, 
     assert walks.times[..., 1].tolist() == [[np.array(expected).item()] * 50]
 
 
+def test_a_query_at_infinity_does_not_round_nanoseconds():
+    graph = DynamicGraph()
+    graph.insert(0, 1, 2**60 + 1)
+    assert graph.walks(0, np.inf).times[0, 0, 1].item() == 2**60 + 1
+
+
 @pytest.mark.parametrize("scale", SCALES)
 def test_both_steps_follow_the_weights_after_inserts_and_deletes(scale, rng):
     alpha, to_time = SCALES[scale]
