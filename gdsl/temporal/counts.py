@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,8 @@ for side in range(2):
 )
 
 
-class PositionCounts(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class PositionCounts:
     """A row for each distinct vertex of each query. Row 0 is zeros, and stands for a dead end.
 
     `counts[index]` has the two count vectors of every place on every walk.

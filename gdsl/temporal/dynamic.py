@@ -47,6 +47,8 @@ class DynamicGraph:
     second if they are dates. A call that raises an error about its arguments changes nothing.
     """
 
+    _pool: NeighbourPool | None
+
     def __init__(self, *, alpha: float = 0.0) -> None:
         if isinstance(alpha, bool) or not isinstance(alpha, numbers.Real):
             raise DataTypeError(f"`alpha` must be a number, but it is {alpha!r}.")
@@ -214,7 +216,7 @@ class DynamicGraph:
         """Each is made again from the log when it is next used."""
         self._kind = self._log.time.dtype
         self._buckets, self._timelines = Buckets(self._rate, self._kind), Timelines(self._rate)
-        self._pool: NeighbourPool | None = None
+        self._pool = None
 
     @contextlib.contextmanager
     def _indexes(self) -> Iterator[None]:

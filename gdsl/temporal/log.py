@@ -65,6 +65,9 @@ class Mark(NamedTuple):
 
 
 class EventLog:
+    _table: np.ndarray
+    _older: growing.Growing
+
     def __init__(self) -> None:
         self.count = self.deletions = self.vertices = 0
         self._src, self._dst = growing.zeros(np.int32), growing.zeros(np.int32)

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from temporal.streams import SCALES, Mirrored, assert_same
@@ -111,3 +114,15 @@ def test_empty_graphs_batches_and_walks(method):
         assert graph.walks(0, 2.5, count=0, method=method).events.shape == (1, 0, 2)
         assert graph.walks(0, 2.5, count=1, length=0, method=method).nodes.tolist() == [[[0]]]
         graph.insert(0, 1, 1)
+
+
+def test_the_benchmarks_numpy_sampler_takes_the_same_kind_of_walk():
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "temporal_walks.py"))
+    src, dst, times = benchmark["generated"](8, 60)
+    stream = src[src != dst], dst[src != dst], times[src != dst]
+    graph, query = DynamicGraph(alpha=2e-7), (stream[0][-1:], stream[2][-1:])
+    graph.insert(*stream)
+    theirs = benchmark["NumpySampler"](*stream, 2e-7).walks(*query, 3000)
+    ours = graph.walks(*query, count=3000, seed=0).nodes
+    shares = [np.bincount(nodes[0, :, 2] + 1, minlength=9) / 3000 for nodes in (ours, theirs)]
+    np.testing.assert_allclose(*shares, atol=0.04)
