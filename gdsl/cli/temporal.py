@@ -11,7 +11,7 @@ from gdsl import nn
 from gdsl.cli.plan import Plan, require_same_data
 from gdsl.errors import DataError
 from gdsl.frontend import state
-from gdsl.io.formats.events import LAYOUT, EventFile, Events
+from gdsl.io.formats.events import LAYOUT, TEXT_LAYOUT, EventFile, Events
 from gdsl.io.splits import SHARES, checked_shares
 from gdsl.runtime.devices import current_limit
 from gdsl.runtime.streaming.ranks import current_ranks
@@ -27,12 +27,13 @@ from gdsl.training.settings import TEMPORAL_MODEL, Settings
 from gdsl.training.task import Options
 
 _DEFAULTS = {
-    "model": TEMPORAL_MODEL, "epochs": 8, "lr": 0.003, "weight_decay": 0.0, "batch_size": 100,
-    "walks": 32, "walk_length": 2, "walk_method": "exact",
+    "model": TEMPORAL_MODEL, "epochs": 8, "lr": 0.003, "weight_decay": 0.0,
+    "batch_size": task.EVENTS_IN_A_BATCH, "walks": 32, "walk_length": 2, "walk_method": "exact",
 }  # fmt: skip
 _HALVE_LR_EVERY = 2
 _GAPS_REMEMBERED = 4  # an event's weight falls by e over this many of a vertex's mean gaps
 _SPLITTING = ("split", "split_seed")
+_USUAL = ("model", "transductive", "random")  # left out of the names in JSON
 _SCORERS = {
     "edgebank": "EdgeBank",
     "window_edgebank": "EdgeBank, window",
@@ -91,8 +92,8 @@ def predictions(checkpoint: Checkpoint, given: dict[str, Any], pairs: str) -> Co
     settings, meaning, new = checkpoint.settings, checkpoint.meaning, given.get("reading", {})
     layout = {name: value for name, value in new.items() if name in LAYOUT}
     reading = _without(settings.reading, _SPLITTING) | _without(new, LAYOUT)
-    if "data" in given:
-        reading = _without(reading, LAYOUT) | layout
+    if "data" in given:  # its columns mean what they did, but it may have been saved otherwise
+        reading = _without(reading, TEXT_LAYOUT) | layout
     history = EventFile(str(given.get("data", settings.data)), **reading, schema=meaning.schema)
     asked = EventFile(pairs, **layout)
     raw, (queries,) = history.events_and(asked)
@@ -112,8 +113,10 @@ def _without(reading: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _walking(settings: Settings, gap: float) -> Walking:
-    chosen = (getattr(settings, name) for name in ("walks", "walk_length", "walk_method", "alpha"))
-    return Walking(*chosen, mean_gap=gap)  # type: ignore[misc]
+    chosen: dict[str, Any] = vars(settings)
+    return Walking(
+        chosen["walks"], chosen["walk_length"], chosen["walk_method"], chosen["alpha"], gap
+    )
 
 
 def _encoded(events: Events, encoding: Encoding) -> Events:
@@ -134,13 +137,9 @@ def _comparison(job: task.TemporalTask, model: CAW) -> tuple[dict[str, Any], str
     """The test scores beside the baselines', for JSON and as text."""
     table = job.table(model)
     facts: dict[str, Any] = {"test_ap": None, "extraction_ms": job.extraction_ms}
-    for (setting, negatives, scorer), scores in table.items():
-        words = [
-            w
-            for w in (scorer, "test", setting, negatives)
-            if w not in ("model", "transductive", "random")
-        ]
-        facts |= {"_".join([*words, name]): score for name, score in zip(("ap", "auc"), scores)}
+    for (setting, negatives, scorer), (ap, auc) in table.items():
+        name = "_".join(word for word in (scorer, "test", setting, negatives) if word not in _USUAL)
+        facts |= {f"{name}_ap": ap, f"{name}_auc": auc}
     if not table:
         return facts, ""
     cases = [(setting, negatives) for setting in task.SETTINGS for negatives in task.NEGATIVES]

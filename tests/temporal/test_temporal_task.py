@@ -1,8 +1,11 @@
 """The model's scores, and `gdsl train --task temporal` with `gdsl predict`."""
 
 import csv
+import dataclasses
 import json
+import shutil
 import signal
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -173,6 +176,16 @@ def test_epochs_and_scoring_leave_nothing_for_each_other_to_see(model, rng, meth
     assert np.array_equal(epoch(task), trained_on) and np.array_equal(epoch(blind), trained_on)
 
 
+def test_other_batch_sizes_and_walk_counts_trace_nothing(model, rng, monkeypatch):
+    events, optimizer = random_stream(rng), gdsl.nn.Adam(model.train().parameters())
+    split = protocol.split_by_time(events, (0.7, 0.15, 0.15), 0)
+    for size, count in (50, 4), (1, 4), (17, 1), (200, 9):
+        how = dataclasses.replace(walking(), count=count)
+        task = TemporalTask(events, split, how, Options(size))
+        assert 0 < task.step(model, optimizer, task.batches(1)[0]) < 2
+        monkeypatch.setattr("gdsl.frontend.compiled._traced", None)
+
+
 def test_the_mean_gap_is_between_one_vertexs_events():
     pairs = Pairs(np.array([0, 2, 0]), np.array([1, 3, 2]), NOW + np.array([0, 4, 10]))
     assert mean_gap(Events(pairs, ticks=2)) == (10 + 6) / 2 / 2
@@ -212,6 +225,17 @@ def test_it_learns_replies_and_predicts_from_the_saved_run(cli, rng):
     cli("predict", "run", "--data", past, "--pairs", "rows.csv", "--out", "past_only.csv")
     assert read("past_only.csv") == rows
     assert "--pairs" in cli("predict", "run", "--out", "none.csv").err
+
+
+def test_a_stored_run_of_format_1_still_predicts(cli):
+    """It was trained on conversations, and keeps only its weights."""
+    Path("run").mkdir()
+    shutil.copy(Path(__file__).with_name("run_format_1.safetensors"), "run/checkpoint.safetensors")
+    Path("new.csv").write_text("source,target,time,size\na,b,0,5\nb,a,170,-20\nc,d,-9000,1\n")
+    Path("rows.csv").write_text("source,target,time\na,b,340\na,c,340\n")
+    assert cli("predict", "run", "--data", "new.csv", "--pairs", "rows.csv", "--out", "p").code == 0
+    reply, stranger = (float(row["probability"]) for row in read("p"))
+    assert reply > 0.6 > 0.4 > stranger
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -22,10 +22,8 @@ from gdsl.io.tables.numbers import read_numbers
 from gdsl.io.tables.table import Table, read_table
 from gdsl.io.tables.times import holds_clock_times, holds_dates, read_times
 
-LAYOUT = (
-    "src_column", "dst_column", "time_column", "time_format",
-    *(field.name for field in dataclasses.fields(TextOptions)),
-)  # fmt: skip
+TEXT_LAYOUT = tuple(field.name for field in dataclasses.fields(TextOptions))
+LAYOUT = ("src_column", "dst_column", "time_column", "time_format", *TEXT_LAYOUT)
 _OPTIONS = (
     *LAYOUT, "bipartite", "text_ids", "categorical", "ignore", "fill", "letter_case", "max_bytes",
     "schema",
