@@ -15,6 +15,7 @@ from gdsl.cli.doctor import doctor
 from gdsl.cli.explain import explain
 from gdsl.cli.predict import predict
 from gdsl.cli.ranks import StartWorkers
+from gdsl.cli.studio import studio
 from gdsl.cli.train import train
 from gdsl.cli.tune import tune
 from gdsl.errors import Error
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 app.command()(train)
 app.command()(predict)
+app.command()(studio)
 app.command()(info)
 app.command()(convert)
 app.command()(explain)
