@@ -66,6 +66,8 @@ class Function(Traceable):
             given = call.tensors if call else trees.leaves([args, keywords])
             if any(map(foreign.is_tensor, given)):
                 return foreign.tensors.on_python(self, args, keywords, call)
+            if foreign.any_cuda_array(trees.leaves([args, keywords])):
+                args, keywords = trees.mapped(foreign.off_the_gpu, (tuple(args), keywords))
             return self.literally(args, keywords, call)
 
     def literally(

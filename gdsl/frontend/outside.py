@@ -91,7 +91,7 @@ class Outside:
             if not source.startswith("held"):
                 recorder.require(f"{source} is {recorder.hold(value)}", name)
             return value
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray | foreign.ForeignArray):
             return self._array(source, name, firmness)
         if foreign.is_tensor(value):
             return self._tensor(source, name, firmness)
@@ -99,6 +99,8 @@ class Outside:
             recorder.require(f"isinstance({source}, float)", name)
             return Number(source, name)
         self._require_type(source, value, name)
+        if foreign.is_cuda_array(value):
+            return self._array(recorder.call(inputs.array_from, source, repr(name)), name, firmness)
         if isinstance(value, BY_VALUE):
             return recorder.pin(source, name)
         if isinstance(value, int | float | np.integer | np.floating):

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.runtime.foreign import ForeignArray, is_cuda_array
+from gdsl.runtime.foreign import off_the_gpu
 
 
 def as_array(frontier: Any) -> np.ndarray:
-    if is_cuda_array(frontier):
-        return np.asarray(ForeignArray(frontier, "frontier"))
+    frontier = off_the_gpu(frontier)
     try:
         ids = np.asarray(list(frontier) if isinstance(frontier, set | frozenset) else frontier)
     except ValueError:

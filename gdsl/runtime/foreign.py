@@ -145,6 +145,11 @@ def is_cuda_array(value: Any) -> bool:
     return value.is_cuda if is_tensor(value) else hasattr(value, "__cuda_array_interface__")
 
 
+def off_the_gpu(value: Any) -> Any:
+    """A CUDA array's copy on the host, or any other value as it is."""
+    return np.asarray(ForeignArray(value, "an array")) if is_cuda_array(value) else value
+
+
 def any_cuda_array(values: Collection[Any]) -> bool:
     if _ON_HOST.issuperset(map(type, values)):
         return False

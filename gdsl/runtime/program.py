@@ -19,7 +19,7 @@ from gdsl.passes.pipeline import optimise
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
 from gdsl.runtime.devices import current_limit
-from gdsl.runtime.foreign import ForeignArray, is_cuda_array
+from gdsl.runtime.foreign import off_the_gpu
 from gdsl.runtime.residency import on_host
 from gdsl.runtime.streaming.ranks import ALONE, current_ranks
 
@@ -160,5 +160,5 @@ class _Stage:
 
     def _compute(self, binding: Binding) -> list[tuple[np.ndarray, Callable[[int], Grouping]]]:
         results = self.program.run(binding)
-        arrays = [on_host(ForeignArray(x, "ids")) if is_cuda_array(x) else x for x in results]
+        arrays = map(off_the_gpu, results)
         return [(array, functools.cache(functools.partial(Grouping, array))) for array in arrays]

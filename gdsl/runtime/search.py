@@ -21,7 +21,7 @@ from gdsl.passes.memory import row_bytes
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import BALANCES
-from gdsl.runtime.foreign import ForeignArray, is_cuda_array
+from gdsl.runtime.foreign import off_the_gpu
 from gdsl.runtime.tuning import Choices, Settings
 
 _RUNS = 3
@@ -113,7 +113,7 @@ class Search:
         assert self._checker is not None
         with tuning.trying(choices):
             results = self._checker.run(self._binding)
-        return [np.asarray(ForeignArray(x, "a result") if is_cuda_array(x) else x) for x in results]
+        return [np.asarray(off_the_gpu(x)) for x in results]
 
     def _agrees(self, choices: Choices, expected: list[np.ndarray]) -> bool:
         pairs = iter(zip(self._results(choices), expected))

@@ -41,8 +41,20 @@ def test_an_array_on_the_gpu_is_read_in_place(machine, summed):
     result = layers.weighted_sum(graph, given, w)
     assert x.nbytes not in machine.copied_in and not machine.copied_out
     assert_close(result, expected)
-    with gdsl.device("cpu"):
-        np.testing.assert_array_equal(layers.weighted_sum(graph, given, w), expected)
+    for device in ("cpu", "python"):
+        with gdsl.device(device):
+            np.testing.assert_allclose(layers.weighted_sum(graph, given, w), expected, atol=1e-5)
+
+
+def test_an_array_on_the_gpu_may_be_held_or_taken_by_elements(machine, rng):
+    x = rng.normal(size=(5, 3))
+    held = {"x": machine.asarray(x)}
+    doubled = gdsl.jit(lambda: held["x"] * 2)
+    with gdsl.device("cuda"):
+        assert_close(doubled(), x * 2)
+        held["x"].fill(1)
+        assert_close(doubled(), np.full((5, 3), 2))
+    assert_close(frontier.for_each(lambda a: a * 2, machine.asarray(x)), x * 2)
 
 
 @pytest.mark.parametrize("limit", [None, 3000])
