@@ -12,13 +12,16 @@ from gdsl import frontier
 from gdsl.codegen.cuda import toolchain
 from gdsl.errors import DataError, DeviceError
 from gdsl.runtime import devices
-from gdsl.runtime.cuda import drivers, launches
+from gdsl.runtime.cuda import drivers, launches, self_test
+
+SELF_TEST = self_test.require_pass
 
 
 @pytest.fixture
 def machine(compiler, fake_gpu, monkeypatch):
     monkeypatch.setattr(drivers, "_drivers", {})
     monkeypatch.setattr(drivers, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(self_test, "require_pass", lambda driver: None)
     monkeypatch.delenv("GDSL_DEVICE", raising=False)
     return fake_gpu
 
@@ -31,6 +34,20 @@ def summed(graph, rng):
 
 def assert_close(on_gpu, expected):
     np.testing.assert_allclose(on_gpu.get(), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_the_self_test_refuses_a_wrong_gpu_and_remembers_a_pass(machine, monkeypatch, tmp_path):
+    monkeypatch.setenv("GDSL_CACHE", str(tmp_path))
+    monkeypatch.setattr(self_test, "require_pass", SELF_TEST)
+    with monkeypatch.context() as broken:
+        broken.setattr(machine.cublas, "gemm", lambda *_, out, beta: out.fill(1))
+        with pytest.raises(DeviceError, match=r"failed its self-test.*a dense product"):
+            drivers.driver_for("cuda")
+        assert devices.best_device() == "cpu"
+    assert devices.best_device() == "cuda"
+    monkeypatch.setattr(drivers, "_drivers", {})
+    before = machine.memory.instructions
+    assert drivers.driver_for("cuda") and machine.memory.instructions == before
 
 
 def test_an_array_on_the_gpu_is_read_in_place(machine, summed):

@@ -15,7 +15,7 @@ from gdsl import nn
 from gdsl.errors import DeviceError
 from gdsl.io import datasets
 from gdsl.runtime import devices
-from gdsl.runtime.cuda import EmulatedDriver, drivers
+from gdsl.runtime.cuda import drivers
 from gdsl.training import recipes
 
 
@@ -182,31 +182,6 @@ def test_with_no_gpu_cuda_is_refused_and_never_chosen(summed, monkeypatch):
     with gdsl.device("cuda"), pytest.raises(DeviceError, match=r"gdsl\[cuda\]"):
         layers.weighted_sum(*summed)
     assert devices.best_device() == "cpu"
-
-
-@pytest.fixture
-def pretend_gpu(compiler, emulator, monkeypatch):
-    """Device "cuda", with the emulator in CuPy's place."""
-    monkeypatch.setattr(drivers, "_drivers", {})
-    monkeypatch.setattr(drivers, "CupyDriver", lambda: emulator)
-    monkeypatch.setattr(drivers, "has_nvidia_driver", lambda: True)
-    monkeypatch.delenv("GDSL_DEVICE", raising=False)
-    return emulator
-
-
-def test_the_self_test_refuses_a_wrong_gpu_and_remembers_a_pass(pretend_gpu, monkeypatch, tmp_path):
-    monkeypatch.setenv("GDSL_CACHE", str(tmp_path))
-    with monkeypatch.context() as broken:
-        wrong = lambda out, *_: pretend_gpu.fill(out.address, out.rows * out.columns, np.float32(1))  # noqa: E731
-        broken.setattr(pretend_gpu, "_matmul", wrong)
-        with pytest.raises(DeviceError, match=r"failed its self-test.*a dense product"):
-            drivers.driver_for("cuda")
-        assert devices.best_device() == "cpu"
-    assert devices.best_device() == "cuda"
-    again = EmulatedDriver()
-    monkeypatch.setattr(drivers, "_drivers", {})
-    monkeypatch.setattr(drivers, "CupyDriver", lambda: again)
-    assert drivers.driver_for("cuda") is again and again.instructions == 0
 
 
 @pytest.mark.parametrize("library", ["cupy", "torch"])

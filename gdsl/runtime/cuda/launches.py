@@ -38,7 +38,7 @@ def buffer_bytes(node: Node, binding: Binding) -> int:
 @contextlib.contextmanager
 def started(driver: Driver, binding: Binding) -> Iterator[Run]:
     """A run, in order with the work of the libraries whose arrays it reads in place."""
-    run, libraries = Run(driver, binding), {}
+    run, libraries = Run(driver, binding), dict[type, Any]()
     for array in binding.arrays.values() if driver.gpu is not None else ():
         if isinstance(array, ForeignArray):
             if array.library.gpu != driver.gpu:
