@@ -62,7 +62,7 @@ class Kernel:
             return "dense"
         if self.index is None:
             return "global" if self.space is None else "edges" if self.space.edges else "rows"
-        return "scan" if self.on_edges[0].op is SCAN else "advance"
+        return "scan" if self.on_edges and self.on_edges[0].op is SCAN else "advance"
 
 
 def kernel_name(kernel: Kernel) -> str:
