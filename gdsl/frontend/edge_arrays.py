@@ -26,6 +26,17 @@ from gdsl.frontend.ufuncs import sqrt_or_zero
 from gdsl.ir import reducers
 
 
+class _Edges:
+    def __repr__(self) -> str:
+        return "edges"
+
+    def __index__(self) -> int:
+        raise _refused("This")
+
+
+_EDGES = _Edges()  # the length of that axis, in a message
+
+
 class EdgeArray(Tracer):
     """`items`, stacked along `axis`."""
 
@@ -103,17 +114,6 @@ class EdgeArray(Tracer):
 
     def astype(self, dtype: Any, copy: bool = True) -> Tracer:
         return self.each(lambda x: x.astype(dtype))
-
-
-class _Edges:
-    def __repr__(self) -> str:
-        return "edges"
-
-    def __index__(self) -> int:
-        raise _refused("This")
-
-
-_EDGES = _Edges()  # the length of that axis, in a message
 
 
 def _sample(item: Any) -> Tracer:

@@ -93,9 +93,9 @@ class Interpreter:
             return error
         if isinstance(error, Error) or any(error is known for known in self.raised_on_purpose):
             return error
-        if isinstance(error, AttributeError) and hasattr(type(error.obj), "members"):
+        if isinstance(error, AttributeError) and (members := _members_of(error.obj)):
             problem = f"There is no `{error.name}` on {described(error.obj)}."
-            return CompileError(problem, error.obj.members, line)
+            return CompileError(problem, members, line)
         advice = (
             "Either plain Python fails here too, or this is outside the language. Run it under "
             "`gdsl.device('python')` to see which."
@@ -406,6 +406,11 @@ def _is_ours_to_run(function: Any) -> bool:
     if isinstance(function, types.FunctionType):
         return is_interpreted(function) and not python_api.is_handled(function)
     return isinstance(function, Traceable | Closure)
+
+
+def _members_of(value: Any) -> str:
+    """What to write instead of an attribute that one of our stand-ins lacks."""
+    return value.members if isinstance(value, Handle | Tracer | Edges) else ""
 
 
 def _needs_fixed_length(what: str) -> CompileError:

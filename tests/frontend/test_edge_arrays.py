@@ -52,6 +52,7 @@ FORMS = {
     "own row": lambda H, s, h, W: nn.softmax([h @ h] + list(s)) @ np.array([h] + list(H)),
     "average": lambda H, s, h, W: np.average(np.vstack(list(H)), 0, weights=list(np.exp(s))),
     "modules": lambda H, s, h, W: s @ MLP(H),
+    "in a loop": lambda H, s, h, W: sum(row * a / np.exp(s).sum() for a, row in zip(s, H) if a < 2),
     "columns": lambda H, s, h, W: sum(c.max() for c in np.stack(list(H), axis=1)),
 }
 REFUSED = {
@@ -64,6 +65,7 @@ REFUSED = {
     "pairs": (lambda H, s, h, W: (H @ H.T).sum(), r"\(edges, 4\).*\(4, edges\)"),
     "wrong axis": (lambda H, s, h, W: (s * H).sum(0), r"\[:, None\]"),
     "fixed axis": (lambda H, s, h, W: (s * h).sum(), r"\(edges,\).*\(4,\)"),
+    "own edge": (lambda H, s, h, W: sum(np.tanh(s * a).sum() for a in s), "every edge with every"),
     "option": (lambda H, s, h, W: H.var(0, ddof=1), "`ddof=`"),
 }
 

@@ -97,7 +97,8 @@ def _outer(term: Node, summed: bool = False) -> Outer | None:
     for left, right in (args, args[::-1]):
         shapes = [(1, 1, *x.shape)[-3:] for x in (left, right)]
         if shapes == [(*lead, k, 1), (*lead, 1, n)] and left.space and right.space:
-            return Outer(*map(rows.reshape, (left, right), shapes), op is ew.times)
+            left, right = map(rows.reshape, (left, right), shapes)
+            return Outer(left, right, op is ew.times)
     return None
 
 
