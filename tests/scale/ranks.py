@@ -59,7 +59,6 @@ def each_layer(device="cpu", *names):
 def on_gpus():
     """Rank 0 gives MPI its device's memory, as if MPI were CUDA-aware, and rank 1 host memory."""
     ranks, driver, exposed = block._job(), driver_for("cuda-emulated"), []
-    assert not ranks.takes_device_memory  # the MPICH of the extra is built without CUDA
     ranks.takes_device_memory, expose = ranks.rank == 0, driver.exposed
     driver.exposed = lambda *args: exposed.append(args[-1]) or expose(*args)
     each_layer("cuda-emulated", "gcn")

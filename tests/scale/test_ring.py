@@ -8,11 +8,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import gdsl
 from gdsl.codegen.cuda import toolchain
+from gdsl.distributed import mpi
 from gdsl.distributed.launch import mpiexec_command
 from gdsl.errors import MissingExtraError
 from gdsl.training.run import Run
@@ -50,12 +53,24 @@ def on_ranks(count, *check, **options):
     return finished(mpiexec_command(count, ["-m", "scale.ranks", *check]), **options)
 
 
-def test_ids_and_indices_mean_the_same_on_a_ring_with_or_without_a_limit():
-    on_ranks(3, "awkward")
+def test_layers_ids_and_indices_mean_the_same_on_a_ring_with_or_without_a_limit():
+    on_ranks(3, "awkward", "and", "each_layer", "cpu", *([] if FULL else ["gat"]))
 
 
-def test_layers_have_their_values_and_gradients():
-    on_ranks(2, "each_layer", "cpu", *([] if FULL else ["gat"]))
+@pytest.mark.parametrize(
+    ("forced", "answer", "is_aware"),
+    [("", 1, True), ("", 0, False), ("", None, False), ("1", None, True), ("0", 1, False)],
+)
+def test_mpi_gets_device_memory_only_if_it_or_the_user_says_so(
+    forced, answer, is_aware, monkeypatch
+):
+    symbols = {} if answer is None else {"MPIX_Query_cuda_support": lambda: answer}
+    monkeypatch.setattr(mpi, "ctypes", SimpleNamespace(CDLL=lambda _: SimpleNamespace(**symbols)))
+    monkeypatch.setenv("GDSL_CUDA_AWARE_MPI", forced)
+    assert mpi._is_cuda_aware(mpi) is is_aware
+    monkeypatch.setenv("GDSL_CUDA_AWARE_MPI", "yes")
+    with pytest.raises(gdsl.Error, match="Use 1 or 0"):
+        mpi._is_cuda_aware(mpi)
 
 
 def test_ranks_run_on_emulated_gpus():

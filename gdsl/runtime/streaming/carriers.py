@@ -47,7 +47,7 @@ class Carrier:
     """On the CPU with no limit, blocks stay where kernels wrote them."""
 
     def __init__(self, device: str, limit: int | None) -> None:
-        self.device, self.limit = device, limit
+        self.device, self.limit, self._reserved = device, limit, 0
 
     @functools.cached_property
     def _recycler(self) -> Recycler:
@@ -58,7 +58,7 @@ class Carrier:
     def recycling(self, is_on: bool = True) -> Iterator[None]:
         """It is for arrays that die within the call."""
         if is_on:
-            self._recycler.grow()
+            self._recycler.grow(self._reserved)
         token = buffers.source.set(self._recycler.take if is_on else None)
         try:
             yield
@@ -109,9 +109,10 @@ class Carrier:
 class DiskCarrier(Carrier):
     """On the CPU under a limit."""
 
-    def __init__(self, device: str, limit: int | None) -> None:
-        super().__init__(device, limit)
-        self._disk = Disk()
+    def __init__(self, limit: int, planned: int) -> None:
+        super().__init__("cpu", limit)
+        # Untouched pages cost nothing, but the C library would keep a first call's own arrays.
+        self._disk, self._reserved = Disk(), planned
 
     def empty(self, shape: Shape, dtype: np.dtype) -> Block:
         return self._disk.empty(shape, dtype)
@@ -245,7 +246,7 @@ class _Upload(Arrival):
     __del__ = _wait  # after an error too, neither end is freed under a copy
 
 
-def carrier_for(device: str, limit: int | None) -> Carrier:
+def carrier_for(device: str, limit: int | None, planned: int) -> Carrier:
     if device == "cpu":
-        return (Carrier if limit is None else DiskCarrier)(device, limit)
+        return Carrier(device, None) if limit is None else DiskCarrier(limit, planned)
     return (DeviceCarrier if limit is None else PinnedCarrier)(device, limit)

@@ -47,8 +47,9 @@ class Recycler:
             self._reach = max(self._reach, end if end <= self._most else 0)
         return loan
 
-    def grow(self) -> None:
+    def grow(self, least: int = 0) -> None:
         with self._lock:
+            self._reach = max(self._reach, least)
             if self._reach > len(self._block):
                 self._block = np.empty(0, np.uint8)
                 self._lent, self._returned = [], collections.deque()

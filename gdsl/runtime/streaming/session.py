@@ -49,7 +49,7 @@ class Session:
         self.blocking = plan.blocking(self.sizes, largest, ranks.size, limit)
         self.on_disk = limit is not None and plan.device == "cpu"
         self.stays_on_gpu = limit is None and plan.device != "cpu"
-        self.carrier = carrier_for(plan.device, limit)
+        self.carrier = carrier_for(plan.device, limit, self.blocking.peak_bytes)
         self.layouts: dict[Space, Layout] = {
             space: intervals(bounds, self.blocking.most[space]) for space, bounds in shares.items()
         }
