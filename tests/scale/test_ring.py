@@ -79,7 +79,7 @@ def test_ranks_run_on_emulated_gpus():
     on_ranks(2, "on_gpus")
 
 
-@pytest.mark.parametrize("count", [1, 2, 3] if FULL else [3])
+@pytest.mark.parametrize("count", [1, 2, 3] if FULL else [2])
 def test_cora_trains_with_the_losses_of_one_process(count):
     if not os.environ.get("GDSL_DATA"):
         pytest.skip("GDSL_DATA is not set")
