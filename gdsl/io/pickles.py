@@ -41,7 +41,8 @@ class _Array(_StandIn):
     def made(self) -> np.ndarray:
         _, shape, dtype, is_fortran, content = self.state
         content = content.encode("latin1") if isinstance(content, str) else content
-        array = np.frombuffer(content, dtype.made()).reshape(shape, order="CF"[is_fortran])
+        flat = np.frombuffer(content, dtype.made())
+        array = flat.reshape(shape, order="F" if is_fortran else "C")
         if max(array.shape, default=0) > len(content) and array.shape[0]:
             raise ValueError(f"an array without elements has the shape {array.shape}")
         return array.astype(array.dtype.newbyteorder("="))

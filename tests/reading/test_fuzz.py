@@ -117,8 +117,14 @@ def test_damaged_data_sets(kind, tmp_path):
 def test_damaged_weights_are_never_misread(kind, tmp_path):
     (stored,) = fuzzing.TESTS.glob(f"*/{kind}_format_1.safetensors")
     weights.save(tmp_path / "intact", intact := weights.load(stored, kind), kind)
+    whole = (tmp_path / "intact").read_bytes()
+    end = 8 + int.from_bytes(whole[:8], "little")
+    # safetensors writes its metadata in another order each time.
+    header = json.dumps(json.loads(whole[8:end]), sort_keys=True, separators=(",", ":"))
+    whole = whole[:8] + header.encode().ljust(end - 8) + whole[end:]
+    np.testing.assert_equal(weights.load(fuzzing.write_files(tmp_path, {"f": whole}), kind), intact)
     for rng in generators(kind, 4 * CASES):
-        content = fuzzing.damaged(rng, "file", (tmp_path / "intact").read_bytes())
+        content = fuzzing.damaged(rng, "file", whole)
         with sound_or_refused(tmp_path / "damaged", {"file": content}) as path:
             np.testing.assert_equal(weights.load(path, kind), intact)
             assert kind == "weights" or Checkpoint.load(path)
