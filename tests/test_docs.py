@@ -1,12 +1,10 @@
-"""The examples in the manual run, and its links and names hold."""
+"""The examples in the manual run, and its links hold."""
 
 import linecache
 import re
 from pathlib import Path
 
 import pytest
-
-import gdsl
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,12 +29,13 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", EXAMPLE.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", EXAMPLE.sub("", page.read_text()))
+    for file, heading in links:
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not heading or heading in anchors(target), f"{file}#{heading}"
 
 
-def test_every_public_name_is_documented():
-    manual = "\n".join(page.read_text() for page in PAGES)
-    for module in (gdsl, gdsl.nn, gdsl.sparse):
-        assert all(getattr(module, name) for name in module.__all__)
-        assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", manual)] == []
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

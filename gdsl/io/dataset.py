@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,7 @@ class Dataset:
     val: Any = None
     test: Any = None
     name: str = ""
+    _: KW_ONLY
     level: str = "node"
     label_type: str = "classes"
     # The user's own id of each vertex: int64, or strings in an object array. None means 0, 1, ...
