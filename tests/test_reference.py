@@ -64,7 +64,8 @@ def test_the_names_and_signatures_are_the_true_ones(package):
 
 
 def test_the_manual_and_the_examples_name_no_inner_module():
-    text = MANUAL + "".join(path.read_text() for path in ROOT.glob("examples/*.py"))
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]
+    text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
     named = set(re.findall(r"(?<![\w/])gdsl\.(\w+)", text)) - {"json"}  # a file's name
     assert named <= {*gdsl.__all__, *gdsl._SUBPACKAGES}
 
