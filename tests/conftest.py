@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,13 @@ import pytest
 
 # Kernels are cached between runs, but never in the user's own cache.
 os.environ.setdefault("GDSL_CACHE", str(Path(__file__).parent.parent / ".kernel_cache"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """Numba, PyTorch and old traces are millions of objects, which each collection would visit."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
