@@ -74,4 +74,6 @@ def test_every_command_and_option_is_documented():
     for name, command in typer.main.get_command(app).commands.items():
         assert f"`gdsl {name}" in REFERENCE
         flags = [p.opts[0] for p in command.params if not getattr(p, "hidden", False)]
-        assert [x for x in flags if x[0] == "-" and not re.search(rf"{x}\b", MANUAL)] == [], name
+        assert [
+            x for x in flags if x[0] == "-" and not re.search(rf"--(no-)?{x[2:]}\b", MANUAL)
+        ] == [], name

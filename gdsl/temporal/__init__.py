@@ -1,6 +1,6 @@
 """Graphs of timed events, and the walks that go back through them."""
 
-from gdsl.temporal.counts import PositionCounts, position_counts
-from gdsl.temporal.dynamic import DynamicGraph, Neighbors, Walks
+from gdsl.temporal.counts import position_counts
+from gdsl.temporal.dynamic import DynamicGraph
 
-__all__ = ["DynamicGraph", "Neighbors", "PositionCounts", "Walks", "position_counts"]
+__all__ = ["DynamicGraph", "position_counts"]
