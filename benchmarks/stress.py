@@ -2,7 +2,7 @@
 
     python benchmarks/stress.py [--scale 1.0] [--only large leaks ...]
 
-At full scale `elements` needs 10 GB of memory, and `large` about 6.
+At full scale `elements` needs 10 GB of memory, and `large` 7.
 """
 
 from __future__ import annotations
@@ -173,7 +173,7 @@ def compiling(scale: float) -> str:
 
 def running(scale: float) -> str:
     """Ctrl-C in a long step stops it, and the model is as before."""
-    graph, x, *_ = problem(20_000, 200_000)
+    graph, x, *_ = problem(20_000, 1_000_000)
 
     @gdsl.vertex
     def dear(v: Any, h: Any) -> Any:

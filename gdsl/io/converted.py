@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -132,9 +133,9 @@ def manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
         if facts["version"] != _VERSION:
             raise DataError(f"{path} has version {facts['version']}, which needs a newer gdsl.")
         for name, entry in facts["arrays"].items():
+            if not name.isidentifier() or not re.fullmatch(r"[<|][fiub]\d+", entry["dtype"]):
+                raise ValueError(f"it lists {name!r} as {entry['dtype']}")
             dtype = np.dtype(entry["dtype"])
-            if not name.isidentifier() or dtype.kind not in "fiub":
-                raise ValueError(f"it lists {name!r} as {dtype}")
             size = entry["offset"] + dtype.itemsize * int(np.prod(entry["shape"], dtype=object))
             if (found := (file := path.with_name(f"{name}.npy")).stat().st_size) != size:
                 raise DataError(f"{file} is damaged: it has {found:,} bytes, not {size:,}.")
