@@ -29,6 +29,7 @@ from gdsl.graph.graph import Graph
 from gdsl.runtime.binding import same_contents
 
 _MOST_WATCHED = 20_000
+_MOST_ITEMS = 100_000
 _WRAPPED = ("__wrapped__", "pyfunc")  # where a library's wrapper keeps the user's function
 
 
@@ -37,6 +38,11 @@ def drain(iterable: Iterable[Any]) -> list[Any]:
     depth, items = len(control), []
     for value in iterable:
         items.append(guarded(value, control[depth:]))
+        if len(items) > _MOST_ITEMS:
+            raise CompileError(
+                f"This loop has over {_MOST_ITEMS:,} turns, and a compiled function unrolls them.",
+                "Loop outside the function, or work on whole arrays.",
+            )
     return items
 
 

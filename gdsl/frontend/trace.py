@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gdsl.errors import CompileError, DataTypeError, Error, ShapeError, SourceLine
+from gdsl.errors import CompileError, DataError, DataTypeError, Error, ShapeError, SourceLine
 from gdsl.frontend.effects import Effects
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.recorder import Recorder, Source
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.state import State
 from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.graph.validation import MOST_IDS
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import FLOAT32, INT64, Node, Space, Type, walk
@@ -124,7 +125,10 @@ class Trace:
 
     def new_space(self, name: str, size: str, subject: str, edges: bool = False) -> Space:
         space = Space(name, edges=edges)
-        self.sizes[space] = Number(self.recorder.let(size), subject, space)
+        self.sizes[space] = count = Number(self.recorder.let(size), subject, space)
+        if count.example > MOST_IDS:
+            raise DataError(f"`{subject}` has {count.example:,} rows, but ids end at {MOST_IDS:,}.")
+        self.recorder.require(f"{count.source} <= {MOST_IDS}", subject)
         return space
 
     def space_of_size(self, size: Any) -> Space:

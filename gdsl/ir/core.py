@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdsl.errors import SourceLine
+from gdsl.errors import ShapeError, SourceLine
+from gdsl.graph.validation import MOST_IDS
 
 Shape = tuple[int, ...]
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
@@ -124,6 +125,13 @@ class Node:
         self.op, self.args, self.attrs = op, args, attrs
         self._space, self.shape, self.dtype = kind
         self.size = math.prod(self.shape)  # the number of elements in a row
+        if self.size > MOST_IDS:  # positions in a row, and BLAS's sizes, have 32 bits
+            raise ShapeError(
+                f"A value of shape {self.shape} has {self.size:,} elements, but one row, or an "
+                f"array that is used whole, has at most {MOST_IDS:,}.",
+                "Cut it into parts.",
+                current_line(),
+            )
         self.serial = next(_serials)
         self.name = ""  # the user's, where the value has one
         self.line = current_line()
