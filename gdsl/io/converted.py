@@ -162,7 +162,7 @@ def _damaged(folder: Any, error: Exception) -> DataError:
 
 
 def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, entry in facts["arrays"].items():
         with (path := folder / f"{name}.npy").open("rb") as file:
             shape, order, dtype = npy_header(file, path.name)
@@ -174,11 +174,13 @@ def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
         texts = json.loads((folder / f"{name}.json").read_bytes())
         arrays[name] = np.array(_texts(f"{name}.json", texts), object)
     graph = _graph(folder, arrays, facts["num_nodes"])
-    fields = {name: arrays.get(name) for name in ("x", "y", "edge_attr", *_IDS, *_INTEGERS)}
+    fields: dict[str, Any] = {
+        name: arrays.get(name) for name in ("x", "y", "edge_attr", *_IDS, *_INTEGERS)
+    }
     fields |= {name: _texts(name, [facts[name]])[0] for name in _TEXTS}
     fields |= {name: tuple(_texts(name, facts[name])) for name in _NAMES}
     fields |= {"schema": {**facts["schema"]}, "notes": _texts("notes", facts["notes"])}
-    data = Dataset(graph, format="converted", **fields)  # type: ignore[arg-type]
+    data = Dataset(graph, format="converted", **fields)
     if "x_indptr" in arrays:
         parts = arrays["x_data"], arrays["x_indices"], arrays["x_indptr"]
         data.x = matrix_from("csr", (graph.num_src, facts["num_features"]), *parts)

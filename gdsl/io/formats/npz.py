@@ -150,7 +150,7 @@ def _from_edges(arrays: _Arrays, source: Source, rows: Any) -> Dataset:
             f"{source.label} holds {', '.join(arrays)}, but no graph: edge_index, or src and dst, "
             "or a sparse matrix such as adj_data, adj_indices, adj_indptr and adj_shape."
         )
-    count = arrays["num_nodes"].squeeze()[()] if "num_nodes" in arrays else None
+    count: Any = arrays["num_nodes"].squeeze()[()] if "num_nodes" in arrays else None
     try:
         graph = Graph(
             ends[0], ends[1], rows.shape[0] if count is None and rows is not None else count
