@@ -157,6 +157,7 @@ class Workspace:
                 run.versus = await self._run("versus", run.project, layers=layers)
             finally:
                 self.worker.kill()  # PyTorch's threads would disturb later times
+            await self.worker.start()
 
         self._submit("Timing PyG", job)
 
@@ -164,18 +165,22 @@ class Workspace:
         self.runs = [other for other in self.runs if other is not run]
 
     def stop(self) -> None:
+        self._cancel()
+        self._submit("Stopping", self.worker.start)  # so that the next job finds a warm child
+
+    def _cancel(self) -> None:
         for task in self.tasks:
             task.cancel()
 
     async def close(self) -> None:
-        self.stop()
+        self._cancel()
         await asyncio.gather(*self.tasks, return_exceptions=True)
         await self.worker.close()
 
     def _submit(
         self,
         title: str,
-        job: Callable[[], Awaitable[None]],
+        job: Callable[[], Awaitable[object]],
         project: Project | None = None,
         layer: Layer | None = None,
     ) -> asyncio.Task[None]:

@@ -130,7 +130,7 @@ class Studio:
 
 @pytest.fixture(scope="module")
 def opened(browser, server, expect):
-    page = browser.new_page(viewport={"width": 1280, "height": 720})
+    page = browser.new_page(viewport={"width": 1280, "height": 720}, reduced_motion="reduce")
     studio = Studio(page, expect)
     studio.open(server.link)
     page.get_by_label("vertices").fill("300")
@@ -213,6 +213,10 @@ def test_write_a_custom_layer_and_see_its_kernel(studio):
     studio.choose("PTX")
     studio.shows(".generated", ".entry" if is_installed("numba_cuda") else "gdsl[cuda-compiler]")
     studio.choose("CPU source")
+
+    studio.choose("GCN")
+    studio.button("Undo").click()
+    studio.shows(".forward", "def summed")
 
 
 def test_a_wrong_backward_is_rejected(studio):

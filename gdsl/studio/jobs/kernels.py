@@ -37,7 +37,8 @@ def check(
     """What is wrong with a custom layer's `shape` or `gradients`, if it compiles at all."""
     layer, rng, count = _layer(script, data, inputs), np.random.default_rng(0), _TRIAL_VERTICES
     # Directed, so that taking in-edges for out-edges shows.
-    graph = gdsl.Graph(*rng.integers(count, size=(2, 3 * count)), count)
+    src, dst = rng.integers(count, size=(2, 3 * count))
+    graph = gdsl.Graph(src, dst, count)
     x = rng.standard_normal((count, inputs), np.float32)
     result = layer(graph, x)
     if not isinstance(result, np.ndarray) or result.ndim != 2 or result.dtype.kind != "f":
@@ -138,7 +139,7 @@ def _functions(file: str) -> tuple[list[str], list[range]]:
     with tokenize.open(file) as stream:
         text = stream.read()
     spans = [
-        range(min(x.lineno for x in (node, *node.decorator_list)), (node.end_lineno or 0) + 1)
+        range((node.decorator_list or [node])[0].lineno, (node.end_lineno or 0) + 1)
         for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.FunctionDef)
     ]

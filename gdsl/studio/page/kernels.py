@@ -40,7 +40,7 @@ _QUOTED_LINE = re.compile(r"\s*(#|//) \S+\.py:\d+")
 class _Choice:
     part: str = "forward"
     target: str = "cpu"
-    position: int | None = None  # None: the first pass over edges
+    position: int | None = None  # None: the main one
 
 
 class _Shown(NamedTuple):
@@ -97,7 +97,7 @@ class KernelPanel:
         if not (kernels := plan["kernels"]):
             text("This pass needs no kernel.", "waiting faint")
             return
-        position = _main(kernels) if chosen.position is None else chosen.position
+        position = _main(kernels, chosen.part) if chosen.position is None else chosen.position
         kernel = kernels[position]
         with box("chips"):
             for n, each in enumerate(kernels):
@@ -106,14 +106,16 @@ class KernelPanel:
                 choice(label, n == position, self._chooser(position=n))
         with box("beside"):
             with box("stack"):
-                for excerpt in kernel["excerpts"]:
-                    _excerpt(**excerpt)
+                with box("excerpts"):
+                    for excerpt in kernel["excerpts"]:
+                        _excerpt(**excerpt)
+                cuda = on_cuda["kernels"]
+                usual = cuda[_main(cuda, chosen.part)]["loads"] if cuda else {}
+                _balance(kernel["loads"] or usual)
                 if plan["notes"]:
                     text("What the compiler did", tag="h3")
                     for note in plan["notes"]:
                         text(note, "faint")
-                cuda = on_cuda["kernels"]
-                _balance(kernel["loads"] or (cuda[_main(cuda)]["loads"] if cuda else {}))
             with box("generated"):
                 text(kernel["name"], "file-name")
                 if chosen.target == "ptx":
@@ -133,9 +135,10 @@ class KernelPanel:
                 button("Compile it", fetch, style="link")
 
 
-def _main(kernels: list[dict[str, Any]]) -> int:
-    ranks = [(kernel["kind"] != "advance", kernel["once"]) for kernel in kernels]
-    return ranks.index(min(ranks))
+def _main(kernels: list[dict[str, Any]], part: str) -> int:
+    """A pass over edges. A backward pass may begin by repeating the forward one."""
+    order = range(len(kernels))[:: 1 if part == "forward" else -1]
+    return min(order, key=lambda n: (kernels[n]["kind"] != "advance", kernels[n]["once"]))
 
 
 def _source(code: str, language: Any) -> None:

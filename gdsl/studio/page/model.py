@@ -39,7 +39,7 @@ class ModelPanel:
         self.drawings = 0
         with box("card model", "section"):
             with heading("Model"):
-                with box("row"):
+                with box("strip"):
                     views.redrawn(lambda: workspace.replaced is not None, self._undo)
                 self._add_menu()
             with box("layers"):
@@ -108,7 +108,7 @@ class ModelPanel:
                 with box("grow"):
                     text(kind.title, "title").props["title"] = kind.about
                     shape = text("", "shape")
-                with box("row"):
+                with box("strip"):
                     for name in kind.settings:
                         field = number(name, getattr(layer, name), typed)
                         field.props["placeholder"] = "classes" * (name == "width")
@@ -148,7 +148,7 @@ class ModelPanel:
         if has_backward := bool(layer.backward or layer.id in self.with_backward):
             editors["backward"] = editor("backward")
             text("The gradient for one argument, given that of the result.", "faint")
-        with box("row"):
+        with box("strip"):
             button("Check", check, "fact_check", "main").props("dense").classes("check")
             text("Compiles it and tests its gradient.", "faint grow")
             if has_backward:

@@ -106,7 +106,7 @@ class ResultsPanel:
         def pick() -> None:
             self.picked = run, self.workspace.runs[-1]
 
-        with box("row"):
+        with box("strip"):
             _dot(run.number - 1)
             text(str(run.number))
         with box("pick clipped", "button").on("click", pick):
@@ -178,7 +178,7 @@ def _welcome() -> ui.element:
 
 
 def _subheading(title: str, figure: str = "") -> None:
-    with box("row"):
+    with box("strip"):
         text(title, "grow", "h3")
         text(figure, "figure")
 
@@ -201,20 +201,20 @@ def _costs(result: dict[str, Any]) -> None:
             bar(result[f"{work}_ms"] / total, work)
     with box("legend"):
         for work in ("graph", "dense"):
-            with box("row"):
+            with box("strip"):
                 box(f"dot {work}")
                 text(f"{work} {ms_text(result[f'{work}_ms'])}")
     _subheading("Planned memory", size_text(result["peak_bytes"]))
 
 
 def _embeddings(points: list[list[Any]], classes: list[str]) -> None:
-    with box("row"):
+    with box("strip"):
         text("Embeddings", "grow", "h3")
         text("two principal components", "faint")
     ui.echart(charts.scatter(points, classes)).classes("scatter")
     with box("legend"):
         for position, name in enumerate(classes if len(classes) <= _MOST_NAMED_CLASSES else []):
-            with box("row"):
+            with box("strip"):
                 _dot(position)
                 text(name, "clipped")
 
