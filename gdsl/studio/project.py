@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 NAMED = {"cora": "Cora", "citeseer": "Citeseer", "pubmed": "Pubmed"}
 ROLES = ("edges", "features", "labels")
@@ -125,9 +125,9 @@ class Project:
             layer = dataclasses.replace(layer, forward=FORWARD.format(name=name))
         return self.with_layers(*self.layers[:-1], layer, *self.layers[-1:])
 
-    def with_changed(self, id: int, **changes: object) -> Project:
+    def with_changed(self, id: int, **changes: Any) -> Project:
         def changed(layer: Layer) -> Layer:
-            return dataclasses.replace(layer, **changes) if layer.id == id else layer  # type: ignore[arg-type]
+            return dataclasses.replace(layer, **changes) if layer.id == id else layer
 
         return self.with_layers(*map(changed, self.layers))
 

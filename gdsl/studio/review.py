@@ -191,7 +191,7 @@ def line_of_rule(layer: Layer, argument: str) -> int | None:
 
 def _check_names(layer: Layer, taken: set[str]) -> None:
     """All layers share one script, where a second use of a name would replace the first."""
-    own = {}
+    own: dict[str, tuple[str, int]] = {}
     for editor in EDITORS:
         for statement in parsed(layer, editor).body:
             own |= {name: (editor, statement.lineno) for name in _names_set_by(statement)}

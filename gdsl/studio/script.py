@@ -112,7 +112,7 @@ class Script(NamedTuple):
     def problem(self, message: str, line: int | None) -> review.Problem:
         """At the editor's line that became `line`, if one did."""
         for span in self.spans:
-            if line in span.lines:
+            if line and line in span.lines:
                 return review.Problem(message, span.layer, span.editor, span.lines.index(line) + 1)
         return review.Problem(message)
 

@@ -238,7 +238,7 @@ class Workspace:
         return found
 
     async def _check(
-        self, data: Data, layer: Layer, widths: dict[str, int], gradients: bool
+        self, data: Data, layer: Layer, widths: dict[str, Any], gradients: bool
     ) -> None:
         wrong = await self._run("check", Project(data, (layer,)), gradients=gradients, **widths)
         function = review.function_of(layer)
@@ -250,7 +250,7 @@ class Workspace:
             place = ("backward", line) if line else ("forward", function.lineno)
             raise Failure(Problem(message, layer.id, *place))
 
-    async def _compile(self, data: Data, layer: Layer, widths: dict[str, int]) -> None:
+    async def _compile(self, data: Data, layer: Layer, widths: dict[str, Any]) -> None:
         alone = Project(data, (layer,))
         plans = await self._run("kernels", alone, own=script.written(alone).own_lines, **widths)
         self.compiled = Compiled(layer, data, widths, plans)

@@ -36,4 +36,5 @@ def main() -> None:
         emit(**answer(json.loads(request), emit))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -139,7 +139,7 @@ def _functions(file: str) -> tuple[list[str], list[range]]:
     with tokenize.open(file) as stream:
         text = stream.read()
     spans = [
-        range((node.decorator_list or [node])[0].lineno, (node.end_lineno or 0) + 1)
+        range(node.lineno - len(node.decorator_list), (node.end_lineno or 0) + 1)
         for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.FunctionDef)
     ]

@@ -9,7 +9,7 @@ from gdsl.studio.runs import Run
 
 _COLOURS = "#4f46e5 #e8820c #0d9f8a #dc3d6b #2b93d9 #84a817 #9b51d0 #8a5a3c #d4b106 #64748b".split()
 _MOST_POINTS = 300
-_TEXT = {"color": "#667085", "fontSize": 11}
+_TEXT = {"color": "#667085", "fontSize": 11, "hideOverlap": True}
 
 
 def colour(position: int) -> str:
@@ -42,7 +42,7 @@ def curves(runs: Sequence[Run], chosen: Run, of: str) -> dict[str, Any]:
         "grid": {"left": 38, "right": 16, "top": 10, "bottom": 22},
         "tooltip": {"trigger": "axis", "renderMode": "richText", "confine": True},
         "xAxis": axis
-        | {"axisLabel": _TEXT, "splitLine": {"show": False}, "splitNumber": 4, "minInterval": 1},
+        | {"axisLabel": _TEXT, "splitLine": {"show": False}, "splitNumber": 3, "minInterval": 1},
         "yAxis": axis
         | {
             "axisLabel": _TEXT | {"formatter": "{value}%" if is_share else "{value}"},

@@ -18,8 +18,8 @@ _PAUSE = "debounce=500"  # before a typed change loads the data again
 
 def data_panel(workspace: Workspace, views: Views) -> None:
     def typed(**changes: Any) -> None:
-        workspace.set_data(**changes)
-        fields.accept()
+        with fields.typing():
+            workspace.set_data(**changes)
 
     def presets(chosen: str | None) -> None:
         for name in PRESETS:

@@ -74,8 +74,8 @@ class ModelPanel:
         def typed(**changes: Any) -> None:
             project = self.workspace.project
             changed = dataclasses.replace(project.training, **changes)
-            self.workspace.edit(dataclasses.replace(project, training=changed))
-            self.settings.accept()
+            with self.settings.typing():
+                self.workspace.edit(dataclasses.replace(project, training=changed))
 
         for name, value in vars(training).items():
             number(name, value, typed)
@@ -89,8 +89,8 @@ class ModelPanel:
         kind, id = KINDS[layer.kind], layer.id
 
         def typed(**changes: Any) -> None:
-            self.workspace.edit(self.workspace.project.with_changed(id, **changes))
-            self.stack.accept()
+            with self.stack.typing():
+                self.workspace.edit(self.workspace.project.with_changed(id, **changes))
 
         def inspect() -> None:
             if present := self.workspace.project.layer(id):

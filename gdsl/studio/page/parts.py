@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nicegui import ui
@@ -29,9 +29,13 @@ class View:
     show: Callable[[Any], None]
     shown: Any
 
-    def accept(self) -> None:
-        """The page made the change itself, and redrawing would take the cursor from a field."""
-        self.shown = self.state()
+    @contextlib.contextmanager
+    def typing(self) -> Iterator[None]:
+        """For a change that the page already shows: redrawing would take the cursor away."""
+        was_current = self.state() == self.shown
+        yield
+        if was_current:
+            self.shown = self.state()
 
 
 class Views:
