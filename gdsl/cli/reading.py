@@ -48,6 +48,7 @@ EVENT_OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
     "time_format": (str, "FORM", _COLUMNS, "How their dates are written: '%d/%m/%Y %H:%M'."),
     "bipartite": (bool, None, _COLUMNS, "Events' sources and targets are different vertices."),
 }
+_NEGATABLE = {"bipartite"}  # a file may imply it
 _BY_TABLE = {"id_column", *(name for name, option in _OPTIONS.items() if option[2] == _TEXT)}
 
 
@@ -70,7 +71,7 @@ def with_reading_options(
         reading = {
             name: _by_table(name, value) if name in _BY_TABLE else value
             for name, value in given.items()
-            if value is not None and value is not False and value != []
+            if value is not None and value != [] and (value is not False or name in _NEGATABLE)
         }
         command(**arguments, reading=reading)
 
@@ -84,9 +85,12 @@ def with_reading_options(
 
 def _parameter(name: str, kind: Any, metavar: str | None, panel: str, help: str) -> Any:
     flag = "--" + name.replace("_", "-")
+    if name in _NEGATABLE:
+        flag += f"/--no-{flag[2:]}"
+    is_switch = kind is bool and name not in _NEGATABLE
     option = typer.Option(flag, metavar=metavar, help=help, rich_help_panel=panel)
-    annotation: Any = Annotated[kind if kind is bool else kind | None, option]
-    default = False if kind is bool else None
+    annotation: Any = Annotated[kind if is_switch else kind | None, option]
+    default = False if is_switch else None
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
     )

@@ -43,6 +43,8 @@ def nanoseconds(*date):
         ("9,7,20\n7,5,10\n5,9,30", "bare.csv"),
         ("ts;to;from\r\n20;bo;cy\r\n10;al;bo\r\n30;cy;al\r\n", "named.csv"),
         (",source,target,time\n0,9,7,20.0\n1,7,5,10.0\n2,5,9,30.0\n", "pandas.csv"),
+        (",a,b,time\n8,9,7,20\n2,7,5,10\n5,5,9,30\n", "filtered.csv"),
+        (",u,i,ts,label,idx\n0,9,7,20.0,0,1\n1,7,5,10.0,1,2\n2,5,9,30.0,0,3\n", "ml_uci.csv"),
     ],
 )
 def test_rows_are_sorted_and_vertices_numbered_as_they_appear(file, text, name):
@@ -57,11 +59,23 @@ def test_the_time_is_found_among_other_numbers_and_features_follow_their_rows(fi
     assert file("1,2,9,5\n2,3,4,3\n", time_column=3).events().features.tolist() == [[3], [5]]
 
 
-def test_jodie_has_users_apart_from_items_and_no_label_among_its_features(file):
-    events = file(JODIE).events()
+@pytest.mark.parametrize(
+    "text",
+    [JODIE, JODIE.replace("_id", ""), JODIE.replace("comma_separated_list_of_", "")],
+    ids=["files", "readme", "short"],
+)
+def test_jodie_has_users_apart_from_items_and_no_label_among_its_features(file, text):
+    events = file(text).events()
     assert rows(events.pairs) == [(0, 1, 0), (2, 1, 36), (0, 3, 77)]
     assert events.features.tolist() == [[-0.5, 2, 7], [0.25, 3, 8], [0.75, 4, 9]]
+
+
+def test_the_header_says_whether_vertices_are_of_two_kinds_unless_an_option_does(file):
     assert file("1 1 5\n2 1 6\n", bipartite=True).events().num_vertices == 3
+    assert file("userId,movieId,timestamp\n1,1,5\n2,1,6\n").events().num_vertices == 3
+    assert file(JODIE, bipartite=False).events().num_vertices == 2
+    events = file(JODIE.replace("user_id,item_id", "source,destination")).events()
+    assert (events.num_vertices, events.num_features) == (2, 3)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +125,13 @@ def test_a_fault_names_its_line(file, rows, message):
 
 
 @pytest.mark.parametrize(
-    "text", ["1,2,9,5\n2,3,4,3\n", "source,target,weight\n1,2,3\n", "1,2,4,\n2,3,1,\n"]
+    "text",
+    [
+        "1,2,9,5\n2,3,4,3\n",
+        "source,target,weight\n1,2,3\n",
+        "1,2,4,\n2,3,1,\n",
+        "20 1 2\n40 2 3\n40 3 1\n",
+    ],
 )
 def test_a_doubtful_time_column_is_not_guessed(file, text):
     with pytest.raises(gdsl.Error, match="--time-column"):

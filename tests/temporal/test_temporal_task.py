@@ -276,3 +276,12 @@ def test_ctrl_c_inside_an_epoch_resumes_bit_for_bit(cli, rng, monkeypatch, metho
 def test_options_that_do_not_fit_are_refused(cli, rng, options, message):
     done = cli("train", "--data", write("events.csv", random_stream(rng)), *options)
     assert done.code == 1 and message in done.err
+
+
+def test_no_bipartite_overrides_the_header_and_stays_with_the_run(cli, rng):
+    events = Path(write("events.csv", random_stream(rng, 100, vertices=10)))
+    events.write_text(events.read_text().replace("source,target", "user_id,item_id"))
+    trained = cli("train", *SMALL, "--data", events, "--no-bipartite", "--out", "run")
+    scored = cli("predict", "run", "--pairs", events, "--out", "scores.csv")
+    for result in trained, scored:
+        assert not result.code and "events: 10 vertices" in result.err

@@ -30,8 +30,11 @@ _OPTIONS = (
 )  # fmt: skip
 _TIMES = frozenset("time timestamp ts t date datetime unixtime createdat when".split())
 # Its header has one name for all the features.
-_JODIE = re.compile(rb"(?i)\W*user_id\W+item_id\W+timestamp\W+state_label\W+comma_separated")
-_JODIE_NAMES = ["user_id", "item_id", "timestamp", "state_label"]
+_JODIE = re.compile(
+    rb"(?im)\W*(\w+)\W+(\w+)\W+(\w+)\W+(state_label)\W+(?:comma.separated|\w*feat(?:ure)?s\W*$)"
+)
+_PREPROCESSED = ["u", "i", "ts", "label", "idx"]  # what TGAT's and TGN's scripts make of JODIE's
+_ITEMS = frozenset("item movie product book song track artist business game video page".split())
 _UNIX_TIMES_FROM = 1e8  # 1973
 
 
@@ -87,7 +90,7 @@ class EventFile:
         bipartite = keywords.pop("bipartite", None)
         self.options = options = Options.from_keywords(keywords)
         source = open_single(path, options.max_bytes)
-        jodie = bool(_JODIE.match(source.content))
+        jodie = _JODIE.match(source.content)
         layout = {"skip_rows": 1, "header": False} if jodie else {}
         self.name = source.stem
         self.table = table = read_table(source, options.text("edges", **layout))
@@ -100,9 +103,10 @@ class EventFile:
             )
         konect = re.match(r"%\s*(asym|sym|bip)\b", table.comments[0]) if table.comments else None
         if jodie:
-            table.names[:4] = _JODIE_NAMES[: len(table.names)]
+            table.names[:4] = [name.decode() for name in jodie.groups()[: len(table.names)]]
         elif konect and not table.has_header and len(table.names) == 4:
             table.names[2:] = "weight", "time"
+        _name_an_index(table)
         _join_dates_and_clocks(table)
         self.time = _time_column(table, named)
         others = dataclasses.replace(options, ignore=(*options.ignore, self.time + 1))
@@ -110,8 +114,10 @@ class EventFile:
         if self.time in (self.src, self.dst):
             raise DataError(f"{table.title(self.time)} cannot be both the time and a vertex.")
         kinds = [words.core(table.names[j]) for j in (self.src, self.dst)]
-        two_kinds = kinds == ["user", "item"] or (konect is not None and konect[1] == "bip")
-        self.bipartite = options.schema.get("bipartite", bool(bipartite or two_kinds))
+        two_kinds = kinds[0] == "user" and kinds[1] in _ITEMS
+        if bipartite is None:
+            bipartite = two_kinds or (konect is not None and konect[1] == "bip")
+        self.bipartite = options.schema.get("bipartite", bool(bipartite))
 
     def written(self) -> list[np.ndarray]:
         """The sources, the targets and the times, as the file spells them."""
@@ -136,7 +142,8 @@ class EventFile:
             kind = "numbers" if times.are_dates else "dates"
             raise table.fault(0, self.time, f"but the first file's times were {kind}.")
         # JODIE's label says what became of the user, which is known only later.
-        rest = table.unused([self.src, self.dst, self.time, table.find("state_label")])
+        unread = ["label", "idx"] if table.names[-5:] == _PREPROCESSED else ["state_label"]
+        rest = table.unused([self.src, self.dst, self.time, *map(table.find, unread)])
         found = read_features(table, rest, options, options.schema.get("features"), optional=True)
         options.found_in(table.find)
         options.refuse_unfound()
@@ -167,6 +174,14 @@ def _as_they_appear(parts: list[np.ndarray]) -> list[np.ndarray]:
     return [number[part] for part in parts]
 
 
+def _name_an_index(table: Table) -> None:
+    """pandas writes row numbers under no name. Once sorted or filtered, they do not count up."""
+    if table.has_header and len(table.names) > 3 and table.names[0] == "column 1":
+        cells = table.text(0)
+        if pc.all(pc.utf8_is_decimal(cells)).as_py() and len(pc.unique(cells)) == len(table):
+            table.names[0] = "Unnamed: 0"  # so it is passed over
+
+
 def _join_dates_and_clocks(table: Table) -> None:
     """`2024-03-07` beside `09:05` is one time, which a space or a spreadsheet cut in two."""
     for j in range(len(table.names) - 1):
@@ -183,7 +198,7 @@ def _time_column(table: Table, named: Any) -> int:
     columns = table.unused()
     found = table.called(_TIMES) or [j for j in columns if holds_dates(table, j)]
     if not found and len(table.names) == 3:
-        is_other = words.core(table.names[2]) in words.MEASURES or _is_unix(table, 0, unlike=2)
+        is_other = words.core(table.names[2]) in words.MEASURES or _may_start_with_time(table)
         found = [] if is_other else [2]
     elif not found:
         found = [j for j in columns[2:] if _is_unix(table, j)]
@@ -194,6 +209,20 @@ def _time_column(table: Table, named: Any) -> int:
             "name or its number: --time-column COLUMN"
         )
     return found[0]
+
+
+def _may_start_with_time(table: Table) -> bool:
+    """Whether the first of three columns looks more like times than the last, as in `t i j`."""
+    if _is_unix(table, 0, unlike=2):
+        return True
+    if table.has_header or not _rises(table, 0) or _rises(table, 2):
+        return False
+    first, second, third = (np.unique(_numbers(table, j)) for j in range(3))
+    return _overlap(second, third) > max(0.5, 2 * _overlap(first, second))
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> float:
+    return len(np.intersect1d(first, second)) / max(1, len(np.union1d(first, second)))
 
 
 def _numbers(table: Table, column: int) -> np.ndarray:
