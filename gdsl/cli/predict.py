@@ -62,7 +62,6 @@ def predict(
         raise typer.BadParameter("Pass --pairs or --top, not both.")
 
     from gdsl.cli import sources
-    from gdsl.io.pairs import read_pairs
     from gdsl.training import predicting
     from gdsl.training.checkpoint import fingerprint
     from gdsl.training.run import Run
@@ -104,11 +103,12 @@ def predict(
         predictor = predicting.PREDICTORS[task](trained, encoded, checkpoint.meaning)
         tables = {}
         if "out" in targets and isinstance(predictor, predicting.LinkPredictor):
-            tables["out"] = (
-                predictor.likeliest(top or _TOP)
-                if pairs is None
-                else predictor.pairs(*read_pairs(pairs, raw, **layout))
-            )
+            if pairs is None:
+                tables["out"] = predictor.likeliest(top or _TOP)
+            else:
+                from gdsl.io.pairs import read_pairs  # which needs an extra
+
+                tables["out"] = predictor.pairs(*read_pairs(pairs, raw, **layout))
         elif "out" in targets:
             tables["out"] = predictor.predictions(
                 fingerprint(raw) == checkpoint.meaning.fingerprint

@@ -30,7 +30,7 @@ class Function(Traceable):
         functools.update_wrapper(self, function, updated=())
         self.__name__ = getattr(function, "__name__", type(function).__name__)
         self.function = function
-        self.key: Hashable = (type(self), _code_of(function))  # under which traces are kept
+        self.key: Hashable = (type(self), code_of(function))  # under which traces are kept
         remember_file(function)
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
@@ -118,7 +118,7 @@ class Function(Traceable):
         return f"<gdsl function {self.__name__}>"
 
 
-def _code_of(function: Any) -> Any:
+def code_of(function: Any) -> Any:
     function = getattr(function, "__func__", function)
     if isinstance(function, Function):
         return function.key

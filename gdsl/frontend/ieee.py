@@ -14,10 +14,10 @@ _SAME_NAME = """sqrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh 
     fmod isnan isinf isfinite degrees radians asin acos atan atan2 asinh acosh atanh"""
 
 
-def _erf(x: Any) -> Any:
-    from scipy.special import erf
+def _special(name: str, x: Any) -> Any:
+    import scipy.special
 
-    return erf(x)
+    return getattr(scipy.special, name)(x)
 
 
 def _rounded(ufunc: np.ufunc) -> Callable[[Any], Any]:
@@ -35,8 +35,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log": lambda x, *base: np.log(x) / np.log(*base) if base else np.log(x),
     "pow": np.float_power,
     "hypot": lambda *sides: functools.reduce(np.hypot, sides, 0.0),
-    "erf": _erf,
-    "erfc": lambda x: 1 - _erf(x),
+    **{name: functools.partial(_special, name) for name in ("erf", "erfc")},
 }
 
 

@@ -100,7 +100,7 @@ def _bytes_of(node: Node, binding: Binding) -> int:
     return row_bytes(node) * (binding.sizes[node.space] if node.space else 1)
 
 
-class _Inspected:
+class Inspected:
     """A call that is planned but not run. No state changes."""
 
     def __init__(
@@ -145,7 +145,7 @@ class _Inspected:
 class Explanation:
     """Print it, or show it in a notebook. `peak_bytes` leaves out the arguments and the graph."""
 
-    def __init__(self, call: _Inspected) -> None:
+    def __init__(self, call: Inspected) -> None:
         program = call.program
         self.name, self.device = call.name, call.device
         self.ir = format_program(program.outputs)
@@ -185,7 +185,7 @@ class Explanation:
 class Profile:
     """The best of a few runs of each kernel of a steady call."""
 
-    def __init__(self, call: _Inspected) -> None:
+    def __init__(self, call: Inspected) -> None:
         self.name, self.device, executable = call.name, call.device, call.program.executable
         if call.session:
             raise DataError(
@@ -208,9 +208,9 @@ def explain(
     f: Callable[..., Any], *args: Any, device: str | None = None, **keywords: Any
 ) -> Explanation:
     """What `f(*args)` compiles to, and why: its IR, kernels and planned memory. It is not run."""
-    return Explanation(_Inspected(f, args, keywords, device))
+    return Explanation(Inspected(f, args, keywords, device))
 
 
 def profile(f: Callable[..., Any], *args: Any, **keywords: Any) -> Profile:
     """Time each kernel of `f(*args)`. Parameters and other state stay as they are."""
-    return Profile(_Inspected(f, args, keywords, None))
+    return Profile(Inspected(f, args, keywords, None))

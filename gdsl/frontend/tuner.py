@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gdsl.errors import DataError
-from gdsl.frontend.inspection import _Inspected
+from gdsl.frontend.inspection import Inspected
 from gdsl.native import host
 from gdsl.runtime import program, tuning
 from gdsl.runtime.devices import Balance, current_balance
@@ -46,11 +46,11 @@ def tune(f: Callable[..., Any], *args: Any, **keywords: Any) -> Tuning:
         raise DataError(
             "`tune` chooses the edge mapping, so it cannot run with `balance` or `cut`."
         )
-    call = _Inspected(f, args, keywords, None)
+    call = Inspected(f, args, keywords, None)
     executable, device = call.program.executable, call.device
     if call.session or not hasattr(executable, "plan"):
         raise DataError(f"`{call.name}` is streamed in chunks or has effects, and is not tuned.")
     search = Search(
-        executable, lambda plan: program._executable(plan, (), device), call.binding, device
+        executable, lambda plan: program.executable_for(plan, (), device), call.binding, device
     )
     return Tuning(call.name, device, search.run())

@@ -63,8 +63,15 @@ def sqrt_or_zero(x: Any) -> Tracer:
     return where(x == 0, 0, np.sqrt(x))
 
 
+def _hypot(a: Any, b: Any) -> Any:
+    """In units of the longer side, so that the squares neither overflow nor vanish."""
+    longer = np.maximum(abs(as_float(a)), abs(as_float(b)))
+    unit = where((longer > 0) & (longer < math.inf), longer, 1)
+    return unit * sqrt_or_zero(np.square(a / unit) + np.square(b / unit))
+
+
 _FLOAT_OPS = """sqrt exp expm1 log log1p tanh sin cos tan sinh cosh erf arcsin arccos arctan arctan2
-    arcsinh arccosh arctanh divide"""
+    arcsinh arccosh arctanh erfc divide"""
 UFUNCS: dict[str, Traced] = {
     **{name: _on("f", getattr(ew, name.replace("arc", "a"))) for name in _FLOAT_OPS.split()},
     **{name: _rounding(getattr(ew, name)) for name in ("floor", "ceil", "trunc", "rint")},
@@ -102,9 +109,8 @@ UFUNCS: dict[str, Traced] = {
     "exp2": lambda x: np.exp(x * math.log(2)),
     "log2": lambda x: np.log(x) / math.log(2),
     "log10": lambda x: np.log(x) / math.log(10),
-    "erfc": lambda x: 1 - elementwise(ew.erf, x, least="f"),
     "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
-    "hypot": lambda a, b: sqrt_or_zero(a * a + b * b),
+    "hypot": _hypot,
     "copysign": lambda a, b: where((b < 0) | (1 / as_float(b) < 0), -abs(a), abs(a)),
     "fmod": lambda a, b: np.sign(a) * (abs(a) % abs(b)),
     "fmax": lambda a, b: where(np.isnan(a), b, where(np.isnan(b), a, np.maximum(a, b))),

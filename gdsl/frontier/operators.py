@@ -11,7 +11,7 @@ import numpy as np
 from gdsl.errors import ArgumentError, CompileError, DataError, DataTypeError, ShapeError
 from gdsl.frontend import compiled, literal
 from gdsl.frontend.context import active_trace, current
-from gdsl.frontend.functions import Function, _code_of
+from gdsl.frontend.functions import Function, code_of
 from gdsl.frontend.functors import EffectError, Functor, refuse_effects_in
 from gdsl.frontend.handles import Edge, TracedGraph, Vertex
 from gdsl.frontend.interpreter import Interpreter
@@ -54,7 +54,7 @@ class Operator(Function):
     def _find(
         self, args: Sequence[Any], keywords: dict[str, Any], quiet: bool = False
     ) -> compiled.Call:
-        key = self.key, _code_of(args[self.place_of_functor])
+        key = self.key, code_of(args[self.place_of_functor])
         call = compiled.find(self, key, args, keywords, quiet)
         if call.tensors and any(map(foreign.tensors.needs_gradient, call.tensors)):
             raise DataTypeError(

@@ -12,6 +12,8 @@ import numpy as np
 from gdsl.ir.core import BOOL, Node, Op, Space, Type
 from gdsl.ir.leaves import STOP_GRADIENT, constant
 
+_ERF_SLOPE = 2 / math.sqrt(math.pi)  # at zero
+
 
 def common_space(*args: Node) -> Space | None:
     spaces = {arg.space for arg in args} - {None}
@@ -174,7 +176,9 @@ atan = _slope("atan", np.arctan, lambda x, y: divide(1, add(1, square(x))))
 asinh = _slope("asinh", np.arcsinh, lambda x, y: divide(1, cosh(y)))
 acosh = _slope("acosh", np.arccosh, lambda x, y: divide(1, sinh(y)))
 atanh = _slope("atanh", np.arctanh, lambda x, y: divide(1, subtract(1, square(x))))
-erf = _slope("erf", _erf, lambda x, y: multiply(2 / math.sqrt(math.pi), exp(negative(square(x)))))
+erf = _slope("erf", _erf, lambda x, y: multiply(_ERF_SLOPE, exp(negative(square(x)))))
+_erfc = np.vectorize(math.erfc, [np.float64])  # SciPy's loses two digits in the tail
+erfc = _slope("erfc", _erfc, lambda x, y: multiply(-_ERF_SLOPE, exp(negative(square(x)))))
 atan2 = Elementwise(
     "atan2",
     np.arctan2,

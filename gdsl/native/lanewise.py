@@ -260,7 +260,7 @@ def random_bits(b: Any, stream: Any, column: Any) -> Any:
     return b.lshr(mixed, filled(mixed.type, 8))
 
 
-_FROM_LIBM = "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh erf pow"
+_FROM_LIBM = "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh erf erfc pow"
 FUNCTIONS: dict[str, Emit] = {
     **{name: _llvm(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: _libm(name) for name in _FROM_LIBM.split()},

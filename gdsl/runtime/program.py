@@ -41,7 +41,7 @@ class Executable(Protocol):
     def peak_bytes(self, binding: Binding) -> int: ...
 
 
-def _executable(plan: Plan, states: Sequence[Port], device: str) -> Executable:
+def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executable:
     if device == "cpu":
         return CpuExecutable(plan, states)
     from gdsl.runtime.cuda.drivers import driver_for
@@ -85,7 +85,7 @@ class Program:
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [_Stage(values, device) for values in groups if values]
-        self.executable = _executable(fuse(outputs), states, device)
+        self.executable = executable_for(fuse(outputs), states, device)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 UNARY = "exp expm1 log log1p tanh sin cos tan asin acos atan sinh cosh asinh acosh"
-UNARY += " atanh erf sqrt floor ceil rint trunc absolute"
+UNARY += " atanh erf erfc sqrt floor ceil rint trunc absolute"
 BINARY = "atan2 pow maximum minimum"
 EXACT = "sqrt floor ceil rint trunc absolute maximum minimum"
 
@@ -52,7 +52,7 @@ def test_math_matches_numpy(evaluate, dtype):
     texts = [f"gpu.{name}({', '.join('ab'[: len(inputs)])})" for name, inputs in calls.items()]
     limits = np.finfo(dtype)
     for (name, inputs), actual in zip(calls.items(), evaluate(texts, a, b)):
-        function = scipy.special.erf if name == "erf" else getattr(np, name)
+        function = getattr(scipy.special if name.startswith("erf") else np, name)
         with np.errstate(all="ignore"):
             expected = function(*(x.astype(np.float64) for x in inputs)).astype(dtype)
         ulps = 0 if name in EXACT.split() else 4

@@ -549,3 +549,16 @@ def test_dropout_in_an_edge_loop_is_drawn_for_each_edge():
         with gdsl.device(device):
             totals = layer(graph, np.ones((2, 3), "f4"))[1]
         assert (abs(totals - 4000) < 300).all() and len(set(totals)) > 1
+
+
+def test_tails_that_a_naive_formula_would_lose():
+    x = np.array([-2, 0.5, 5, 8], np.float32)
+    tail = gdsl.jit(lambda x: np.log(scipy.special.erfc(x)))
+    np.testing.assert_allclose(tail(x), np.log(scipy.special.erfc(x)), rtol=1e-5)
+    slope = -2 / np.sqrt(np.pi) * np.exp(-x * x) / scipy.special.erfc(x)
+    np.testing.assert_allclose(gdsl.grad(lambda x: tail(x).sum())(x), slope, rtol=1e-4)
+
+    a, b = np.array([[3e30, 3e-30, 0, np.inf, 3], [4e30, 4e-30, 0, 1, -3]], np.float32)
+    np.testing.assert_allclose(gdsl.jit(lambda a, b: np.hypot(a, b))(a, b), np.hypot(a, b), 1e-6)
+    found = gdsl.grad(lambda a, b: np.hypot(a, b).sum())(a, b)
+    np.testing.assert_allclose(found[[0, 1, 2, 4]], [0.6, 0.6, 0, 0.5**0.5], rtol=1e-5)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 
-from gdsl.codegen.cpu.printer import Printed, _distance, _Level, _offset, _Printer
+from gdsl.codegen.cpu.printer import Level, Printed, Printer, prefetch_distance, row_offset
 from gdsl.codegen.cpu.strided import View, literal
 from gdsl.codegen.cpu.values import Value
 from gdsl.codegen.functors import FunctorNest
@@ -30,7 +30,7 @@ def print_functor(nest: FunctorNest, name: str) -> Printed:
     return printer.finish(name)
 
 
-class _FunctorPrinter(_Printer):
+class _FunctorPrinter(Printer):
     def __init__(self, nest: FunctorNest) -> None:
         super().__init__(nest)
         self._frontier, self._work, out = nest.frontier, nest.work_of_row, self._out
@@ -87,12 +87,12 @@ class _FunctorPrinter(_Printer):
         own = [x for x in self._work if x.op is INPUT and not self._is_structure(x)]
         reaching = (x for x in self._work if x.op in (GATHER, READ, UPDATE))
         far = dict.fromkeys(x.args[0] for x in reaching if nest.is_neighbour(x.args[1]))
-        ahead = f"slot + {_distance([*own, *far])}"
+        ahead = f"slot + {prefetch_distance([*own, *far])}"
         self._prefetch(own, lambda x: f"{order}[{ahead}]")
         self._prefetch([x for x in far if x.op is INPUT], lambda x: f"{neighbours}[{ahead}]")
         self._emit(edge, self._work)
 
-    def _value(self, level: _Level, node: Node) -> None:
+    def _value(self, level: Level, node: Node) -> None:
         if node.op is POSITION:
             level.values.known[node] = Value("int32(position)")
         elif node.op in (READ, UPDATE):
@@ -101,9 +101,9 @@ class _FunctorPrinter(_Printer):
         else:
             super()._value(level, node)
 
-    def _address(self, level: _Level, node: Node) -> tuple[str, str]:
+    def _address(self, level: Level, node: Node) -> tuple[str, str]:
         table, row, *offset = node.args[:3]
-        base = _offset(_integer(level, row), table)
+        base = row_offset(_integer(level, row), table)
         moved = offset and uniform_value(offset[0]) != 0
         return self._buffer(table), f"{base} + {_integer(level, offset[0])}" if moved else base
 
@@ -111,7 +111,7 @@ class _FunctorPrinter(_Printer):
         self._atomics[f"shared_{how}"] = None
         return f"shared_{how}({', '.join(arguments)})"
 
-    def _read(self, level: _Level, node: Node) -> None:
+    def _read(self, level: Level, node: Node) -> None:
         """A copy, since the array may change before the value is used."""
         values, name = level.values, node.name or f"{label(node.args[0])}_{label(node.args[1])}"
         if node.size == 1 and node.dtype != BOOL:
@@ -124,7 +124,7 @@ class _FunctorPrinter(_Printer):
         else:
             values.keep(node)
 
-    def _change(self, level: _Level, node: Node) -> None:
+    def _change(self, level: Level, node: Node) -> None:
         out, how, (active, *operands) = self._out, node.attrs["how"], node.args[3:]
         (pointer, base), inner = self._address(level, node), self._inside(level, level.row).values
         is_store, old = how in ("store", "mark"), None
@@ -154,7 +154,7 @@ class _FunctorPrinter(_Printer):
             self._out.line(f"store({old.pointer}, {k}, {code})")
 
 
-def _integer(level: _Level, node: Node) -> str:
+def _integer(level: Level, node: Node) -> str:
     if node.op is CONSTANT:
         return str(constant_array(node).item())
     register = level.values.register(node)

@@ -33,7 +33,7 @@ RESERVED = """task worker v u e slot ahead job p s segment piece column range no
     Float32s Float64s boolean int32 int64 float32 float64 load store shifted splat index smaller
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
-    remainder floor_divide times where random_bits random_stream sigmoid blend"""
+    remainder floor_divide times where random_bits random_stream erfc sigmoid blend"""
 _MOST_PREFETCHED = 1024  # bytes of a row; the hardware follows a longer one by itself
 _LINES_IN_FLIGHT = 48
 
@@ -43,19 +43,19 @@ class Printed(NamedTuple):
     scratch: dict[np.dtype, int]  # bytes for each worker
 
 
-class _Level(NamedTuple):
+class Level(NamedTuple):
     """A loop of the nest: the variable that holds its row, and the values known there."""
 
     row: str
     values: Values
 
 
-_Enter = Callable[[str, Sequence[Node]], _Level]  # a row's variable, and the work to do there
+_Enter = Callable[[str, Sequence[Node]], Level]  # a row's variable, and the work to do there
 
 
 def print_kernel(nest: LoopNest, name: str, schedule: Schedule = DEFAULT) -> Printed:
     """With a feature tile, the kernel has its tasks once for each tile."""
-    printer = _Printer(nest, schedule)
+    printer = Printer(nest, schedule)
     printer.advance() if nest.kernel.index else printer.rows()
     printed = printer.finish(name)
     for node in nest.kernel.writes:
@@ -66,12 +66,12 @@ def print_kernel(nest: LoopNest, name: str, schedule: Schedule = DEFAULT) -> Pri
 
 def print_totals(nest: LoopNest, name: str) -> Printed:
     """The kernel that merges the tasks' partial totals, in order."""
-    printer = _Printer(nest)
+    printer = Printer(nest)
     printer.totals()
     return printer.finish(f"{name}_totals")
 
 
-class _Printer:
+class Printer:
     def __init__(self, nest: LoopNest, schedule: Schedule = DEFAULT) -> None:
         self._nest, self._kernel, self._schedule = nest, nest.kernel, schedule
         self._out = Writer([*RESERVED.split(), *TASK_FIELDS])
@@ -95,11 +95,11 @@ class _Printer:
         row = "e" if space.edges else "v"
         batches = self._batches(nest.row_stores, nest.row_totals.states)
 
-        def enter(row: str, nodes: Sequence[Node]) -> _Level:
+        def enter(row: str, nodes: Sequence[Node]) -> Level:
             gathers = [x for x in nodes if x.op is GATHER and x.args[1].op is INPUT]
             gathers = [x for x in gathers if x not in self._kernel.reads]
             if gathers:
-                out.line(f"ahead = smaller({row} + {_distance(gathers)}, last - 1)")
+                out.line(f"ahead = smaller({row} + {prefetch_distance(gathers)}, last - 1)")
                 self._prefetch(gathers, lambda x: f"{self._buffer(x.args[1])}[ahead]")
             return self._inside(self._top, row)
 
@@ -138,7 +138,7 @@ class _Printer:
         if nest.checked:
             out.line("return 0")
 
-    def _end_segment(self, vertex: _Level) -> None:
+    def _end_segment(self, vertex: Level) -> None:
         out, reductions = self._out, self._nest.reductions
         self._check(vertex, reductions.states)
         pieces = f"{_field('first_merged')}, {_field('first_merged', following=True)}"
@@ -153,7 +153,7 @@ class _Printer:
                 after.values.known[member] = vertex.values.known[state.current]
             self._epilogue(after)
 
-    def _check(self, outer: _Level, states: Sequence[State]) -> None:
+    def _check(self, outer: Level, states: Sequence[State]) -> None:
         out, checked = self._out, self._nest.checked
         states = [state for state in states if state.current in checked]
         unsettled = [state for state in states if checked[state.current] is not state.current]
@@ -186,7 +186,7 @@ class _Printer:
         self._emit(self._top, self._nest.setup)
         self._start(self._top, self._nest.totals.states)
 
-    def _prologue(self) -> _Level:
+    def _prologue(self) -> Level:
         vertex = self._inside(self._top, "v")
         assert self._kernel.index is not None
         vertex.values.known[self._kernel.index] = Value("int32(v)")
@@ -223,13 +223,13 @@ class _Printer:
         return out.assign("place", f"{row} - {first}")
 
     def _finish_row(
-        self, batches: Batches, level: _Level, place: str, stores: Sequence[Node]
+        self, batches: Batches, level: Level, place: str, stores: Sequence[Node]
     ) -> None:
         batches.enter(level.values, batches.rest, place)
         self._emit(level, batches.rest.nodes, self._places(stores, level.row))
         self._update(level, batches.states, [state.stepped for state in batches.states])
 
-    def _edge(self, vertex: _Level) -> None:
+    def _edge(self, vertex: Level) -> None:
         nest, segments = self._nest, self._structure("segments", "Int32s")
         batches = self._batches(
             nest.edge_stores, [*nest.reductions.states, *nest.edge_totals.states]
@@ -245,7 +245,7 @@ class _Printer:
         batches.hold(edge.values, nest.reductions.states, f"slot + 1 == {in_segment}")
         batches.hold(edge.values, nest.edge_totals.states, f"slot + 1 == {end}")
 
-    def _at_slot(self, outer: _Level, slot: str, nodes: Sequence[Node]) -> _Level:
+    def _at_slot(self, outer: Level, slot: str, nodes: Sequence[Node]) -> Level:
         """Find the edge's ids, and prefetch what `nodes` will read for a later one."""
         out, nest = self._out, self._nest
         edge = self._inside(outer, "e")
@@ -255,7 +255,7 @@ class _Printer:
         loads = [x for x in nodes if x in self._kernel.reads and not self._is_structure(x)]
         far = [x for x in nodes if x.op is GATHER and nest.is_neighbour(x.args[1])]
         far = [x for x in far if x not in loads]
-        ahead = f"{slot} + {_distance([*loads, *far], self._schedule)}"
+        ahead = f"{slot} + {prefetch_distance([*loads, *far], self._schedule)}"
         needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nodes)
         if needs_id or self._kernel.kind == "scan":
             order = self._structure("order", "Int32s")
@@ -268,18 +268,18 @@ class _Printer:
         self._prefetch(loads, lambda x: f"{order}[{ahead}]")
         return edge
 
-    def _epilogue(self, level: _Level) -> None:
+    def _epilogue(self, level: Level) -> None:
         states = self._nest.row_totals.states
         self._emit(level, self._nest.epilogue, self._places(self._nest.row_stores, level.row))
         self._update(level, states, [state.stepped for state in states])
 
-    def _inside(self, outer: _Level | None, row: str) -> _Level:
+    def _inside(self, outer: Level | None, row: str) -> Level:
         around, tile = outer.values if outer else None, self._schedule.feature_tile
         if tile:
-            return _Level(row, TileValues(self._out, self._scratch, around, tile))
-        return _Level(row, Values(self._out, self._scratch, around))
+            return Level(row, TileValues(self._out, self._scratch, around, tile))
+        return Level(row, Values(self._out, self._scratch, around))
 
-    def _emit(self, level: _Level, nodes: Sequence[Node], stores: Places | None = None) -> None:
+    def _emit(self, level: Level, nodes: Sequence[Node], stores: Places | None = None) -> None:
         values = level.values
         values.expect(nodes)
         for node in nodes:
@@ -291,7 +291,7 @@ class _Printer:
     def _places(self, nodes: Sequence[Node], row: str) -> Places:
         return {node: self._row(node, row) for node in nodes if node.size}
 
-    def _value(self, level: _Level, node: Node) -> None:
+    def _value(self, level: Level, node: Node) -> None:
         values, out = level.values, self._out
         if is_spelled_out(node):
             values.known[node] = Value(literal(constant_array(node).item(), node.dtype))
@@ -322,7 +322,7 @@ class _Printer:
         return self._out.parameter(Parameter("buffer", buffer), name, pointer_type(node.dtype))
 
     def _row(self, node: Node, row: str) -> tuple[str, str]:
-        return self._buffer(node), _offset(row, node) if node.space else "0"
+        return self._buffer(node), row_offset(row, node) if node.space else "0"
 
     def _structure(self, role: str, annotation: str) -> str:
         return self._out.parameter(Parameter(role), role, annotation)
@@ -340,7 +340,7 @@ class _Printer:
             definition = f"prefetcher({size}{'' if ours else ', aligned=False'})"
             self._out.line(f"{self._out.helper(f'prefetch_{size}', definition)}({pointer}, {base})")
 
-    def _start(self, level: _Level, states: Sequence[State]) -> None:
+    def _start(self, level: Level, states: Sequence[State]) -> None:
         values = level.values
         for state in states:
             if values.in_registers(state.current):
@@ -351,7 +351,7 @@ class _Printer:
                 self._inside(level, level.row).values.store(state.start, row.pointer)
                 values.known[state.current] = Value(tree=row)
 
-    def _update(self, level: _Level, states: Sequence[State], new: Sequence[Node]) -> None:
+    def _update(self, level: Level, states: Sequence[State], new: Sequence[Node]) -> None:
         values = level.values
         homes = [values.known[state.current] for state in states]
         for state, value in zip(states, new):
@@ -371,13 +371,13 @@ class _Printer:
         like = state.current
         name = f"{label(like)}_{role}"
         pointer = self._out.parameter(Parameter(role, like), name, pointer_type(like.dtype))
-        return pointer, _offset(row, like)
+        return pointer, row_offset(row, like)
 
-    def _save(self, level: _Level, states: Sequence[State], role: str, row: str) -> None:
+    def _save(self, level: Level, states: Sequence[State], role: str, row: str) -> None:
         for state in states:
             level.values.store(state.current, *self._states_buffer(state, role, row))
 
-    def _merge(self, outer: _Level, states: Sequence[State], role: str) -> None:
+    def _merge(self, outer: Level, states: Sequence[State], role: str) -> None:
         level = self._inside(outer, "p")
         for state in states:
             level.values.load(state.other, *self._states_buffer(state, role, "p"))
@@ -395,11 +395,11 @@ def _updates_in_place(state: State, value: Node) -> bool:
     return state.merged.args == (state.current, state.other) and value.op is state.merged.op
 
 
-def _offset(row: str, node: Node) -> str:
+def row_offset(row: str, node: Node) -> str:
     return row if node.size == 1 else f"{row} * {node.size}"
 
 
-def _distance(loads: Sequence[Node], schedule: Schedule = DEFAULT) -> int:
+def prefetch_distance(loads: Sequence[Node], schedule: Schedule = DEFAULT) -> int:
     """How many edges ahead to prefetch."""
     sizes = (min(x.size, schedule.feature_tile or x.size) * x.dtype.itemsize for x in loads)
     lines = sum(-(-size // 64) for size in sizes)

@@ -43,7 +43,7 @@ def _libdevice(name: str, arity: int = 1) -> Any:
 
 
 exp, expm1, log, log1p = map(_libdevice, ("exp", "expm1", "log", "log1p"))
-erf, sqrt = map(_libdevice, ("erf", "sqrt"))
+erf, erfc, sqrt = map(_libdevice, ("erf", "erfc", "sqrt"))
 sin, cos, tan, asin, acos, atan = map(_libdevice, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh = map(_libdevice, ("sinh", "cosh", "tanh"))
 asinh, acosh, atanh = map(_libdevice, ("asinh", "acosh", "atanh"))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdsl.runtime.cuda.emulator import flow
-from gdsl.runtime.cuda.emulator.faults import Fault
+from gdsl.runtime.cuda.emulator.faults import Fault, KernelFault
 from gdsl.runtime.cuda.emulator.instructions import Registers
 from gdsl.runtime.cuda.emulator.memory import VARIABLE_BITS, Memory, Region, window_middle
 from gdsl.runtime.cuda.emulator.parser import parse
@@ -32,6 +32,12 @@ class Executable:
     """A decoded kernel."""
 
     def __init__(self, ptx: str, name: str) -> None:
+        try:
+            self._decode(ptx, name)
+        except (Fault, LookupError, ValueError, TypeError, OverflowError, StopIteration) as error:
+            raise KernelFault(f"The PTX of kernel `{name}` cannot be read: {error!r}") from error
+
+    def _decode(self, ptx: str, name: str) -> None:
         program = parse(ptx, name)
         addresses = {
             v: window_middle(k + 1, VARIABLE_BITS) for k, v in enumerate(program.variables)
