@@ -1,14 +1,17 @@
 """GCN and GAT in one process and on a ring, with one thread for each process.
 
-    python benchmarks/ring.py [--ranks 2] [--scale 1.0] [--models gcn gat]
+    python benchmarks/ring.py [--ranks 2] [--rounds 5] [--scale 1.0] [--models gcn gat]
 
-Figures are those of the rank that has most. The formula is the one in docs/scale.md.
+The two take turns, and the round with the median speed-up is shown. Figures are those of the rank
+that has most. The formula is the one in docs/scale.md.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import math
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -29,6 +32,7 @@ def formula(vertices: int, edges: int, ranks: int, row_bytes: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
     options, vertices, edges = parsed(parser, VERTICES, EDGES)
     print(f"{vertices:,} vertices, {edges:,} edges, {options.ranks} ranks. Bytes are in MB.\n")
     print(
@@ -39,15 +43,16 @@ def main() -> None:
         folder = write_problem(Path(scratch, "graph"), vertices, edges)
         launcher = mpiexec_command(options.ranks, [])
         for model in options.models:
-            one = measured(folder, model, EPOCHS, GDSL_NUM_THREADS="1")
-            ring = measured(
-                folder, model, EPOCHS, "--ring", launcher=launcher, GDSL_NUM_THREADS="1"
-            )
+            run = functools.partial(measured, folder, model, EPOCHS, GDSL_NUM_THREADS="1")
+            rounds = [(run(), run("--ring", launcher=launcher)) for _ in range(options.rounds)]
+            gains = [one["seconds"] / ring["seconds"] for one, ring in rounds]
+            one, ring = rounds[gains.index(statistics.median_low(gains))]
             np.testing.assert_allclose(ring["losses"], one["losses"], rtol=1e-4)
             expected = formula(vertices, edges, options.ranks, 4 * GCN_FLOATS)
             print(
                 f"| {model} | {one['seconds'] * 1e3:.0f} | {ring['seconds'] * 1e3:.0f} "
-                f"| {one['seconds'] / ring['seconds']:.2f} | {one['planned'] / 1e6:.1f} "
+                f"| {statistics.median_low(gains):.2f} ({min(gains):.2f} to {max(gains):.2f}) "
+                f"| {one['planned'] / 1e6:.1f} "
                 f"| {ring['planned'] / 1e6:.1f} | {ring['planned'] / one['planned']:.0%} "
                 f"| {ring['sent'] / 1e6:.1f} | {f'{expected / 1e6:.1f}' if model == 'gcn' else ''} "
                 f"| {ring['summed'] / 1e6:.2f} |"

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 
 # Kernels are cached between runs, but never in the user's own cache.
 os.environ.setdefault("GDSL_CACHE", str(Path(__file__).parent.parent / ".kernel_cache"))
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="module")

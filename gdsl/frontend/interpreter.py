@@ -20,7 +20,7 @@ from typing import Any, cast
 import numpy as np
 
 import gdsl.frontend.builtin_api  # noqa: F401  (it registers the handlers)
-from gdsl.errors import ArgumentError, CompileError, Error, SourceLine
+from gdsl.errors import ArgumentError, CompileError, DeviceError, Error, SourceLine
 from gdsl.frontend import edge_reductions, opaque, python_api, sequences, shaping
 from gdsl.frontend.arithmetic import as_bool, shapes_differ
 from gdsl.frontend.definitions import (
@@ -91,6 +91,8 @@ class Interpreter:
         if any(error is known for known in self.raised_on_purpose) and line:
             error.add_note(str(line))
             return error
+        if isinstance(error, MemoryError):
+            return DeviceError(f"Out of memory while compiling: {error}")
         if isinstance(error, Error) or any(error is known for known in self.raised_on_purpose):
             return error
         if isinstance(error, AttributeError) and (members := _members_of(error.obj)):

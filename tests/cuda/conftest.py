@@ -8,7 +8,7 @@ import pytest
 import gdsl
 from gdsl.codegen.cuda import toolchain
 from gdsl.errors import DeviceError
-from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, drivers
+from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, drivers, self_test
 
 PRELUDE = """\
 import gdsl.codegen.cuda.language as gpu
@@ -30,6 +30,15 @@ def fake_gpu(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy.cublas", machine.cublas)
     monkeypatch.setattr(toolchain, "assemble", machine.assemble)
     return machine
+
+
+@pytest.fixture
+def machine(compiler, fake_gpu, monkeypatch):
+    monkeypatch.setattr(drivers, "_drivers", {})
+    monkeypatch.setattr(drivers, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(self_test, "require_pass", lambda driver: None)
+    monkeypatch.delenv("GDSL_DEVICE", raising=False)
+    return fake_gpu
 
 
 @pytest.fixture(params=["cuda-emulated", "cuda"])

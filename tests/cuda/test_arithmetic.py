@@ -1,10 +1,10 @@
 """The arithmetic intrinsics, through libdevice's real code, against NumPy."""
 
+import math
 from fractions import Fraction
 
 import numpy as np
 import pytest
-import scipy.special
 
 UNARY = "exp expm1 log log1p tanh sin cos tan asin acos atan sinh cosh asinh acosh"
 UNARY += " atanh erf erfc sqrt floor ceil rint trunc absolute"
@@ -52,7 +52,7 @@ def test_math_matches_numpy(evaluate, dtype):
     texts = [f"gpu.{name}({', '.join('ab'[: len(inputs)])})" for name, inputs in calls.items()]
     limits = np.finfo(dtype)
     for (name, inputs), actual in zip(calls.items(), evaluate(texts, a, b)):
-        function = getattr(scipy.special if name.startswith("erf") else np, name)
+        function = getattr(np, name, None) or np.vectorize(getattr(math, name))
         with np.errstate(all="ignore"):
             expected = function(*(x.astype(np.float64) for x in inputs)).astype(dtype)
         ulps = 0 if name in EXACT.split() else 4

@@ -18,15 +18,6 @@ SELF_TEST = self_test.require_pass
 
 
 @pytest.fixture
-def machine(compiler, fake_gpu, monkeypatch):
-    monkeypatch.setattr(drivers, "_drivers", {})
-    monkeypatch.setattr(drivers, "has_nvidia_driver", lambda: True)
-    monkeypatch.setattr(self_test, "require_pass", lambda driver: None)
-    monkeypatch.delenv("GDSL_DEVICE", raising=False)
-    return fake_gpu
-
-
-@pytest.fixture
 def summed(graph, rng):
     x = rng.normal(size=(graph.num_nodes, 7)).astype("f4")
     return graph, x, rng.normal(size=graph.num_edges).astype("f4")

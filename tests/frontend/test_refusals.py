@@ -440,3 +440,9 @@ def test_the_users_own_exception_passes_through():
 
     with pytest.raises(KeyError, match="max"):
         picky(GRAPH, ARRAYS["x"], "max")
+
+
+def test_lack_of_memory_is_not_blamed_on_the_language():
+    with pytest.raises(gdsl.Error, match="Out of memory") as caught:
+        gdsl.jit(lambda x: x + np.linspace(0, 1, 2**56).sum())(np.ones(3))
+    assert not isinstance(caught.value, gdsl.CompileError)
