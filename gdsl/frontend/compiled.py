@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
 import sys
 import threading
@@ -224,7 +225,8 @@ def find(
             return call
         reason = f"`{call}` differs" if compiled is known[0] else reason
     log_compile(f"tracing {function.__name__}: {reason}")
-    trace, compiled = _traced(function, args, keywords, quiet)
+    # In a context of its own, or a Ctrl-C at the wrong moment would leave the trace active.
+    trace, compiled = contextvars.copy_context().run(_traced, function, args, keywords, quiet)
     call = compiled.fit(function, args, keywords)
     if isinstance(call, str):
         raise CompileError(

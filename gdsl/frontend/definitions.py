@@ -81,13 +81,11 @@ def definition_of(function: types.FunctionType) -> Definition | None:
     code = function.__code__
     key = code.co_filename, code
     if key not in _known:
-        _known[key] = None
-        for fresh in (False, True):
-            if fresh:
-                linecache.checkcache(code.co_filename)
-            if found := _find(code, _text(code.co_filename, function.__globals__)):
-                _known[key] = found
-                break
+        found = _find(code, _text(code.co_filename, function.__globals__))
+        if found is None:
+            linecache.checkcache(code.co_filename)
+            found = _find(code, _text(code.co_filename, function.__globals__))
+        _known[key] = found
     return _known[key]
 
 

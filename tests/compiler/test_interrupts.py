@@ -8,6 +8,7 @@ import pytest
 
 import gdsl
 from gdsl import nn
+from gdsl.frontend import compiled, context, definitions
 from gdsl.native import interrupts, library, pool
 
 
@@ -120,6 +121,34 @@ def test_ctrl_c_in_a_compile_waits_for_the_kernel(monkeypatch, tmp_path):
         pool.call(source, "answer", out)
     pool.call(source, "answer", out)
     assert out[0] == 42 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_ctrl_c_while_a_source_is_read_does_not_hide_that_source(problem, monkeypatch):
+    graph, x = problem
+    layer = gdsl.vertex(lambda v, x: x[v] if x[v][0] > 0 else -x[v])  # an `if` needs the source
+
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(definitions, "_find", interrupted)
+        layer(graph, x)
+    np.testing.assert_array_equal(layer(graph, x), np.where(x[:, :1] > 0, x, -x))
+
+
+def test_ctrl_c_as_a_trace_begins_leaves_no_trace_active(problem, monkeypatch):
+    graph, x = problem
+    layer = gdsl.vertex(lambda v, x: 2 * x[v])
+
+    def interrupted(variable, value):
+        variable.set(value)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(compiled, "setting", interrupted)
+        layer(graph, x)
+    assert context.active_trace.get() is None
+    np.testing.assert_array_equal(layer(graph, x), 2 * x)
 
 
 def test_a_second_ctrl_c_is_not_held_back():
