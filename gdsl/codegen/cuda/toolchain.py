@@ -6,6 +6,7 @@ import functools
 import importlib.metadata
 import linecache
 import re
+import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ Capability = tuple[int, int]
 OLDEST = (7, 5)  # that CUDA 13 compiles for
 
 _INSTALL = how_to_install("cuda-compiler")
+_COUNTS = struct.Struct("<4q")  # what a cached `Assembled` holds ahead of its machine code
 
 
 class Assembled(NamedTuple):
@@ -29,7 +31,7 @@ class Assembled(NamedTuple):
 
 
 def is_installed() -> bool:
-    """Whether the packages that compile kernels are present. Imports none of them."""
+    """Whether the packages that compile kernels are present. Numba is not imported."""
     try:
         compiler_identity()
     except DeviceError:
@@ -61,7 +63,18 @@ def compile_ptx(
 
 
 def assemble(ptx: str, capability: Capability) -> Assembled:
-    """Assemble PTX for a GPU of at least the capability it was compiled for."""
+    """Assemble PTX for a GPU of at least the capability it was compiled for. Cached on disk."""
+
+    def build() -> bytes:
+        cubin, *counts = _assembled(ptx, capability)
+        return _COUNTS.pack(*counts) + cubin
+
+    key = cache.key(compiler_identity(), _library_identity("nvJitLink"), ptx, str(capability))
+    stored = cache.fetch(key, ".cubin", build)
+    return Assembled(stored[_COUNTS.size :], *_COUNTS.unpack_from(stored))
+
+
+def _assembled(ptx: str, capability: Capability) -> Assembled:
     try:
         from cuda.bindings import nvjitlink
     except ImportError as error:
@@ -103,12 +116,34 @@ def assemble(ptx: str, capability: Capability) -> Assembled:
 def compiler_identity() -> str:
     """Everything besides a kernel's source that decides its PTX."""
     try:
-        versions = [importlib.metadata.version(p) for p in ("numba-cuda", "numba", "nvidia-nvvm")]
+        versions = [importlib.metadata.version(p) for p in ("numba-cuda", "numba")]
     except importlib.metadata.PackageNotFoundError as error:
         raise DeviceError(f"Compiling CUDA kernels needs `{error.name}`. {_INSTALL}") from error
     language = sorted(Path(__file__).with_name("language").glob("*.py"))
     files = [Path(__file__), *language, Path(cache.__file__).with_stem("atomics")]
-    return cache.key(*versions, *(file.read_text(encoding="utf-8") for file in files))
+    texts = (file.read_text(encoding="utf-8") for file in files)
+    # numba-cuda asks NVRTC which GPUs there are, so that must be present too.
+    return cache.key(*versions, *map(_library_identity, ("nvvm", "nvrtc")), *texts)
+
+
+def library_path(name: str, extra: str = "cuda-compiler") -> Path:
+    """Where one of NVIDIA's libraries is: in a wheel, in conda, or in the system's toolkit."""
+    try:
+        from cuda import pathfinder
+
+        return Path(pathfinder.load_nvidia_dynamic_lib(name).abs_path).resolve()
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(
+            f"CUDA's library {name} was not found ({str(error).splitlines()[0]}). Set CUDA_HOME to "
+            f"a CUDA 13 toolkit, or: {how_to_install(extra)}"
+        ) from error
+
+
+@functools.cache
+def _library_identity(name: str) -> str:
+    # NVVM reports one version throughout a major release, so its file tells builds apart.
+    path = library_path(name)
+    return f"{path.name} {path.stat().st_size}"
 
 
 def _tidy(ptx: str, name: str) -> bytes:

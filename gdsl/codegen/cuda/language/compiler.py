@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from gdsl.errors import DeviceError, how_to_install
 
-try:
-    import numba_cuda  # noqa: F401  (without it, `numba.cuda` is Numba's own, older target)
-    from numba import cuda
 
-    if cuda.config.ENABLE_CUDASIM:
-        raise DeviceError("CUDA kernels cannot be compiled while NUMBA_ENABLE_CUDASIM is set.")
-    from numba.cuda import cgutils as cgutils
-    from numba.cuda import types as types
-    from numba.cuda.datamodel.models import PointerModel as PointerModel
-    from numba.cuda.extending import intrinsic as intrinsic
-    from numba.cuda.extending import register_model as register_model
+@contextlib.contextmanager
+def _with_row_stack() -> Iterator[None]:
+    """numba-cuda reads `np.row_stack` as it loads its parts, and NumPy 2.5 has dropped that."""
+    if "row_stack" in vars(np):
+        yield
+        return
+    vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    try:
+        yield
+    finally:
+        vars(np).pop("row_stack", None)
+
+
+try:
+    with _with_row_stack():
+        import numba_cuda  # noqa: F401  (without it, `numba.cuda` is Numba's own, older target)
+        from numba import cuda
+
+        if cuda.config.ENABLE_CUDASIM:
+            raise DeviceError("CUDA kernels cannot be compiled while NUMBA_ENABLE_CUDASIM is set.")
+        from numba.cuda import cgutils as cgutils
+        from numba.cuda import types as types
+        from numba.cuda.datamodel.models import PointerModel as PointerModel
+        from numba.cuda.extending import intrinsic as intrinsic
+        from numba.cuda.extending import register_model as register_model
 except ImportError as error:
     raise DeviceError(
         f"Compiling CUDA kernels needs numba-cuda ({error}). {how_to_install('cuda-compiler')}"
@@ -34,6 +52,7 @@ pointer = types.CPointer
 
 I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 GLOBAL_SPACE = 1
+_compiling = threading.RLock()  # or one thread would take `np.row_stack` from another
 
 Typing = tuple[Any, ...] | None  # (result, *parameters), or None to refuse the arguments
 
@@ -45,9 +64,10 @@ def compile_kernel(
     annotations = inspect.get_annotations(function, eval_str=True)
     parameters = tuple(annotations[name] for name in inspect.signature(function).parameters)
     # Left out, `debug` and `opt` would follow the user's settings, and the cache keep the result.
-    ptx, _ = cuda.compile_ptx(
-        function, parameters, debug=False, opt=True, cc=capability, launch_bounds=max_threads
-    )
+    with _compiling, _with_row_stack():
+        ptx, _ = cuda.compile_ptx(
+            function, parameters, debug=False, opt=True, cc=capability, launch_bounds=max_threads
+        )
     return str(ptx)
 
 
