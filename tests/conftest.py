@@ -19,6 +19,14 @@ def short_collections():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def gpu_if_marked(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        import gpus
+
+        gpus.require_gpu(monkeypatch)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

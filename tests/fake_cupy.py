@@ -7,6 +7,7 @@ CuPy, the pool hands a freed block straight to the next request from the stream 
 
 import collections
 import ctypes
+import functools
 import math
 import weakref
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ import numpy as np
 
 from gdsl.codegen.cuda import toolchain
 from gdsl.runtime.cuda import EmulatedDriver
-from gdsl.runtime.cuda.driver import OutOfMemory
+from gdsl.runtime.cuda.driver import Commands, Launch, OutOfMemory, Product, Zero
 from gdsl.runtime.cuda.emulator.memory import window_of
 
 
@@ -32,7 +33,7 @@ def _typed(kind, *values):
 
 
 class Machine:
-    """Two GPUs that share one memory. `cupy` and `cublas` stand for the modules."""
+    """Two GPUs that share one memory. `cupy` stands for the module, `cublas` for the C library."""
 
     def __init__(self, capability="80"):
         self.memory, self.device, self.ptx_of = EmulatedDriver(), 0, {}
@@ -42,7 +43,9 @@ class Machine:
         self.capability, self.most_rows = capability, 2**31 - 1
         self.Stream = type("Stream", (_Stream,), {"machine": self})
         self.Stream.null = self.Stream()
-        self.current = [self.Stream.null]
+        self.stream, self.entered = self.Stream.null, [self.Stream.null]
+        self.events, self.functions, self.graphs, self.capturing = {}, {}, [], {}
+        self.calls = collections.Counter()
         self.ndarray = type("ndarray", (_Array,), {"machine": self})
         runtime = SimpleNamespace(
             CUDARuntimeError=CUDARuntimeError,
@@ -53,18 +56,31 @@ class Machine:
             getDeviceCount=lambda: 2,
             getDevice=lambda: self.device,
             getDeviceProperties=lambda device: {"name": b"a fake GPU"},
+            setDevice=lambda device: setattr(self, "device", device),
+            streamCaptureModeRelaxed=2,
+            streamIsCapturing=lambda stream: stream in self.capturing,
+            streamBeginCapture=self.begin_capture,
+            streamEndCapture=lambda stream: self.add_graph(self.capturing.pop(stream)),
+            graphInstantiate=lambda graph: self.add_graph(self.graphs[graph]),
+            graphDestroy=lambda graph: self.graphs.__setitem__(graph, None),
+            graphExecDestroy=lambda graph: self.graphs.__setitem__(graph, None),
+            graphLaunch=self.launch_graph,
+            streamSynchronize=lambda stream: self.streams[stream].synchronize(),
+            streamWaitEvent=lambda s, event: self.streams[s].wait_event(self.events[event]),
+            eventRecord=lambda event, stream: self.streams[stream].record(self.events[event]),
             memGetInfo=lambda: (self.memory.free_bytes(), self.memory.limit),
             memcpyAsync=self.memcpy,
             memsetAsync=self.memset,
         )
         cuda = SimpleNamespace(
             runtime=runtime,
+            driver=SimpleNamespace(launchKernel=self.launch),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             function=SimpleNamespace(Module=lambda: _Module(self)),
             Device=lambda device=None: _Device(self, device),
             Stream=self.Stream,
             Event=lambda block=False, disable_timing=False, interprocess=False: _Event(self),
-            get_current_stream=lambda device_id=-1: self.current[-1],
+            get_current_stream=lambda device_id=-1: self.stream,
             UnownedMemory=_Memory,
             MemoryPointer=_Pointer,
             PinnedMemory=self.pin,
@@ -76,7 +92,13 @@ class Machine:
             used_bytes=lambda: self.used_bytes,
             get_limit=lambda: 0,
         )
-        self.cublas = SimpleNamespace(gemm=self.gemm)
+        self.cublas = SimpleNamespace(
+            cublasCreate_v2=lambda handle: 0,
+            cublasSetStream_v2=lambda handle, stream: setattr(self.cublas, "stream", stream),
+            cublasSetWorkspace_v2=lambda handle, address, size: 0,
+            cublasSgemm_v2=functools.partial(self.gemm, np.dtype("f4")),
+            cublasDgemm_v2=functools.partial(self.gemm, np.dtype("f8")),
+        )
         self.cupy = SimpleNamespace(
             __version__="14",
             cuda=cuda,
@@ -93,7 +115,7 @@ class Machine:
         return toolchain.Assembled(cubin, 0, 0, 0, 0)
 
     def use(self, *addresses, stream=None):
-        stream = stream or self.current[-1]
+        stream = stream or self.stream
         stream.clock |= self.host_clock
         stream.clock[stream.ptr] += 1
         for block in {window_of(x) for x in addresses if self.is_on_device(x)}:
@@ -103,6 +125,7 @@ class Machine:
 
     def wait(self, clock):
         """Only now does the host see what was copied to it."""
+        self.calls["wait"] += 1
         self.host_clock |= clock
         pending, self.unread = self.unread, []
         for stream, time, target, data in pending:
@@ -116,9 +139,10 @@ class Machine:
 
     def malloc(self, size):
         _typed(int, size)
+        self.calls["allocation"] += 1
         if not size:
             return _Pointer(_Memory(0, 0, None, self.device), 0)
-        spare = self.free_blocks[self.current[-1].ptr, size]
+        spare = self.free_blocks[self.stream.ptr, size]
         if not spare and size > self.memory.free_bytes():
             for blocks in self.free_blocks.values():
                 while blocks:
@@ -149,27 +173,61 @@ class Machine:
         else:
             data = ctypes.string_at(src, size)
             self.copied_in.append(size)
+            self.calls["upload"] += 1
         if self.is_on_device(dst):
             self.memory.copy_in(dst, np.frombuffer(data, np.uint8))
         else:
             self.unread.append((stream, self.streams[stream].clock[stream], dst, data))
             self.copied_out.append(size)
 
+    def give(self, stream, kind, addresses, item, words):
+        """Work goes to a stream, or into the graph that the stream is capturing."""
+
+        def work(stream):
+            self.use(*addresses, stream=self.streams[stream])
+            self.memory.run(Commands([item], np.array(words, np.int64)))
+
+        self.calls[kind] += 1
+        self.capturing[stream].append(work) if stream in self.capturing else work(stream)
+
     def memset(self, ptr, value, size, stream):
         _typed(int, ptr, value, size, stream)
-        self.use(ptr, stream=self.streams[stream])
-        self.memory.fill(ptr, size, np.uint8(value))
+        assert value == 0
+        self.give(stream, "launch", [ptr], Zero(size, 0), [ptr])
 
-    def gemm(self, transa, transb, a, b, out=None, alpha=1.0, beta=0.0):
-        _typed(self.ndarray, a, b, out)
-        assert a.ndim == b.ndim == 2 and a.dtype == b.dtype == out.dtype and a.dtype.kind == "f"
-        if max(*a.shape, *b.shape) > self.most_rows:
-            raise OverflowError("value too large to convert to int")
-        assert min(*a.shape, *b.shape) > 0, "cuBLAS refuses a leading dimension of 0"
-        left, right = ({"N": x.read(), "T": x.read().T}[op] for x, op in ((a, transa), (b, transb)))
-        assert out.shape == (len(left), right.shape[1])
-        out.write(alpha * left @ right + (beta * out.read() if beta else 0))
-        return out
+    def launch(self, f, blocks, gy, gz, threads, by, bz, shared, stream, arguments, extra):
+        _typed(int, f, blocks, threads, stream, arguments)
+        assert (gy, gz, by, bz, shared, extra) == (1, 1, 1, 1, 0, 0)
+        kernel, device = self.functions[f]
+        assert self.device == device, "a module belongs to one device's context"
+        places = (ctypes.c_int64 * len(kernel.parameter_bytes)).from_address(arguments)
+        words = [ctypes.c_int64.from_address(place).value for place in places]
+        self.give(stream, "launch", words, Launch(kernel, blocks, threads, 0), words)
+
+    def gemm(self, dtype, handle, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
+        """Column-major, so that C's transpose is B's times A's."""
+        _typed(int, m, n, k, a, b, c)
+        assert min(m, n, k) > 0 and max(m, n, k) <= self.most_rows
+        assert (lda, ldb, ldc) == (k if ta else m, n if tb else k, m)
+        alpha, beta = (
+            np.frombuffer(ctypes.string_at(x, dtype.itemsize), dtype) for x in (alpha, beta)
+        )
+        assert alpha == 1 and beta in (0, 1)
+        product = Product(n, k, m, tb, ta, dtype, bool(beta), 0)
+        self.give(self.cublas.stream, "product", [a, b, c], product, [c, b, a])
+
+    def begin_capture(self, stream, mode):
+        assert stream, "the default stream cannot be captured"
+        self.capturing[stream] = []
+
+    def add_graph(self, works):
+        self.graphs.append(works)
+        return len(self.graphs) - 1
+
+    def launch_graph(self, graph, stream):
+        self.calls["graph"] += 1
+        for work in self.graphs[graph]:
+            work(stream)
 
     def asarray(self, a, dtype=None, order=None, *, blocking=False):
         if isinstance(a, self.ndarray):
@@ -200,7 +258,8 @@ class _Device:
 
 class _Event:
     def __init__(self, machine):
-        self.machine, self.clock = machine, collections.Counter()
+        self.machine, self.clock, self.ptr = machine, collections.Counter(), len(machine.events) + 1
+        machine.events[self.ptr] = self
 
     def synchronize(self):
         self.machine.wait(self.clock)
@@ -214,11 +273,17 @@ class _Stream:
         self.machine.streams[self.ptr] = self
 
     def __enter__(self):
-        self.machine.current.append(self)
-        return self
+        self.machine.entered.append(self)
+        return self.use()
 
     def __exit__(self, *args):
-        self.machine.current.pop()
+        """As in CuPy, this goes back to the enclosing block's, whatever `use` has chosen."""
+        self.machine.entered.pop()
+        self.machine.entered[-1].use()
+
+    def use(self):
+        self.machine.stream = self
+        return self
 
     def synchronize(self):
         self.machine.wait(self.clock)
@@ -254,15 +319,9 @@ class _Module:
 
     def get_function(self, name):
         assert name == self._kernel.name
-        return self._launch
-
-    def _launch(self, grid, block, args, shared_mem=0, stream=None):
-        _typed(tuple, grid, block)
-        _typed(np.generic, *args)
-        assert self.machine.device == self._device, "a module belongs to one device's context"
-        self.machine.use(*(int(x) for x in args if x.dtype == np.int64), stream=stream)
-        # CuPy runs one block when it is asked for none.
-        self.machine.memory.launch(self._kernel, max(1, *grid), max(1, *block), args)
+        number = len(self.machine.functions) + 1
+        self.machine.functions[number] = self._kernel, self._device
+        return SimpleNamespace(ptr=number)
 
 
 class _Array:
@@ -270,7 +329,7 @@ class _Array:
 
     def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
         self.shape, self.dtype, self.ndim = tuple(shape), np.dtype(dtype), len(shape)
-        self.size = math.prod(shape)
+        self.size, self.flags = math.prod(shape), SimpleNamespace(c_contiguous=True)
         self.data = memptr or self.machine.malloc(self.size * self.dtype.itemsize)
         self.device = _Device(self.machine, self.data.mem.device_id)
 
@@ -296,7 +355,7 @@ class _Array:
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         values = self.read()
-        self.machine.current[-1].synchronize()
+        self.machine.stream.synchronize()
         return values
 
     def astype(self, dtype, order="K", casting=None, subok=None, copy=True):

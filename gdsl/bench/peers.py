@@ -37,7 +37,7 @@ def product(form: str, make_matrix: Callable[[], Any], kind: str, width: int) ->
     return lambda: torch.sparse.mm(matrix, right, {"max": "amax"}.get(kind, kind)), np.asarray
 
 
-def _layers(form: str, problem: Problem, model: str, inputs: int, classes: int) -> Any:
+def layers_and_graph(form: str, problem: Problem, model: str, inputs: int, classes: int) -> Any:
     """The layers and their graph. Self-loops, normalisation and order are settled here."""
     import torch
     import torch_geometric.nn
@@ -65,7 +65,9 @@ def epoch(form: str, problem: Problem, model: str) -> Any:
     from torch.nn import functional
 
     x, y, train = (torch.from_numpy(problem[name]) for name in ("x", "y", "train"))
-    (first, second), structure = _layers(form, problem, model, x.shape[1], int(y.max()) + 1)
+    (first, second), structure = layers_and_graph(
+        form, problem, model, x.shape[1], int(y.max()) + 1
+    )
     x = x.to_sparse_csr() if form == "csr-sparse-x" else x.clone()
     activation, labels = models.activation(functional, model), y[train]
     parameters = [*first.parameters(), *second.parameters()]
@@ -93,6 +95,6 @@ def layer_call(form: str, problem: Problem, model: str) -> Any:
     import torch
 
     x = torch.from_numpy(problem["x"])
-    (layer, _), structure = _layers(form, problem, model, x.shape[1], 1)
+    (layer, _), structure = layers_and_graph(form, problem, model, x.shape[1], 1)
     layer.eval().requires_grad_(False)
     return lambda: layer(x, *structure), None

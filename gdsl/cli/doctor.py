@@ -22,8 +22,8 @@ _EXTRAS = {
     "torch": ("torch",),
     "studio": ("nicegui",),
     "mpi": ("mpi4py",),
-    "cuda-compiler": ("numba-cuda", "nvidia-nvjitlink"),
-    "cuda": ("numba-cuda", "nvidia-nvjitlink", "cupy-cuda13x"),
+    "cuda-compiler": ("numba-cuda",),
+    "cuda": ("numba-cuda", "cupy-cuda13x"),
 }
 Facts = dict[str, Any]
 

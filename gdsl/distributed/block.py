@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from gdsl.distributed.mpi import MpiRanks
 from gdsl.frontend.context import setting
 from gdsl.frontend.state import randomness
+from gdsl.runtime.foreign import backward_on_this_thread
 from gdsl.runtime.streaming.ranks import ALONE, current_ranks
 
 
@@ -56,7 +57,7 @@ def ring() -> Iterator[Ring]:
     ranks.require_usable_thread()
     randomness.restore(ranks.gathered(randomness.state())[0])
     try:
-        with setting(current_ranks, ranks), ranks.own_hardware():
+        with setting(current_ranks, ranks), ranks.own_hardware(), backward_on_this_thread():
             yield Ring()
             ranks.require_same([("the function", None)])  # meets any rank that makes more calls
     except BaseException as error:

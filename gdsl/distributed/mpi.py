@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import importlib.util
+import importlib
 import os
 import sys
 import time
@@ -23,18 +23,26 @@ from gdsl.runtime.streaming.ranks import Ranks
 _PATIENCE_SECONDS = 5  # that a rank which has raised waits for the others to do so too
 _NAP_SECONDS = 1e-4
 _MOST_ITEMS = 1 << 30  # in one message, since before MPI 4 a count has 32 bits
+# Where launchers say which of its host's ranks a process is.
+_LOCAL_RANKS = (
+    "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID",
+)  # fmt: skip
 
 
 class MpiRanks(Ranks):
     def __init__(self) -> None:
-        self._mpi = import_extra("mpi4py.MPI", "mpi", "Training on a ring")
+        # A CUDA-aware MPI binds itself to the GPU that is current when it starts.
+        told = next((int(x) for name in _LOCAL_RANKS if (x := os.getenv(name, "")).isdigit()), None)
+        with contextlib.nullcontext() if told is None else _own_gpu(told):
+            self._mpi = import_extra("mpi4py.MPI", "mpi", "Training on a ring")
         # Copies, so that the user's own messages, and those of a fault, meet none of ours.
         self._calls, self._faults = self._mpi.COMM_WORLD.Dup(), self._mpi.COMM_WORLD.Dup()
         self.rank, self.size = self._calls.rank, self._calls.size
         self.bytes_sent = self.bytes_summed = 0
         host = self._calls.Split_type(self._mpi.COMM_TYPE_SHARED)
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        self._on_same_cores, self._rank_on_host = host.allgather(cores).count(cores), host.rank
+        self._on_same_cores = host.allgather(cores).count(cores)
+        self._rank_on_host = host.rank if told is None else told
         host.Free()
         # MPI waits by spinning, which would starve the rank that it waits for.
         crowded = self._on_same_cores > (len(cores) if cores else os.cpu_count() or 1)
@@ -128,18 +136,23 @@ class MpiRanks(Ranks):
     @contextlib.contextmanager
     def own_hardware(self) -> Iterator[None]:
         """Ranks on one host share out its cores and its GPUs."""
-        from gdsl.runtime.cuda.drivers import has_nvidia_driver
-
-        with contextlib.ExitStack() as stack:
+        with _own_gpu(self._rank_on_host), contextlib.ExitStack() as stack:
             if "GDSL_NUM_THREADS" not in os.environ:
                 os.environ["GDSL_NUM_THREADS"] = str(max(1, thread_count() // self._on_same_cores))
                 stack.callback(os.environ.pop, "GDSL_NUM_THREADS", None)
-            if has_nvidia_driver() and importlib.util.find_spec("cupy"):
-                cuda = importlib.import_module("cupy").cuda
-                with contextlib.suppress(RuntimeError):  # no GPU, which the driver will explain
-                    count = cuda.runtime.getDeviceCount()
-                    stack.enter_context(cuda.Device(self._rank_on_host % count))
             yield
+
+
+@contextlib.contextmanager
+def _own_gpu(rank_on_host: int) -> Iterator[None]:
+    from gdsl.runtime.cuda import drivers
+
+    with contextlib.ExitStack() as stack:
+        if drivers.has_nvidia_driver():
+            with contextlib.suppress(ImportError, RuntimeError):  # the driver will explain these
+                cuda = importlib.import_module("cupy").cuda
+                stack.enter_context(cuda.Device(rank_on_host % cuda.runtime.getDeviceCount()))
+        yield
 
 
 def _is_cuda_aware(mpi: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,15 @@ class Grouping:
     @property
     def degree(self) -> np.ndarray:
         return np.diff(self.start)
+
+    def sorted(self, array: np.ndarray) -> np.ndarray:
+        """The rows of an array that never changes, in `order`. They are kept while it lives."""
+        key = "sorted", id(array)
+        if key not in self.derived:
+            me = weakref.ref(self)
+            watcher = weakref.ref(array, lambda _: (x := me()) and x.derived.pop(key, None))
+            self.derived[key] = watcher, np.take(array, self.order[: len(array)], axis=0)
+        return self.derived[key][1]
 
     def members(self, group: int) -> np.ndarray:
         return self.order[self.start[group] : self.start[group + 1]]

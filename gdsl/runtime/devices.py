@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import warnings
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from gdsl.errors import DataError, DeviceError
 from gdsl.native import host
 from gdsl.native.sizes import checked_bytes
-from gdsl.runtime.foreign import any_cuda_array
+from gdsl.runtime.foreign import any_cuda_array, backward_on_this_thread
 
 DEVICES = ("cpu", "cuda", "cuda-emulated", "python")
 BALANCES = ("auto", "thread", "warp", "block", "merge_path")
@@ -36,7 +37,8 @@ def checked_device(name: str, setting: str = "The device") -> str:
     return name
 
 
-def _set_device() -> str | None:
+def set_device() -> str | None:
+    """The one that was asked for, if any."""
     if chosen := _chosen.get():
         return chosen.name
     name = host.setting("GDSL_DEVICE")
@@ -45,7 +47,7 @@ def _set_device() -> str | None:
 
 def current_device(arguments: Collection[Any] = ()) -> str:
     """The device that is set, and else the one on which `arguments` live."""
-    return _set_device() or ("cuda" if any_cuda_array(arguments) else "cpu")
+    return set_device() or ("cuda" if any_cuda_array(arguments) else "cpu")
 
 
 def current_balance() -> Balance:
@@ -60,13 +62,20 @@ def current_limit() -> int | None:
 
 def best_device() -> str:
     """The device that is set, and else "cuda" if it works here, and else "cpu"."""
-    if name := _set_device():
+    if name := set_device():
         return name
-    from gdsl.runtime.cuda.drivers import driver_for, has_nvidia_driver
+    from gdsl.runtime.cuda import cupy_driver, drivers
 
-    with contextlib.suppress(DeviceError):
-        if has_nvidia_driver() and driver_for("cuda"):
+    try:
+        if drivers.has_nvidia_driver() and drivers.driver_for("cuda"):
             return "cuda"
+    except cupy_driver.NoGpu:
+        pass
+    except DeviceError as error:
+        advice = "To choose the CPU and not be told this, set GDSL_DEVICE=cpu."
+        warnings.warn(
+            f"The GPU cannot be used, so this runs on the CPU. {error} {advice}", stacklevel=2
+        )
     return "cpu"
 
 
@@ -99,7 +108,9 @@ def device(
 @contextlib.contextmanager
 def _using(choice: _Choice) -> Iterator[None]:
     token = _chosen.set(choice)
+    is_plain = choice == _Choice("cuda", Balance(), None)  # which is what CUDA tensors get anyway
     try:
-        yield
+        with contextlib.nullcontext() if is_plain else backward_on_this_thread():
+            yield
     finally:
         _chosen.reset(token)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import importlib
 import math
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from gdsl.errors import import_extra
+from gdsl.errors import DataTypeError, import_extra
 from gdsl.graph.untraced import is_tensor as is_tensor
 
 _ALIGNMENT = 16  # of a vector load
@@ -20,39 +21,23 @@ _ON_HOST: set[type] = set()  # types of arguments that are never on a GPU
 _MOST_TYPES = 256
 
 
-class _Library(abc.ABC):
-    """On one GPU. The library works on its current stream, and kernels on the default one."""
+class Library(abc.ABC):
+    """One library on one GPU. Its arrays are made and used on its current stream."""
 
     def __init__(self, gpu: int) -> None:
         self.gpu = gpu
 
-    @contextlib.contextmanager
-    def in_order(self) -> Iterator[None]:
-        """Kernels in the block come after the library's work so far, and before the rest."""
-        current, default = self._streams()
-        self._order(current, default)
-        try:
-            yield
-        finally:
-            self._order(default, current)
+    @abc.abstractmethod
+    def stream(self) -> int:
+        """The current one, as CUDA knows it."""
 
+    @abc.abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        """An array and its address, or a `MemoryError`. The GPU is the current one."""
+
+    @abc.abstractmethod
     def adopted(self, result: Any) -> Any:
-        """As one of the library's arrays. Device memory is copied only for another stream."""
-        current, default = self._streams()
-        with self._selected():
-            array = self._wrapped(result)
-            if current == default or isinstance(result, np.ndarray):
-                return array
-            # Once it is dropped, our memory is reused with no regard for that stream's readers.
-            self._order(default, current)
-            copy = self._copied(array)
-            self._order(current, default)
-            return copy
-
-    def _order(self, first: Any, then: Any) -> None:
-        if first != then:
-            with self._selected():
-                then.wait_event(self._event(first))
+        """As one of the library's arrays."""
 
     @abc.abstractmethod
     def converted(self, array: Any, dtype: np.dtype) -> Any:
@@ -61,71 +46,57 @@ class _Library(abc.ABC):
     @abc.abstractmethod
     def on_host(self, array: Any) -> np.ndarray: ...
 
-    @abc.abstractmethod
-    def _selected(self) -> contextlib.AbstractContextManager[Any]: ...
 
-    @abc.abstractmethod
-    def _streams(self) -> tuple[Any, Any]:
-        """The current one, and the default one."""
+@functools.cache
+class _CuPy(Library):
+    def stream(self) -> int:
+        return sys.modules["cupy"].cuda.get_current_stream(self.gpu).ptr
 
-    @abc.abstractmethod
-    def _event(self, stream: Any) -> Any: ...
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        array = sys.modules["cupy"].ndarray(shape, dtype)
+        return array, array.data.ptr
 
-    @abc.abstractmethod
-    def _wrapped(self, result: Any) -> Any: ...
+    def adopted(self, result: Any) -> Any:
+        with sys.modules["cupy"].cuda.Device(self.gpu):
+            return sys.modules["cupy"].asarray(result)
 
-    @abc.abstractmethod
-    def _copied(self, array: Any) -> Any: ...
-
-
-class _CuPy(_Library):
     def converted(self, array: Any, dtype: np.dtype) -> Any:
-        with self._selected():
+        with sys.modules["cupy"].cuda.Device(self.gpu):
             return array.astype(dtype, order="C")
 
     def on_host(self, array: Any) -> np.ndarray:
         return array.get(order="C")
 
-    def _selected(self) -> Any:
-        return sys.modules["cupy"].cuda.Device(self.gpu)
 
-    def _streams(self) -> tuple[Any, Any]:
-        cuda = sys.modules["cupy"].cuda
-        return cuda.get_current_stream(self.gpu), cuda.Stream.null
+@functools.cache
+class _Torch(Library):
+    def stream(self) -> int:
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream(self.gpu)
 
-    def _event(self, stream: Any) -> Any:
-        return stream.record()
-
-    def _wrapped(self, result: Any) -> Any:
-        return sys.modules["cupy"].asarray(result)
-
-    def _copied(self, array: Any) -> Any:
-        return array.copy()
-
-
-class _Torch(_Library):
-    def converted(self, array: Any, dtype: np.dtype) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         torch = sys.modules["torch"]
-        return array.to(getattr(torch, dtype.name), copy=True).contiguous()
+        try:
+            tensor = torch.empty(shape, dtype=_torch_dtypes()[dtype], device=self.gpu)
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+        return tensor, tensor.data_ptr()
+
+    def adopted(self, result: Any) -> Any:
+        return sys.modules["torch"].as_tensor(result, device=f"cuda:{self.gpu}")
+
+    def converted(self, array: Any, dtype: np.dtype) -> Any:
+        return array.to(_torch_dtypes()[dtype], copy=True).contiguous()
 
     def on_host(self, array: Any) -> np.ndarray:
         return array.contiguous().cpu().numpy()
 
-    def _selected(self) -> Any:
-        return sys.modules["torch"].cuda.device(self.gpu)
 
-    def _streams(self) -> tuple[Any, Any]:
-        cuda = sys.modules["torch"].cuda
-        return cuda.current_stream(self.gpu), cuda.default_stream(self.gpu)
-
-    def _event(self, stream: Any) -> Any:
-        return stream.record_event()
-
-    def _wrapped(self, result: Any) -> Any:
-        return sys.modules["torch"].as_tensor(result, device=f"cuda:{self.gpu}")
-
-    def _copied(self, array: Any) -> Any:
-        return array.clone()
+@functools.cache
+def _torch_dtypes() -> dict[Any, Any]:
+    """From NumPy's to PyTorch's, and back."""
+    names = "bool float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+    pairs = [(np.dtype(name), getattr(sys.modules["torch"], name)) for name in names]
+    return dict(pairs) | {theirs: ours for ours, theirs in pairs}
 
 
 _ADAPTERS = {name: f"gdsl.torch.{name}" for name in ("tensors", "structure", "custom_op")}
@@ -136,6 +107,12 @@ def __getattr__(name: str) -> Any:
     if name not in _ADAPTERS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return globals().setdefault(name, importlib.import_module(_ADAPTERS[name]))
+
+
+def backward_on_this_thread() -> contextlib.AbstractContextManager[Any]:
+    """For CUDA tensors PyTorch would use a thread of its own, which has none of our settings."""
+    autograd = sys.modules.get("torch.autograd")
+    return autograd.set_multithreading_enabled(False) if autograd else contextlib.nullcontext()
 
 
 def is_cuda_array(value: Any) -> bool:
@@ -163,15 +140,18 @@ class ForeignArray:
     """Another library's array on a GPU. It has what tracing asks of an array."""
 
     def __init__(self, array: Any, name: str) -> None:
-        if is_tensor(array):
-            self.library: _Library = _Torch(array.device.index)
+        if is_tensor(array):  # its own description takes as long as a launch
+            self.library: Library = _Torch(array.get_device())
+            if array.dtype not in _torch_dtypes():
+                raise DataTypeError(f"`{name}` is {array.dtype}, which gdsl cannot read.")
+            self.shape, self.dtype = tuple(array.shape), _torch_dtypes()[array.dtype]
+            self.address: int = array.data_ptr()
+            self._is_dense: bool = array.is_contiguous()
         else:  # CuPy takes any library's, and waits for the stream that it names
             array = import_extra("cupy", "cuda", f"`{name}`, an array on a GPU,").asarray(array)
-            self.library = _CuPy(array.device.id)
-        self.array, self.name, interface = array, name, array.__cuda_array_interface__
-        self.shape, self.dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
-        self.address: int = interface["data"][0]
-        self._is_dense = interface.get("strides") is None
+            self.library, self.shape, self.dtype = _CuPy(array.device.id), array.shape, array.dtype
+            self.address, self._is_dense = array.data.ptr, array.flags.c_contiguous
+        self.array, self.name = array, name
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
 
     def prepared(self, dtype: np.dtype) -> ForeignArray:

@@ -84,7 +84,7 @@ class Program:
             earlier, outputs = cut(outputs)
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
-            self._earlier += [_Stage(values, device) for values in groups if values]
+            self._earlier += [_Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
         self.executable = executable_for(fuse(outputs), states, device)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
@@ -139,9 +139,10 @@ class Divisible(Program):
 
 
 class _Stage:
-    def __init__(self, values: dict[Port, Node], device: str) -> None:
+    def __init__(self, values: dict[Port, Node], device: str, stays: bool = False) -> None:
+        """What `stays` is read only by kernels, so it is left in the device's memory."""
         self.ports, nodes = list(values), list(values.values())
-        self._values, self._device = values, device
+        self._values, self._device, self._stays = values, device, stays
         formulas, fixed = Formulas(nodes), all(node.fixed for node in nodes)
         self._memo: Memo[Any] | None = Memo(formulas) if fixed or formulas.integers_only else None
         self.program: Program | Evaluated
@@ -159,6 +160,8 @@ class _Stage:
             binding.arrays[port], binding.groupings[port] = array, grouping
 
     def _compute(self, binding: Binding) -> list[tuple[np.ndarray, Callable[[int], Grouping]]]:
-        results = self.program.run(binding)
-        arrays = map(off_the_gpu, results)
+        if self._stays and isinstance(self.program, Program):
+            arrays = self.program.run_leaving(binding)
+        else:
+            arrays = list(map(off_the_gpu, self.program.run(binding)))
         return [(array, functools.cache(functools.partial(Grouping, array))) for array in arrays]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,10 +27,12 @@ class Placed:
         return np.asarray(self.copy.read(self.shape, self.dtype), dtype)
 
 
-class Loan(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Loan:
     watcher: Any  # ends the loan when the host array dies
     copy: DeviceArray
     is_newer: bool
+    spare: DeviceArray | None = None  # the copy before this one, for the next to be written to
 
 
 loans: dict[int, Loan] = {}  # by the id of the host array
@@ -38,8 +41,23 @@ loans: dict[int, Loan] = {}  # by the id of the host array
 def lend(array: np.ndarray, copy: DeviceArray, is_newer: bool) -> None:
     """From now on `copy` is the value. Writing to `array` would be lost, so it is read-only."""
     key = id(array)
+    if loan := loans.get(key):
+        loan.spare, loan.copy, loan.is_newer = loan.copy, copy, is_newer
+        return
     loans[key] = Loan(weakref.ref(array, functools.partial(loans.pop, key)), copy, is_newer)
     array.flags.writeable = False
+
+
+def take_spare(array: np.ndarray, driver: Any) -> DeviceArray | None:
+    if (loan := loans.get(id(array))) is None or not loan.spare or loan.spare.driver is not driver:
+        return None
+    spare, loan.spare = loan.spare, None
+    return spare
+
+
+def drop_spares() -> None:
+    for loan in list(loans.values()):
+        loan.spare = None
 
 
 def on_host(array: Any) -> np.ndarray:

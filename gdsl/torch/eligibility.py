@@ -35,6 +35,8 @@ _REDUCTIONS = {
 # Below this many values on the edges, PyG gathers and adds them in less time than it takes us to
 # check, group and lay out a new graph. Attention and repeated steps cost it more than that.
 _LEAST_VALUES = 400_000
+# On a GPU, PyG takes hardly longer for this many than for none, in any layer.
+_LEAST_CUDA_VALUES = 50_000_000
 _ONE_PASS = (GCNConv, SAGEConv, GINConv, GraphConv)
 _PATIENCE = 20  # small graphs in a row, none of them used twice
 _streaks: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
@@ -50,12 +52,13 @@ def require_worthwhile(
 ) -> None:
     """That `layer` is not being fed a stream of graphs too small to repay their preparation."""
     x = x[0] if type(x) is tuple and x else x
-    if base not in _ONE_PASS or not isinstance(x, torch.Tensor) or not x.is_cpu or x.ndim != 2:
+    if not isinstance(x, torch.Tensor) or x.ndim != 2 or not (x.is_cuda or base in _ONE_PASS):
         return
     if not isinstance(edge_index, torch.Tensor) or edge_index.ndim != 2 or torch._C._is_tracing():
         return
     edges = edge_index.shape[1] if edge_index.layout is torch.strided else edge_index._nnz()
-    if edges * (layer.out_channels if base is GCNConv else x.shape[1]) >= _LEAST_VALUES:
+    values = edges * (layer.out_channels if base is GCNConv else x.shape[1])
+    if values >= (_LEAST_CUDA_VALUES if x.is_cuda else _LEAST_VALUES):
         return
     streak = _streaks.get(layer) or _streaks.setdefault(layer, [lambda: None, 0])
     streak[:] = weakref.ref(edge_index), 0 if streak[0]() is edge_index else streak[1] + 1

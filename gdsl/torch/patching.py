@@ -8,13 +8,15 @@ import functools
 import sys
 import threading
 import types
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from gdsl.errors import DataTypeError, Error, MissingExtraError
+from gdsl.errors import DataTypeError, DeviceError, Error, MissingExtraError
+from gdsl.runtime.devices import set_device
 from gdsl.torch.matrices import matmul
 
 _ACCELERATED = "accelerated"
@@ -142,6 +144,12 @@ def _install() -> list[Callable[[], None]]:
         """Our result, or None. Bad input is left to PyG too, which has its own errors for it."""
         try:
             result = ours(*args, **keywords)
+        except DeviceError as error:
+            if set_device():
+                raise
+            warnings.warn(f"gdsl cannot run here, so PyG's own code does. {error}", stacklevel=2)
+            note(subject, "left to PyG: " + str(error).partition("\n")[0])
+            return None
         except (eligibility.LeftToPyG, Error) as reason:
             note(subject, "left to PyG: " + reason.args[0].partition("\n")[0])
             return None

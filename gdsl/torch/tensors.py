@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,6 +65,10 @@ def array_of(tensor: torch.Tensor, name: str) -> Any:
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise DataTypeError(f"`{name}` is a {type(tensor).__name__}, which gdsl cannot read.")
         plain = torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor.detach()
+        if not plain.untyped_storage().nbytes() and plain.numel():
+            raise DataError(
+                f"The storage of `{name}` has been freed. Restore it before gdsl reads it."
+            )
         return ForeignArray(plain.resolve_neg(), name)
     if not tensor.is_cpu:
         raise DataError(f"`{name}` is on {tensor.device}, but gdsl runs on the CPU and on CUDA.")
@@ -164,7 +170,8 @@ class Step:
     ) -> None:
         self.pullback: Pullback = pullback
         self.binding, self.ports, self.num_results, self.place = binding, ports, num_results, place
-        self.device = device
+        self.device, self._thread = device, threading.get_ident()
+        self._settings = contextvars.copy_context()
 
     def forward(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         """The results, and the values kept for the backward part."""
@@ -200,12 +207,15 @@ class Step:
         binding = self._bound(tensors)
         count = len(self.pullback.wanted)
         step = Step(again, binding, list(tensors), count, self.place, self.device)
+        step._thread, step._settings = self._thread, self._settings
         step.compute = lambda: again.forward.run(binding)
         return _Differentiable.apply(step, *tensors.values())
 
     def _run(self, function: Callable[..., list[Any]], *args: Any) -> list[Any]:
         if self.device == "cpu":
-            return beside_torch(self.place, written_in_place, function, *args)
+            function, args = written_in_place, (function, *args)
+        if threading.get_ident() != self._thread:  # autograd's, which has no settings of its own
+            return self._settings.copy().run(beside_torch, self.place, function, *args)
         return beside_torch(self.place, function, *args)
 
     def _bound(self, tensors: dict[Port, torch.Tensor]) -> Binding:

@@ -1,14 +1,12 @@
-import sys
 import textwrap
 
-import fake_cupy
+import gpus
 import numpy as np
 import pytest
 
 import gdsl
 from gdsl.codegen.cuda import toolchain
-from gdsl.errors import DeviceError
-from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, drivers, self_test
+from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, drivers
 
 PRELUDE = """\
 import gdsl.codegen.cuda.language as gpu
@@ -24,40 +22,21 @@ def emulator():
 
 
 @pytest.fixture
-def fake_gpu(monkeypatch):
-    machine = fake_cupy.Machine()
-    monkeypatch.setitem(sys.modules, "cupy", machine.cupy)
-    monkeypatch.setitem(sys.modules, "cupy.cublas", machine.cublas)
-    monkeypatch.setattr(toolchain, "assemble", machine.assemble)
-    return machine
+def machine(compiler, monkeypatch):
+    return gpus.install_fake(monkeypatch)
 
 
-@pytest.fixture
-def machine(compiler, fake_gpu, monkeypatch):
-    monkeypatch.setattr(drivers, "_drivers", {})
-    monkeypatch.setattr(drivers, "has_nvidia_driver", lambda: True)
-    monkeypatch.setattr(self_test, "require_pass", lambda driver: None)
-    monkeypatch.delenv("GDSL_DEVICE", raising=False)
-    return fake_gpu
-
-
-@pytest.fixture(params=["cuda-emulated", "cuda"])
-def driver(request, emulator):
-    if request.param == "cuda-emulated":
-        return emulator
+@pytest.fixture(params=["cuda-emulated", gpus.GPU])
+def driver(request, emulator, monkeypatch):
     if request.param == "fake":
-        request.getfixturevalue("fake_gpu")
-    try:
-        return CupyDriver()
-    except DeviceError as error:
-        pytest.skip(str(error))
+        gpus.install_fake(monkeypatch)
+    return emulator if request.param == "cuda-emulated" else CupyDriver()
 
 
 @pytest.fixture(scope="session")
 def ptx_of():
     """Compile the function `kernel` in a text. In it, `T` is the type `dtype`."""
-    if not toolchain.is_installed():
-        pytest.skip("the `cuda` extra is not installed")
+    gpus.require_compiler()
 
     def compile_text(text, dtype="float32", **options):
         source = f"{PRELUDE}T = gpu.{np.dtype(dtype).name}\n{textwrap.dedent(text)}"
@@ -89,29 +68,23 @@ def launch():
 
 @pytest.fixture
 def compiler():
-    if not toolchain.is_installed():
-        pytest.skip("the `cuda` extra is not installed")
+    gpus.require_compiler()
 
 
 def usable(name):
-    if name != "cpu" and not toolchain.is_installed():
-        pytest.skip("the `cuda` extra is not installed")
-    if name == "cuda":
-        try:
-            CupyDriver()
-        except DeviceError as error:
-            pytest.skip(str(error))
+    if name != "cpu":
+        gpus.require_compiler()
     return name
 
 
-@pytest.fixture(params=["cpu", "cuda-emulated", "cuda"])
+@pytest.fixture(params=["cpu", "cuda-emulated", gpus.GPU])
 def on_device(request):
     """Enters each device in turn. The CPU has no mappings, so there it ignores the options."""
     name = usable(request.param)
     return lambda *options: gdsl.device(name, *(() if name == "cpu" else options))
 
 
-@pytest.fixture(params=["cuda-emulated", "cuda"])
+@pytest.fixture(params=["cuda-emulated", gpus.GPU])
 def cuda(request):
     return usable(request.param)
 

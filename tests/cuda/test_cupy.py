@@ -12,7 +12,7 @@ from gdsl import frontier
 from gdsl.codegen.cuda import toolchain
 from gdsl.errors import DataError, DeviceError
 from gdsl.runtime import devices
-from gdsl.runtime.cuda import drivers, launches, self_test
+from gdsl.runtime.cuda import drivers, recording, self_test
 
 SELF_TEST = self_test.require_pass
 
@@ -31,7 +31,8 @@ def test_the_self_test_refuses_a_wrong_gpu_and_remembers_a_pass(machine, monkeyp
     monkeypatch.setenv("GDSL_CACHE", str(tmp_path))
     monkeypatch.setattr(self_test, "require_pass", SELF_TEST)
     with monkeypatch.context() as broken:
-        broken.setattr(machine.cublas, "gemm", lambda *_, out, beta: out.fill(1))
+        gemm = machine.cublas.cublasSgemm_v2  # given the same factor twice
+        broken.setattr(machine.cublas, "cublasSgemm_v2", lambda *x: gemm(*x[:7], x[9], *x[8:]))
         with pytest.raises(DeviceError, match=r"failed its self-test.*a dense product"):
             drivers.driver_for("cuda")
         assert devices.best_device() == "cpu"
@@ -97,7 +98,7 @@ def test_gradients_indices_and_misaligned_views(machine, rng):
 def test_a_product_with_more_rows_than_cublas_counts(machine, rng, monkeypatch):
     both = gdsl.value_and_grad(lambda W, x: np.tanh(x @ W).sum())
     drivers.driver_for("cuda")
-    monkeypatch.setattr(launches, "_MOST_ROWS", 4)
+    monkeypatch.setattr(recording, "_MOST_ROWS", 4)
     machine.most_rows = 4
     W, x = rng.normal(size=(3, 2)), rng.normal(size=(10, 3))
     value, grad = both(machine.asarray(W), x)

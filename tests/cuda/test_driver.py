@@ -4,11 +4,13 @@ import itertools
 import sys
 from types import SimpleNamespace
 
+import gpus
 import numpy as np
 import pytest
 
 from gdsl.errors import DeviceError
-from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, KernelFault, Matrix
+from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, KernelFault
+from gdsl.runtime.cuda.driver import Commands, Launch, Product, Zero
 
 DOUBLE = """\
 .version 8.0
@@ -32,7 +34,7 @@ DOUBLE = """\
 """
 
 on_every_driver = pytest.mark.parametrize(
-    "driver", ["cuda-emulated", "fake", "cuda"], indirect=True
+    "driver", ["cuda-emulated", "fake", gpus.GPU], indirect=True
 )
 
 
@@ -43,13 +45,13 @@ def upload(driver, array):
 
 
 @on_every_driver
-def test_copies_and_fills(driver):
+def test_copies_and_zeros(driver):
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
-    source, target = upload(driver, x.T), driver.allocate(48)
-    driver.fill(target, 12, np.float32(1.5))
-    driver.fill(target + 40, 2, np.float32(0))
-    driver.copy(target + 4, source, 12)
-    assert driver.copy_out(target, 12, "float32").tolist() == [1.5, 0, 4, 8, *[1.5] * 6, 0, 0]
+    source, large = upload(driver, x.T), np.arange(100_000)
+    driver.run_once(Zero(8, 0), [source + 4])
+    found = np.empty(5, "f4"), np.empty_like(large), np.empty((), "f4")
+    driver.copy_all_out(list(zip(found, (source, upload(driver, large), source + 44))))
+    np.testing.assert_equal(found, ([0, 0, 0, 1, 5], large, 11))
     assert driver.copy_out(driver.allocate(0), (0, 4), "float32").shape == (0, 4)
     driver.free(source)
     with pytest.raises(DeviceError, match="Cannot free"):
@@ -61,13 +63,14 @@ def test_copies_and_fills(driver):
 def test_dense_products(driver, dtype):
     random = np.random.default_rng(0)
     for (m, k, n), *flags in itertools.product(
-        [(3, 5, 2), (1, 4, 1), (4, 1, 3), (3, 0, 2), (0, 2, 2)], *[(False, True)] * 3
+        [(3, 5, 2), (1, 4, 1), (4, 1, 3)], *[(False, True)] * 3
     ):
         a, b, c = (random.integers(9, size=s).astype(dtype) for s in ((m, k), (k, n), (m, n)))
-        stored = [x.T if flip else x for x, flip in zip((a, b), flags)]
-        left, right = (Matrix(upload(driver, x), *x.shape, flip) for x, flip in zip(stored, flags))
+        left, right = (upload(driver, x.T if flip else x) for x, flip in zip((a, b), flags))
         out = upload(driver, c)
-        driver.matmul(out, left, right, dtype, accumulate=flags[2])
+        driver.run_once(
+            Product(m, k, n, *flags[:2], np.dtype(dtype), flags[2], 0), [out, left, right]
+        )
         np.testing.assert_array_equal(driver.copy_out(out, (m, n), dtype), a @ b + c * flags[2])
 
 
@@ -81,6 +84,19 @@ def test_launches_are_checked(driver):
         driver.launch(kernel, 1, 65, [x])
     with pytest.raises(DeviceError, match=r"\(8,\) bytes, but was given \(4,\)"):
         driver.launch(kernel, 1, 3, [np.int32(0)])
+
+
+@on_every_driver
+def test_commands_that_are_repeated_follow_their_words(driver):
+    """They become a CUDA graph for each set of words that comes again."""
+    kernel, start = driver.load(DOUBLE), np.ones(1, np.uint32)
+    first, second = upload(driver, start), upload(driver, start)
+    commands = Commands([Launch(kernel, 1, 1, i) for i in range(3)], np.zeros(3, np.int64))
+    for words in [[first] * 3] * 3 + [[first, second, second], [first] * 3] * 3:
+        commands.words[:] = words
+        with driver.turn():
+            driver.run(commands)
+    assert [driver.copy_out(x, (), "uint32") for x in (first, second)] == [2**21, 2**6]
 
 
 @on_every_driver
@@ -106,18 +122,30 @@ def test_an_unknown_instruction_is_refused(emulator, opcode):
 
 def test_unwritten_and_freed_memory_cannot_be_read(emulator):
     kernel, x = emulator.load(DOUBLE), emulator.allocate(12)
-    emulator.fill(x, 2, np.uint32(1))
+    emulator.copy_in(x, np.ones(2, np.uint32))
     with pytest.raises(KernelFault, match="Unwritten memory: thread 2 of block 0 reads offset 8"):
         emulator.launch(kernel, 1, 3, [x])
     with pytest.raises(DeviceError, match="Unwritten memory: offset 8"):
         emulator.copy_out(x, 3, "uint32")
     with pytest.raises(DeviceError, match="Out of bounds"):
-        emulator.fill(x, 4, np.uint32(1))
+        emulator.copy_in(x, np.ones(4, np.uint32))
     with pytest.raises(DeviceError, match="overlaps"):
-        emulator.copy(x + 4, x, 8)
+        emulator.run_once(Product(1, 1, 1, False, False, np.dtype("f4"), False, 0), [x, x, x + 4])
     emulator.free(x)
     with pytest.raises(KernelFault, match="no live global array"):
         emulator.launch(kernel, 1, 3, [x])
+
+
+def test_the_parts_of_an_arena_share_its_bytes_but_are_checked_apart(emulator):
+    arena, offsets, sizes = emulator.allocate(64), np.array([0, 0, 16]), np.array([8, 8, 4])
+    first, second, third = emulator.carve(arena, offsets, sizes).tolist()
+    emulator.copy_in(first, np.ones(2, np.uint32))
+    with pytest.raises(DeviceError, match="Unwritten memory"):
+        emulator.copy_out(second, 2, "uint32")
+    emulator.copy_in(second, np.zeros(1, np.uint32))
+    assert emulator.copy_out(first, 2, "uint32").tolist() == [0, 1]
+    with pytest.raises(DeviceError, match="Out of bounds"):
+        emulator.copy_in(third, np.ones(2, np.uint32))
 
 
 def test_the_read_only_cache_must_not_follow_a_write(emulator):

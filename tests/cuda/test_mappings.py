@@ -24,13 +24,19 @@ def advance(graph, width):
 
 @pytest.mark.parametrize("width", [1, 64, 600])
 @pytest.mark.parametrize("kind", ["star", "power law"])
-def test_no_worker_under_auto_gets_twice_the_mean(kind, width):
+def test_no_worker_under_auto_gets_more_than_a_small_share(kind, width):
     graph = star(1_000_000) if kind == "star" else skewed_graph(50_000, 400_000, skew=0.9)
     step, binding = advance(graph, width)
     shares, *joins = step.worker_loads(binding, "auto")
-    assert joins and max(loads.max() for loads in (shares, *joins)) <= 2 * shares.mean()
+    assert joins and max(loads.max() for loads in (shares, *joins)) <= shares.sum() / 5000
     (unbalanced,) = step.worker_loads(binding, "warp")
-    assert unbalanced.max() > 20 * unbalanced.mean()
+    assert unbalanced.max() > shares.sum() / 50
+
+
+def test_the_groups_of_a_warp_have_about_as_many_edges_under_auto():
+    step, binding = advance(skewed_graph(50_000, 400_000, skew=0.9), 16)
+    by_warp = step.worker_loads(binding, "auto", "edges")[0].reshape(-1, 32 // step.main().lanes)
+    assert by_warp.max(axis=1).mean() < 1.05 * by_warp.mean()
 
 
 @pytest.mark.parametrize("cut", [None, 1, 2, 5])

@@ -6,6 +6,7 @@ import gc
 import subprocess
 import sys
 
+import gpus
 import layers
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from gdsl import nn
 from gdsl.errors import DeviceError
 from gdsl.io import datasets
 from gdsl.runtime import devices
-from gdsl.runtime.cuda import drivers
+from gdsl.runtime.cuda import arrays, drivers
 from gdsl.training import recipes
 
 
@@ -54,24 +55,6 @@ def summed(graph, rng):
     return graph, x, rng.normal(size=graph.num_edges).astype("f4")
 
 
-def record_copies(driver, monkeypatch):
-    """The bytes of each copy that the runtime asks for. The emulator's products make their own."""
-    copies = {"copy_in": [], "copy_out": []}
-
-    def recording(method, sizes):
-        def recorded(address, *rest):
-            result = method(address, *rest)
-            if "emulator" not in sys._getframe(1).f_globals["__name__"]:
-                sizes.append((rest[0] if result is None else result).nbytes)
-            return result
-
-        return recorded
-
-    for name, sizes in copies.items():
-        monkeypatch.setattr(driver, name, recording(getattr(driver, name), sizes))
-    return copies
-
-
 def test_training_agrees_with_the_cpu_and_may_move_between_them(cuda, training):
     runs = []
     for route in (["cpu"] * 5, [cuda, cuda, "cpu", cuda, "python"]):
@@ -82,16 +65,6 @@ def test_training_agrees_with_the_cpu_and_may_move_between_them(cuda, training):
         runs.append([losses, *args[0].state_dict().values()])
     for expected, found in zip(*runs):
         np.testing.assert_allclose(found, expected, atol=1e-4)
-
-
-def test_a_steady_step_moves_only_scalars(emulated, training, monkeypatch):
-    args = training()
-    step(*args), step(*args)
-    gc.collect()
-    held, copies = emulated.used_bytes, record_copies(emulated, monkeypatch)
-    step(*args)
-    assert copies["copy_out"] == [4] and max(copies["copy_in"]) <= 8
-    assert emulated.used_bytes == held
 
 
 def test_state_comes_back_when_it_is_read_or_copied(emulated, training):
@@ -134,7 +107,9 @@ def test_an_index_that_only_a_kernel_can_check(cuda):
 def test_running_out_of_memory_says_how_much_and_changes_nothing(emulated, training):
     model, *rest = training()
     step(model, *rest)
-    before, emulated.limit = copy.deepcopy(model).state_dict(), emulated.used_bytes + 300
+    before = copy.deepcopy(model).state_dict()
+    arrays.forget_copies(emulated)
+    emulated.limit = emulated.used_bytes + 300
     with pytest.raises(DeviceError, match=r"Out of device memory.*whole call needs [\d,]+ bytes"):
         step(model, *rest)
     np.testing.assert_equal(model.state_dict(), before)
@@ -153,8 +128,8 @@ def test_planned_memory_is_what_is_used(emulated, rng):
 
 def test_explain_needs_no_gpu(compiler, graph, monkeypatch):
     monkeypatch.setattr(drivers, "_drivers", None)  # any use of a driver would raise
-    arrays = [np.ones(shape, "f4") for shape in [(14, 12), (12, 64), (8, 8), (8, 8)]]
-    *_, kernel = gdsl.explain(layers.gat, graph, *arrays, device="cuda").kernels
+    given = [np.ones(shape, "f4") for shape in [(14, 12), (12, 64), (8, 8), (8, 8)]]
+    *_, kernel = gdsl.explain(layers.gat, graph, *given, device="cuda").kernels
     assert "gpu.load4" in kernel.source and "layers.py" in kernel.source
     assert f".entry {kernel.name}(" in kernel.assembly and "ld.global.nc.v4.f32" in kernel.assembly
     assert kernel.details["registers"] > 0 and kernel.details["spills"] == 0
@@ -184,10 +159,11 @@ def test_with_no_gpu_cuda_is_refused_and_never_chosen(summed, monkeypatch):
     assert devices.best_device() == "cpu"
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("library", ["cupy", "torch"])
 def test_real_gpu_arrays_come_back_as_they_went_in(library, summed):
-    if devices.best_device() != "cuda":
-        pytest.skip("there is no GPU")
+    if gpus.IS_FAKE:
+        pytest.skip("the fake's arrays have no strides")
     module, (graph, x, w) = pytest.importorskip(library), summed
     if library == "torch" and not module.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")

@@ -1,25 +1,26 @@
+import gpus
 import pytest
 
 import gdsl
-from gdsl.codegen.cuda import toolchain
+from gdsl.runtime.devices import BALANCES
 
 
-def _skip_without_cuda():
-    if not toolchain.is_installed():
-        pytest.skip("the `cuda` extra is not installed")
-
-
-@pytest.fixture(params=["cpu", "python", "cuda-emulated"])
+@pytest.fixture(params=["cpu", "python", "cuda-emulated", gpus.GPU])
 def device(request):
     if request.param == "cuda-emulated":
-        _skip_without_cuda()
+        gpus.require_compiler()
     with gdsl.device(request.param):
         yield request.param
 
 
-@pytest.fixture(params=["auto", "thread", "warp", "block", "merge_path"])
-def mapping(request):
+@pytest.fixture(params=["cuda-emulated", gpus.GPU])
+def cuda(request):
+    gpus.require_compiler()
+    return request.param
+
+
+@pytest.fixture(params=BALANCES)
+def mapping(request, cuda):
     """The cut is short, so that even a small graph has hubs."""
-    _skip_without_cuda()
-    with gdsl.device("cuda-emulated", balance=request.param, cut=5):
+    with gdsl.device(cuda, balance=request.param, cut=5):
         yield request.param

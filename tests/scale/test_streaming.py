@@ -7,6 +7,7 @@ import resource
 import signal
 import tempfile
 
+import gpus
 import graphs
 import layers
 import numpy as np
@@ -15,8 +16,8 @@ from compiler import oracle
 
 import gdsl
 from gdsl import nn
-from gdsl.codegen.cuda import toolchain
-from gdsl.runtime.cuda import EmulatedDriver, Matrix, drivers
+from gdsl.runtime.cuda import EmulatedDriver, drivers
+from gdsl.runtime.cuda.driver import Product
 from gdsl.runtime.streaming.grid import Grid
 from gdsl.runtime.streaming.recycler import Recycler
 from scale import chunking
@@ -27,15 +28,14 @@ SAMPLE = {"cpu": ["gat", "pna", "attention_weight", "typed_sum"], "cuda-emulated
 
 @pytest.fixture
 def emulator(monkeypatch):
-    if not toolchain.is_installed():
-        pytest.skip("the `cuda-compiler` extra is not installed")
+    gpus.require_compiler()
     monkeypatch.setitem(drivers._drivers, "cuda-emulated", EmulatedDriver())
     return drivers._drivers["cuda-emulated"]
 
 
 def streamed(device, request, side=4):
     """Runs a function on a grid. The emulator's allocator refuses to go past the limit."""
-    driver = request.getfixturevalue("emulator") if device != "cpu" else None
+    driver = request.getfixturevalue("emulator") if device == "cuda-emulated" else None
 
     def run(function, *args):
         limit = limit_for(side, device, function, *args)
@@ -49,7 +49,8 @@ def streamed(device, request, side=4):
 
 @pytest.mark.parametrize(
     ("device", "name"),
-    [(device, name) for device in SAMPLE for name in (layers.CASES if FULL else SAMPLE[device])],
+    [(device, name) for device in SAMPLE for name in (layers.CASES if FULL else SAMPLE[device])]
+    + [pytest.param("cuda", name, marks=pytest.mark.gpu) for name in SAMPLE["cpu"]],
 )
 def test_a_layer_on_a_grid_has_its_values_and_gradients(device, name, rng, request):
     layer, args = graphs.case(name, lumpy_graph(rng), rng)
@@ -201,13 +202,13 @@ def test_the_emulator_refuses_copies_that_could_race_on_a_gpu():
     with pytest.raises(gdsl.Error, match="pinned"):
         driver.start_copy_in(x, rows, early)
     wait = driver.start_copy_in(x, pinned, early)
-    product = out, Matrix(x, 1, 2), Matrix(x, 2, 1), "f4"
+    product = Product(1, 2, 1, False, False, np.dtype("f4"), False, 0), [out, x, x]
     with pytest.raises(gdsl.Error, match="Unwritten memory"):
-        driver.matmul(*product)
+        driver.run_once(*product)
     with pytest.raises(gdsl.Error, match="still writing"):
         driver.free(x)
     wait()
-    driver.matmul(*product)
+    driver.run_once(*product)
     with pytest.raises(gdsl.Error, match="earlier use"):
         driver.start_copy_in(driver.allocate(8), pinned, early)
     with pytest.raises(gdsl.Error, match="may still be running"):
@@ -257,3 +258,6 @@ def test_a_gpu_that_is_too_small_streams_by_itself(emulator, rng):
         emulator.limit = args[1].nbytes + gdsl.explain(layer, *args).peak_bytes // 2
         oracle.assert_close(layer(*args), oracle.evaluated(layer, *args)[0])
         assert gdsl.explain(layer, *args).streaming.limit <= emulator.limit
+        emulator.limit *= 100  # as when another library has freed what it held
+        oracle.assert_close(layer(*args), oracle.evaluated(layer, *args)[0])
+        assert gdsl.explain(layer, *args).streaming is None

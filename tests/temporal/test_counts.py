@@ -1,3 +1,4 @@
+import gpus
 import numpy as np
 import pytest
 
@@ -8,7 +9,9 @@ from gdsl.temporal import DynamicGraph, position_counts
 needs_cuda = pytest.mark.skipif(not toolchain.is_installed(), reason="needs the cuda extra")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda-emulated", marks=needs_cuda)])
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda-emulated", marks=needs_cuda), gpus.GPU]
+)
 @pytest.mark.parametrize(
     ("shape", "ids"), [((140, 4, 3), 9), ((3, 11, 2), 2**31 - 4), ((0, 4, 3), 9), ((2, 0, 3), 9)]
 )

@@ -1,6 +1,7 @@
 import threading
 import time
 
+import gpus
 import numpy as np
 import pytest
 from temporal.streams import SCALES, Mirrored, assert_same
@@ -129,7 +130,8 @@ def test_rows_shrink_to_keep_the_pool_within_its_memory(monkeypatch):
 
 @pytest.mark.skipif(not toolchain.is_installed(), reason="needs the cuda extra")
 @pytest.mark.parametrize("queries", [1, 43])
-def test_cuda_gathers_the_same_walks(queries):
-    with gdsl.device("cuda-emulated"):
+@pytest.mark.parametrize("device", ["cuda-emulated", gpus.GPU])
+def test_cuda_gathers_the_same_walks(device, queries):
+    with gdsl.device(device):
         found = stream_walks(4, queries)
     assert_same(found, stream_walks(4, queries))

@@ -27,6 +27,12 @@ class Printed(NamedTuple):
     lanes: int
     scratch: dict[np.dtype, int]  # elements for each worker
     folds: bool = False
+    block: int = BLOCK  # threads
+
+    @property
+    def groups(self) -> int:
+        """The workers in a block."""
+        return self.block // self.lanes
 
 
 def pointer_type(dtype: np.dtype) -> str:
@@ -38,13 +44,13 @@ def finished(out: Writer, name: str) -> Source:
 
 
 class Frame:
-    def __init__(self, nest: LoopNest, most_lanes: int = WARP) -> None:
-        self.nest, self.kernel = nest, nest.kernel
+    def __init__(self, nest: LoopNest, most_lanes: int = WARP, block: int = BLOCK) -> None:
+        self.nest, self.kernel, self._block = nest, nest.kernel, block
         self.out = Writer(["gpu", "range", "workers", "kernel"])
         self._root = Scope(self.out)
         self.top = Scope(self.out, 1)
         self.lanes = Lanes(self.top, nest, most_lanes)
-        self.groups = BLOCK // self.lanes.count  # in a block
+        self.groups = block // self.lanes.count  # in a block
         shift = self.lanes.count.bit_length() - 1
         self.worker = Value(self._root.let("worker", f"gpu.global_id() >> {shift}").name, self.top)
         self.workers = Value("workers", self.top)
@@ -57,7 +63,17 @@ class Frame:
             idle.line("return")
         self._root.write()
         self.top.write()
-        return Printed(finished(self.out, name), self.lanes.count, self._scratch, self.folds)
+        source = finished(self.out, name)
+        return Printed(source, self.lanes.count, self._scratch, self.folds, self._block)
+
+    @property
+    def group(self) -> Value:
+        """The worker's number in its block."""
+        return self.top.let("group", f"{self.worker} & {self.groups - 1}")
+
+    @property
+    def block_number(self) -> Value:
+        return self.top.let("block", "gpu.int64(gpu.block_id())")
 
     def number(self, what: Parameter, wanted: str) -> Value:
         return Value(self.out.parameter(what, wanted, "gpu.int64"), self.top)
@@ -72,7 +88,7 @@ class Frame:
         return self.row_at(node, pointer, row if node.space else None)._replace(name=label(buffer))
 
     def state_row(self, like: Node, role: str, row: Value) -> Memory:
-        """A row of a buffer that holds one field of many states."""
+        """A row of a buffer that holds one field of many states, or a sorted copy."""
         pointer = self.pointer(Parameter(role, like), f"{label(like)}_{role}", like.dtype)
         return self.row_at(like, pointer, row)
 

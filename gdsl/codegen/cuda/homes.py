@@ -70,7 +70,7 @@ class Memory(NamedTuple):
         part = at.offset % count
         address = (at + -part).after(self.base)
         load = f"gpu.load{count if count > 1 else ''}({self.pointer}, {address})"
-        return scope.unpack(name, load, count, self.like.line if self.like.args else None)[part]
+        return scope.unpack([name] * count, load, self.like.line if self.like.args else None)[part]
 
     def write(self, scope: Scope, stripe: Stripe, values: Sequence[Value]) -> None:
         addresses = [at.after(self.base) for at in stripe.positions]

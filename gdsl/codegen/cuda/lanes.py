@@ -6,8 +6,9 @@ last vector instead of branching, which keeps the group together for shuffles, b
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gdsl.codegen.cuda.positions import Position
@@ -20,6 +21,7 @@ from gdsl.ir.relations import GATHER
 
 WARP = 32
 BLOCK = 128
+FULL_MASK = "0xFFFFFFFF"
 _VECTOR = 4
 _ROW_REGISTERS = 16  # of each lane. A wider row is looped over, and lives in scratch memory
 
@@ -59,6 +61,7 @@ class Lanes:
         # The one row of a global kernel is shared among all groups, so it is looped over.
         self._registers = _ROW_REGISTERS if kernel.space else 1
         self._layouts: dict[int, Layout] = {}
+        self._is_whole_warp = self.count == WARP
         if self.count > 1:
             self._align_heads([*nest.edges, *nest.epilogue], width)
 
@@ -67,8 +70,18 @@ class Lanes:
         return self._top.let("lane", f"gpu.thread_id() & {self.count - 1}")
 
     @property
-    def mask(self) -> Value:
+    def mask(self) -> Value | str:
+        """A mask that is not a constant costs every shuffle a test for divergence."""
+        if self._is_whole_warp:
+            return FULL_MASK
         return self._top.let("mask", f"gpu.group_mask({self.count})")
+
+    @contextlib.contextmanager
+    def in_lockstep(self) -> Iterator[None]:
+        """For code that all the groups of a warp run together."""
+        before, self._is_whole_warp = self._is_whole_warp, True
+        yield
+        self._is_whole_warp = before
 
     def is_wide(self, size: int) -> bool:
         return size > self._registers * self.count

@@ -33,6 +33,7 @@ class Level(Elements):
         self.frame, self.scope, self.row, self._lanes = frame, scope, row, frame.lanes
         self.homes: dict[Node, Home] = {}
         self.ids: dict[Node, Value] = {}  # indices that the loops already hold
+        self.guard: Value | None = None  # unless it holds, no row is stored and no state changes
         self._states: set[Node] = set()
 
     def inside(self, scope: Scope, row: Value | None = None) -> Level:
@@ -58,7 +59,8 @@ class Level(Elements):
         for size, nodes in _by_size(list(targets)).items():
             for scope, stripe in self._sweep(size, shared):
                 for node in nodes:
-                    targets[node].write(scope, stripe, self._elements(node, scope, stripe))
+                    elements = self._elements(node, scope, stripe)
+                    targets[node].write(scope, self._guarded(stripe), elements)
 
     def start(self, states: Sequence[State]) -> None:
         for state in states:
@@ -88,10 +90,14 @@ class Level(Elements):
                 for current, elements in zip(currents, found):
                     home = self.homes[current]
                     assert isinstance(home, Memory)
-                    home.write(scope, stripe, elements)
+                    home.write(scope, self._guarded(stripe), elements)
             self._lanes.sync(self.scope)
         for old, value_now in assignments:
-            self.scope.line(f"{old} = {value_now}")
+            kept = f"gpu.where({self.guard}, {value_now}, {old})" if self.guard else value_now
+            self.scope.line(f"{old} = {kept}")
+
+    def _guarded(self, stripe: Stripe) -> Stripe:
+        return stripe._replace(owns=(*stripe.owns, self.guard.name)) if self.guard else stripe
 
     def _fetch(self, node: Node, at: Position) -> Generator[Any, Value, Value | None]:
         frame = self.frame

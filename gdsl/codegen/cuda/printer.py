@@ -4,35 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from gdsl.codegen.cpu.strided import type_name
 from gdsl.codegen.cuda.frame import Frame, Printed
 from gdsl.codegen.cuda.homes import Memory
-from gdsl.codegen.cuda.lanes import WARP
+from gdsl.codegen.cuda.lanes import BLOCK, WARP
 from gdsl.codegen.cuda.level import Level
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import LoopNest, State
+from gdsl.codegen.sorted_arrays import sorted_arrays
 from gdsl.codegen.source import Parameter
 from gdsl.ir.core import INT32, INT64, Node
+from gdsl.ir.printer import label
 from gdsl.ir.relations import SCAN
+from gdsl.passes.memory import row_bytes
 
-FAN_IN = 32  # partial totals that one worker merges
+_TOTALS_BLOCK = 512
+_SHARED_BYTES = 20 << 10  # for one merge. A kernel may have two, and 48 KB in all
 
 Place = Callable[[Node], Memory]  # where each field of a saved state lies
 
 
 class Printer:
-    def __init__(self, nest: LoopNest, most_lanes: int = WARP) -> None:
-        self.nest, self.frame = nest, Frame(nest, most_lanes)
+    def __init__(self, nest: LoopNest, most_lanes: int = WARP, block: int = BLOCK) -> None:
+        self.nest, self.frame = nest, Frame(nest, most_lanes, block)
         self.top = Level(self.frame, self.frame.top)
         self.top.prepare(nest.setup)
         self.top.start(nest.totals.states)
 
     def finish(self, name: str) -> Printed:
-        """Each worker leaves its totals, for `print_totals` to merge."""
+        """Each block leaves its totals, for `print_totals` to merge."""
         frame, states = self.frame, self.nest.totals.states
         if states:
             first = frame.number(Parameter("first_part"), "first_part")
-            part = frame.top.let("part", f"{first} + {frame.worker}")
-            self.save(self.top, states, lambda like: frame.state_row(like, "partials", part))
+            part = frame.top.let("part", f"{first} + {frame.block_number}")
+            self.merge_groups(self.top, states)
+            with frame.top.block(f"if {frame.group} == 0") as leader:
+                level = self.top.inside(leader)
+                self.save(level, states, lambda like: frame.state_row(like, "partials", part))
         return frame.finish(name)
 
     def vertices(self) -> Value:
@@ -52,25 +60,33 @@ class Printer:
         return vertex
 
     def edges(self, vertex: Level, low: object, high: object) -> None:
-        nest, frame = self.nest, self.frame
-        scans = [x for x in nest.reductions.results if x.op is SCAN]
+        scans = [x for x in self.nest.reductions.results if x.op is SCAN]
         with vertex.scope.loop("slot", low, high) as slot:
-            body = slot.scope
             if scans and scans[0].attrs["backwards"]:
-                slot = body.let("slot", f"{low} + {high} - 1 - {slot}")
-            edge = self.at_slot(vertex, slot)
-            edge.prepare(nest.edges)
-            edge.store({nest.reductions.results[x].current: frame.row(x, edge.row) for x in scans})
-            edge.store({x: frame.row(x, edge.row) for x in nest.edge_stores})
-            states = [*nest.reductions.states, *nest.edge_totals.states]
-            edge.update(states, [state.stepped for state in states])
+                slot = slot.scope.let("slot", f"{low} + {high} - 1 - {slot}")
+            self.step(self.at_slot(vertex, slot))
+
+    def step(self, edge: Level) -> None:
+        nest, frame = self.nest, self.frame
+        scans = {x: state for x, state in nest.reductions.results.items() if x.op is SCAN}
+        edge.prepare(nest.edges)
+        edge.store({state.current: frame.row(x, edge.row) for x, state in scans.items()})
+        edge.store({x: frame.row(x, edge.row) for x in nest.edge_stores})
+        states = [*nest.reductions.states, *nest.edge_totals.states]
+        edge.update(states, [state.stepped for state in states])
 
     def at_slot(self, vertex: Level, slot: Value) -> Level:
         order, body = self.frame.pointer(Parameter("order"), "order", INT32), slot.scope
-        edge = vertex.inside(body, body.let("e", f"gpu.load({order}, {slot})"))
+        edge = self.at_edge(vertex, body.let("e", f"gpu.load({order}, {slot})"), slot)
         for node in filter(self.nest.is_neighbour, self.nest.edges):
             neighbours = self.frame.pointer(Parameter("neighbours"), "neighbours", INT32)
             edge.ids[node] = body.let("u", f"gpu.load({neighbours}, {slot})")
+        return edge
+
+    def at_edge(self, vertex: Level, e: Value, slot: Value) -> Level:
+        edge = vertex.inside(e.scope, e)
+        for node in sorted_arrays(self.nest):
+            edge.homes[node] = self.frame.state_row(node, "sorted", slot)
         return edge
 
     def epilogue(self, vertex: Level, scope: Scope) -> None:
@@ -98,6 +114,32 @@ class Printer:
         level.prepare(self.nest.work(merged))
         level.update(states, merged)
 
+    def merge_groups(self, level: Level, states: Sequence[State], first: object = 1) -> None:
+        """Merge a block's states into its first group's, as a tree from the distance `first`."""
+        frame, group = self.frame, self.frame.group
+        fits = frame.groups * sum(row_bytes(state.current) for state in states) <= _SHARED_BYTES
+        rows: dict[Node, Memory] = {}
+        for like in (state.current for state in states):
+            if fits:
+                array = f"gpu.shared_array({frame.groups * like.size}, gpu.{type_name(like.dtype)})"
+                shared = frame.top.variable(f"{label(like)}_shared", array)
+                rows[like] = frame.row_at(like, shared.name, group)._replace(exclusive=False)
+            else:
+                rows[like] = frame.scratch(like)
+
+        distance = level.scope.variable("distance", str(first))
+        with level.scope.block(f"while {distance} < {frame.groups}") as step:
+            self.save(level.inside(step), states, rows.__getitem__)
+            step.line("gpu.sync_block()")
+            with step.block(f"if {group} & (2 * {distance} - 1) == 0") as taker:
+                others = {
+                    like: row._replace(base=f"{row.base} + {distance} * {like.size}", scope=taker)
+                    for like, row in rows.items()
+                }
+                self.merge(level.inside(taker), states, others.__getitem__)
+            step.line("gpu.sync_block()")
+            step.line(f"{distance} *= 2")
+
 
 def print_rows(nest: LoopNest, name: str) -> Printed:
     """A kernel with no pass over edges."""
@@ -113,13 +155,24 @@ def print_rows(nest: LoopNest, name: str) -> Printed:
 
 
 def print_totals(nest: LoopNest, name: str) -> Printed:
-    """Each worker merges `FAN_IN` partial totals in order. It is launched until one is left."""
-    printer = Printer(nest)
-    frame, states = printer.frame, nest.totals.states
-    parts = frame.number(Parameter("parts"), "parts")
-    first = frame.top.let("first", f"{frame.worker} * {FAN_IN}")
-    with frame.top.loop("p", first, f"gpu.minimum({first} + {FAN_IN}, {parts})") as p:
+    """Each worker merges a `run` of partial totals, and each block its workers'.
+
+    A launch of one block gives the results. One of several leaves partial totals for the next.
+    """
+    printer = Printer(nest, block=_TOTALS_BLOCK)
+    frame, (states, results) = printer.frame, nest.totals
+    parts, run = (frame.number(Parameter(role), role) for role in ("parts", "run"))
+    first = frame.top.let("first", f"{frame.worker} * {run}")
+    with frame.top.loop("p", first, f"gpu.minimum({first} + {run}, {parts})") as p:
         level = printer.top.inside(p.scope)
         printer.merge(level, states, lambda like: frame.state_row(like, "partials", p))
-    printer.save(printer.top, states, lambda like: frame.state_row(like, "merged", frame.worker))
+    printer.merge_groups(printer.top, states)
+    block = frame.block_number
+    with frame.top.block(f"if {frame.group} == 0 and workers > {frame.groups}") as leader:
+        level = printer.top.inside(leader)
+        printer.save(level, states, lambda like: frame.state_row(like, "merged", block))
+    with frame.top.block(f"if {frame.group} == 0 and workers == {frame.groups}") as last:
+        level = printer.top.inside(last)
+        for total in filter(results.__contains__, nest.kernel.writes):
+            level.store({results[total].current: frame.row(total, None)})
     return frame.finish(f"{name}_totals")

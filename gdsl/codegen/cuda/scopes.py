@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gdsl.codegen.source import Writer
@@ -39,13 +39,13 @@ class Scope:
 
     def let(self, wanted: str, expression: str, origin: SourceLine | None = None) -> Value:
         """An expression that has one value throughout the block. It is computed once."""
-        return self.unpack(wanted, expression, 1, origin)[0]
+        return self.unpack([wanted], expression, origin)[0]
 
     def unpack(
-        self, wanted: str, expression: str, count: int, origin: SourceLine | None = None
+        self, wanted: Sequence[str], expression: str, origin: SourceLine | None = None
     ) -> tuple[Value, ...]:
         if expression not in self._known:
-            values = tuple(Value(self.out.names.new(wanted), self) for _ in range(count))
+            values = tuple(Value(self.out.names.new(name), self) for name in wanted)
             self._known[expression] = values
             self.line(f"{', '.join(map(str, values))} = {expression}", origin)
         return self._known[expression]

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gdsl.runtime.cuda.driver import Driver
+from gdsl.runtime import residency
+from gdsl.runtime.cuda.driver import Driver, Zero
 
 T = TypeVar("T")
 
@@ -17,28 +18,17 @@ T = TypeVar("T")
 class DeviceArray:
     """Bytes on a device. `owner` keeps them alive when they belong to another library."""
 
+    __slots__ = ("address", "driver", "owner")
+
     def __init__(self, driver: Driver, address: int, owner: Any = None) -> None:
-        self.driver, self.address, self._owner = driver, address, owner
-        if owner is None:
-            weakref.finalize(self, driver.free, address).atexit = False
+        self.driver, self.address, self.owner = driver, address, owner
+
+    def __del__(self) -> None:
+        if self.owner is None:
+            self.driver.free(self.address)
 
     def read(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return self.driver.copy_out(self.address, shape, dtype)
-
-
-class Exported:
-    """A result, in the form from which CuPy and PyTorch make an array without copying."""
-
-    def __init__(self, array: DeviceArray, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self._array = array
-        self.__cuda_array_interface__ = {
-            "shape": shape,
-            "typestr": dtype.str,
-            "data": (array.address if all(shape) else 0, False),
-            "strides": None,
-            "stream": None,  # whoever adopts it orders the streams, which spares the host a wait
-            "version": 3,
-        }
 
 
 def empty(driver: Driver, size: int) -> DeviceArray:
@@ -47,7 +37,7 @@ def empty(driver: Driver, size: int) -> DeviceArray:
 
 def zeros(driver: Driver, size: int) -> DeviceArray:
     array = empty(driver, size)
-    driver.fill(array.address, size, np.uint8(0))
+    driver.run_once(Zero(size, 0), [array.address])
     return array
 
 
@@ -75,6 +65,16 @@ def forget_copies(driver: Driver) -> None:
     """Make room on the device. What is needed again is uploaded again."""
     for _, known in list(_kept.values()):
         known.pop(driver, None)
+    residency.drop_spares()
+
+
+def workspace_of(owner: Any, driver: Driver, size: int) -> DeviceArray:
+    """At least `size` bytes, which `owner` gets again for as long as they are enough."""
+    held: list[Any] = kept_with(owner, driver, lambda: [None, 0])
+    if held[1] < size:
+        held[:] = None, 0  # first, so that both are never there at once
+        held[:] = empty(driver, size), size
+    return held[0]
 
 
 def resident(driver: Driver, array: np.ndarray) -> DeviceArray:

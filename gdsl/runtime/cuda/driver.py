@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -25,17 +27,56 @@ class Kernel(NamedTuple):
     code: Any
 
 
-class Matrix(NamedTuple):
-    """A contiguous row-major matrix. `rows` and `columns` are as stored, before any transpose."""
+class Launch(NamedTuple):
+    """Like every command, it finds its arguments among its list's words, from `first` on."""
 
-    address: int
+    kernel: Kernel
+    blocks: int
+    threads: int
+    first: int
+
+
+class Product(NamedTuple):
+    """`out = left @ right`, or `out += ...`, of contiguous row-major matrices at these addresses.
+
+    No length is 0, and `out` overlaps neither factor. One that `flips` is stored transposed.
+    """
+
     rows: int
+    inner: int
     columns: int
-    transposed: bool = False
+    flips_left: bool
+    flips_right: bool
+    dtype: np.dtype
+    accumulates: bool
+    first: int
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
+
+class Zero(NamedTuple):
+    """Clear `size` bytes at an address."""
+
+    size: int
+    first: int
+
+
+Command = Launch | Product | Zero
+
+
+class Commands:
+    """Work that may be run many times, with other `words` (int64) written in place each time."""
+
+    def __init__(self, items: Sequence[Command], words: np.ndarray) -> None:
+        self.items, self.words = items, words
+        self.prepared: Any = None  # belongs to the driver that runs it
+        for item in items:
+            if isinstance(item, Launch) and not (
+                1 <= item.blocks <= MAX_BLOCKS and 1 <= item.threads <= item.kernel.max_threads
+            ):
+                kernel, blocks, threads, _ = item
+                raise DeviceError(
+                    f"Cannot launch `{kernel.name}` with {blocks} blocks of {threads} threads: the "
+                    f"limits are {MAX_BLOCKS} blocks of 1 to {kernel.max_threads} threads."
+                )
 
 
 class Driver(ABC):
@@ -45,6 +86,8 @@ class Driver(ABC):
 
     def __init__(self) -> None:
         self.loaded: dict[str, Kernel] = {}  # by source
+        # Re-entrant, because the garbage collector may free a buffer in the middle of a call.
+        self._lock = threading.RLock()
 
     @property
     @abstractmethod
@@ -64,6 +107,10 @@ class Driver(ABC):
     def free(self, address: int) -> None:
         """Release an allocation. Work that was already given may still use it."""
 
+    def carve(self, address: int, offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The addresses of unwritten parts of an allocation. They hold until it is carved again."""
+        return address + offsets
+
     @abstractmethod
     def free_bytes(self) -> int:
         """How much more can be allocated."""
@@ -78,17 +125,23 @@ class Driver(ABC):
         self.copy_out_to(array, address)
         return array
 
-    @abstractmethod
     def copy_out_to(self, array: np.ndarray, address: int) -> None:
-        """Wait for earlier work, and fill a contiguous array."""
+        self.copy_all_out([(array, address)])
 
     @abstractmethod
-    def copy(self, target: int, source: int, size: int) -> None:
-        """Copy bytes between ranges of device memory that do not overlap."""
+    def copy_all_out(self, copies: Sequence[tuple[np.ndarray, int]]) -> None:
+        """Wait once for earlier work, and fill each contiguous array from its address."""
+
+    def turn(self, streams: Sequence[int] = ()) -> contextlib.AbstractContextManager[Any]:
+        """A block that no other thread's work comes into.
+
+        Its work goes to the first of `streams`, after all that any of them was given so far.
+        """
+        return self._lock
 
     @abstractmethod
-    def fill(self, address: int, count: int, value: np.generic) -> None:
-        """Write `count` copies of a NumPy scalar."""
+    def run(self, commands: Commands) -> None:
+        """Call it in a `turn`. The words may be changed afterwards."""
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -127,6 +180,10 @@ class Driver(ABC):
         bound = re.search(r"\.maxntid\s+(\d+)", directives)
         return Kernel(name, sizes, int(bound[1]) if bound else MAX_THREADS, self._load(ptx, name))
 
+    def run_once(self, command: Command, words: Sequence[int] | np.ndarray) -> None:
+        with self.turn():
+            self.run(Commands([command], np.array(words, np.int64)))
+
     def launch(
         self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[int | np.generic]
     ) -> None:
@@ -135,52 +192,26 @@ class Driver(ABC):
         An argument is a NumPy scalar of its parameter's type. A Python integer serves for an
         address or an int64.
         """
-        if not (0 <= blocks <= MAX_BLOCKS and 1 <= threads <= kernel.max_threads):
-            raise DeviceError(
-                f"Cannot launch `{kernel.name}` with {blocks} blocks of {threads} threads: the "
-                f"limits are {MAX_BLOCKS} blocks of 1 to {kernel.max_threads} threads."
-            )
         scalars = [np.int64(value) if isinstance(value, int) else value for value in arguments]
-        sizes = tuple(np.asarray(scalar).nbytes for scalar in scalars)
-        if sizes != kernel.parameter_bytes:
+        if (sizes := tuple(scalar.nbytes for scalar in scalars)) != kernel.parameter_bytes:
             raise DeviceError(
                 f"`{kernel.name}` takes arguments of {kernel.parameter_bytes} bytes, "
                 f"but was given {sizes}."
             )
+        words = b"".join(scalar.tobytes().ljust(8, b"\0") for scalar in scalars)
         if blocks:
-            self._launch(kernel, int(blocks), int(threads), scalars)
-
-    def matmul(
-        self, out: int, left: Matrix, right: Matrix, dtype: DTypeLike, accumulate: bool = False
-    ) -> None:
-        """`out = left @ right`, or `out += left @ right`. `out` must not overlap either."""
-        dtype = np.dtype(dtype)
-        if dtype not in (np.float32, np.float64):
-            raise DeviceError(f"Dense products take float32 or float64, not {dtype}.")
-        if left.shape[1] != right.shape[0]:
-            raise DeviceError(f"Cannot multiply shapes {left.shape} and {right.shape}.")
-        result = Matrix(out, left.shape[0], right.shape[1])
-        if min(*left.shape, *right.shape) > 0:
-            self._matmul(result, left, right, dtype, accumulate)
-        elif not accumulate:
-            self.fill(out, result.rows * result.columns, dtype.type(0))
+            self.run_once(Launch(kernel, int(blocks), threads, 0), np.frombuffer(words, np.int64))
 
     @abstractmethod
     def _load(self, ptx: str, name: str) -> Any: ...
 
-    @abstractmethod
-    def _launch(
-        self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[np.generic]
-    ) -> None: ...
-
-    @abstractmethod
-    def _matmul(
-        self, out: Matrix, left: Matrix, right: Matrix, dtype: np.dtype, accumulate: bool
-    ) -> None: ...
-
 
 class OutOfMemory(DeviceError):
-    """One allocation failed."""
+    """One allocation failed. If it is known, the whole call would take `needed` bytes."""
+
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed
 
 
 def out_of_memory(needed: int, free: int) -> DeviceError:

@@ -9,7 +9,7 @@ import sys
 import threading
 
 from gdsl.codegen.cuda import toolchain
-from gdsl.errors import DeviceError
+from gdsl.errors import DeviceError, Error, how_to_install
 from gdsl.runtime.cuda.cupy_driver import CupyDriver
 from gdsl.runtime.cuda.driver import Driver
 from gdsl.runtime.cuda.emulator import EmulatedDriver
@@ -46,15 +46,27 @@ def _tested_gpu() -> Driver:
             "This process was forked from one that had used the GPU, so CUDA cannot run in it. "
             "Start processes with the 'spawn' method."
         )
-    driver = CupyDriver()
+    try:
+        driver = CupyDriver()
+        _require_new_enough(driver)
+        require_pass(driver)
+    except Error:
+        raise
+    except Exception as error:  # the libraries that CUDA needs can be broken in any way
+        raise DeviceError(
+            f"CUDA does not start ({type(error).__name__}: {error}). The packages may not fit "
+            f"together. {how_to_install('cuda')}"
+        ) from error
+    return driver
+
+
+def _require_new_enough(driver: Driver) -> None:
     if driver.capability < toolchain.OLDEST:  # NVIDIA's driver runs GPUs that its compiler dropped
         raise DeviceError(
             "The GPU ({}) has compute capability {}.{}, but CUDA 13 needs {}.{} or later.".format(
                 driver.identity, *driver.capability, *toolchain.OLDEST
             )
         )
-    require_pass(driver)
-    return driver
 
 
 @functools.cache

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gdsl.ir.core import Node
-from gdsl.ir.leaves import INPUT, Port
-from gdsl.passes.kernels import Plan, buffer_of, dense_operands, is_given
+from gdsl.ir.leaves import Port
+from gdsl.passes.kernels import Plan, buffer_of
+from gdsl.passes.memory import Arena
+from gdsl.passes.updates import with_joint_updates
 from gdsl.runtime import devices, residency, tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
-from gdsl.runtime.cuda.driver import Driver, OutOfMemory
-from gdsl.runtime.cuda.launches import Run, buffer_bytes, started
+from gdsl.runtime.cuda.arrays import DeviceArray
+from gdsl.runtime.cuda.driver import Commands, Driver, OutOfMemory
+from gdsl.runtime.cuda.recording import Recording, buffer_bytes
+from gdsl.runtime.cuda.replay import Call, Replay
 from gdsl.runtime.cuda.steps import Step
-from gdsl.runtime.foreign import ForeignArray
+
+_MOST_REPLAYS = 1024
+_MOST_KEPT_BYTES = 1 << 26  # of an arena. A larger one goes back to the pool after each call
 
 
 class CudaExecutable:
@@ -31,90 +39,120 @@ class CudaExecutable:
     def __init__(
         self, plan: Plan, states: Sequence[Port], driver: Callable[[], Driver], device: str = ""
     ) -> None:
-        self.plan, self._device = plan, device
+        self.plan = plan = with_joint_updates(plan)
         self.steps = [Step(kernel) for kernel in plan.kernels]
-        self._driver = driver
-        self._results = plan.outputs[: len(plan.outputs) - len(states)]
-        self._commits = list(zip(states, plan.outputs[len(self._results) :]))
-        last_reader = {x: step for step in self.steps for x in step.kernel.reads}
-        inputs = (x for x in last_reader if x.op is INPUT)
-        self._changing_inputs = [x for x in inputs if x.attrs["port"].kind != "fixed"]
-        for output in plan.outputs:
-            last_reader.pop(buffer_of(output), None)
-        self._dying = {
-            s: [x for x in s.kernel.reads if last_reader.get(x) is s] for s in self.steps
-        }
+        self._driver, self._device, self._arena = driver, device, Arena(plan, plan.outputs)
+        count = len(plan.outputs) - len(states)
+        self._results = [(node, buffer_of(node)) for node in plan.outputs[:count]]
+        self._commits = list(zip(states, map(buffer_of, plan.outputs[count:])))
+        passes = {(s.kernel.index, s.kernel.space): s for s in self.steps if s.kernel.index}
+        self._passes = list(passes.values())
+        self._replays: dict[Hashable, tuple[Replay, list[Any]]] = {}
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:
         """The first `left` results are left on the device."""
-        with self._started(binding) as run:
-            for step in self.steps:
-                self._run_step(run, step)
-            results = [self._result(run, node, i < left) for i, node in enumerate(self._results)]
-            for port, node in self._commits:
-                residency.lend(binding.arrays[port], run.buffers[buffer_of(node)], is_newer=True)
-        return results
+        driver = self._driver()
+        try:
+            with Call(driver, binding) as call:
+                replay = self._replay(driver, binding)
+                outputs = self._outputs(call, left)
+                arena = call.workspace if left else functools.partial(self._workspace, call)
+                driver.run(replay.prepare(call, outputs, arena))
+                results = self._returned(call, outputs, left)
+                for port, buffer in self._commits:
+                    residency.lend(binding.arrays[port], outputs[buffer], is_newer=True)
+                return results
+        except OutOfMemory as error:
+            given = sum(x.size * x.dtype.itemsize for x in binding.arrays.values())
+            needed = self.peak_bytes(binding)
+            message = f"{error} The whole call needs {needed:,} bytes, besides {given:,} for its "
+            raise OutOfMemory(message + "arguments.", needed + given) from None
 
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
-        with self._started(binding) as run:
-            run.driver.synchronize()
+        driver, recording, ends = self._driver(), Recording(binding, self._arena), [0]
+        for step, balance in zip(self.steps, self._tuned(binding) or itertools.repeat(None)):
+            recording.add(step, balance)
+            ends.append(len(recording.commands))
+        with Call(driver, binding) as call:
+            outputs = self._outputs(call, len(self._results))
+            commands = Replay(driver, recording).prepare(call, outputs, call.workspace)
+            driver.synchronize()
             clock = [time.perf_counter()]
-            for step in self.steps:
-                self._run_step(run, step)
-                run.driver.synchronize()
+            for first, last in itertools.pairwise(ends):
+                driver.run(Commands(commands.items[first:last], commands.words))
+                driver.synchronize()
                 clock.append(time.perf_counter())
         return np.diff(clock).tolist()
 
     def peak_bytes(self, binding: Binding) -> int:
-        live = peak = 0
-        for step in self.steps:
-            live += sum(buffer_bytes(x, binding) for x in step.kernel.writes)
-            peak = max(peak, live + step.temporary_bytes(binding))
-            live -= sum(buffer_bytes(x, binding) for x in self._dying[step] if not is_given(x))
-        return peak
+        outputs = sum(buffer_bytes(node, binding) for node in self.plan.outputs)
+        return outputs + self._recorded(binding, ()).arena_bytes
 
-    @contextlib.contextmanager
-    def _started(self, binding: Binding) -> Iterator[Run]:
-        try:
-            with started(self._driver(), binding) as run:
-                # A copy from the host waits for the device, so those of each call come first.
-                for node in self._changing_inputs:
-                    run.buffer(node)
-                yield run
-        except OutOfMemory as error:
-            given = sum(x.size * x.dtype.itemsize for x in binding.arrays.values())
-            raise OutOfMemory(
-                f"{error} The whole call needs {self.peak_bytes(binding):,} bytes, besides "
-                f"{given:,} for its arguments."
-            ) from None
+    def _recorded(self, binding: Binding, balances: Sequence[str | None]) -> Recording:
+        recording = Recording(binding, self._arena)
+        for step, balance in zip(self.steps, balances or itertools.repeat(None)):
+            recording.add(step, balance)
+        return recording
 
-    def _run_step(self, run: Run, step: Step) -> None:
-        if step.kernel.product:
-            run.multiply(step, *dense_operands(step.kernel.product))
-        elif balance := self._tuned_balance(step, run.binding):
-            with devices.device(self._device, balance):
-                run.launch(step)
-        else:
-            run.launch(step)
-        for node in self._dying[step]:
-            run.buffers.pop(node, None)
+    def _replay(self, driver: Driver, binding: Binding) -> Replay:
+        """One is kept for as long as the groupings live that it was recorded for."""
+        groupings, tuned = [step.grouping(binding) for step in self._passes], self._tuned(binding)
+        settings = driver, devices.current_balance(), tuned
+        key, replays = (*settings, *binding.sizes.items(), *map(id, groupings)), self._replays
+        if known := replays.get(key):
+            return known[0]
+        if len(replays) >= _MOST_REPLAYS:
+            replays.clear()
+        replay = Replay(driver, self._recorded(binding, tuned))
+        replays[key] = replay, [weakref.ref(x, lambda _: replays.pop(key, None)) for x in groupings]
+        return replay
 
-    def _tuned_balance(self, step: Step, binding: Binding) -> str | None:
+    def _tuned(self, binding: Binding) -> tuple[str | None, ...]:
+        """The mapping of each step, or nothing if none was tuned."""
+        known = tuning.winners(self._device) if self._device and self._passes else None
         # A memory limit is planned for the default mapping.
-        is_default = devices.current_balance() == devices.Balance() and not devices.current_limit()
-        if not (self._device and is_default and step.kernel.kind == "advance"):
-            return None
-        known = tuning.winners(self._device)
-        return tuning.chosen(known, step, binding).get("balance") if known else None
+        if not known or devices.current_balance() != devices.Balance() or devices.current_limit():
+            return ()
+        return tuple(
+            tuning.chosen(known, s, binding).get("balance") if s.kernel.kind == "advance" else None
+            for s in self.steps
+        )
 
-    def _result(self, run: Run, node: Node, is_left: bool) -> Any:
-        """In the library of the arguments, if they are on this GPU."""
-        array = run.buffers[buffer_of(node)]
-        shape = (run.binding.sizes[node.space], *node.shape) if node.space else node.shape
-        if is_left:
-            return residency.Placed(array, shape, node.dtype)
-        for given in run.binding.arrays.values():
-            if isinstance(given, ForeignArray) and run.driver.gpu is not None:
-                return given.library.adopted(arrays.Exported(array, shape, node.dtype))
-        return array.read(shape, node.dtype)
+    def _workspace(self, call: Call, size: int) -> DeviceArray:
+        if call.library or size > _MOST_KEPT_BYTES or devices.current_limit():
+            return call.workspace(size)
+        return arrays.workspace_of(self, call.driver, size)
+
+    def _outputs(self, call: Call, left: int) -> dict[Node, DeviceArray]:
+        """Results are in the library of the arguments, if they are on this GPU."""
+        driver, binding, outputs = call.driver, call.binding, {}
+        for position, (node, buffer) in enumerate(self._results):
+            if call.library and position >= left:
+                outputs[buffer] = call.empty(_shape(node, binding), node.dtype)
+            else:
+                outputs[buffer] = arrays.empty(driver, buffer_bytes(node, binding))
+        for port, buffer in self._commits:
+            spare = residency.take_spare(binding.arrays[port], driver)
+            outputs[buffer] = spare or arrays.empty(driver, buffer_bytes(buffer, binding))
+        return outputs
+
+    def _returned(self, call: Call, outputs: dict[Node, DeviceArray], left: int) -> list[Any]:
+        results: list[Any] = []
+        copies: list[tuple[np.ndarray, int]] = []
+        for position, (node, buffer) in enumerate(self._results):
+            memory = outputs[buffer]
+            if position < left:
+                results.append(residency.Placed(memory, _shape(node, call.binding), node.dtype))
+            elif call.library:
+                results.append(memory.owner)
+            else:
+                results.append(np.empty(_shape(node, call.binding), node.dtype))
+                copies.append((results[-1], memory.address))
+        if copies:
+            call.driver.copy_all_out(copies)
+        return results
+
+
+def _shape(node: Node, binding: Binding) -> tuple[int, ...]:
+    return (binding.sizes[node.space], *node.shape) if node.space else node.shape

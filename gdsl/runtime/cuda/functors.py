@@ -17,7 +17,8 @@ from gdsl.passes.functors import FunctorKernel
 from gdsl.passes.kernels import kernel_name
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda.driver import Driver
-from gdsl.runtime.cuda.launches import started
+from gdsl.runtime.cuda.recording import Recording
+from gdsl.runtime.cuda.replay import Call, Replay
 from gdsl.runtime.cuda.steps import Step
 from gdsl.runtime.devices import current_balance
 from gdsl.runtime.functors import Visit
@@ -26,6 +27,7 @@ from gdsl.runtime.functors import Visit
 class CudaStep(Step):
     kernel: FunctorKernel
     nest: FunctorNest
+    _needs_order = True  # positions follow the frontier
 
     def __init__(self, kernel: FunctorKernel, driver: Callable[[], Driver]) -> None:
         self.kernel, self.nest, self._name = kernel, FunctorNest(kernel), kernel_name(kernel)
@@ -48,7 +50,7 @@ class CudaStep(Step):
 
     def run(self, binding: Binding, visit: Visit) -> None:
         driver, printed, kernel = self._driver(), self.main(), self.kernel
-        given: dict[str, Any] = {"count": visit.members}
+        given: dict[str, Any] = {"count": visit.members, "sorted": self}
         tasks = visit.members
         if kernel.index and visit.total:
             (launch,) = self._schedule(visit).launches
@@ -58,10 +60,12 @@ class CudaStep(Step):
             given |= launch.arguments
         elif kernel.index:
             return
-        with started(driver, binding) as run:
-            run.launch_printed(printed, self.workers(printed, tasks), given)
+        recording = Recording(binding)
+        recording.launch(printed, self.workers(printed, tasks), given)
+        with Call(driver, binding) as call:
+            driver.run(Replay(driver, recording).prepare(call, {}, call.workspace))
             for node in kernel.writes:
                 array = binding.arrays[node.attrs["port"]]
                 if isinstance(array, np.ndarray) and array.size:
-                    array[...] = run.buffer(node).read(array.shape, array.dtype)
+                    array[...] = call.given[node].read(array.shape, array.dtype)
             driver.synchronize()

@@ -27,11 +27,11 @@ _VERTICES, _EDGES, _WIDTH = 50, 600, 16
 
 def require_pass(driver: Driver) -> None:
     """A pass is remembered for this GPU, driver and compiler. A failure is not."""
-    key = cache.key(driver.identity, toolchain.compiler_identity())
-    cache.fetch(key, ".passed", functools.partial(_run, driver))
+    key = cache.key(driver.identity, toolchain.compiler_identity(), np.__version__)
+    cache.fetch(key, ".passed", functools.partial(compare_with_cpu, driver))
 
 
-def _run(driver: Driver) -> bytes:
+def compare_with_cpu(driver: Driver) -> bytes:
     outputs, binding = _problem()
     executable = CudaExecutable(fuse(list(outputs.values())), (), lambda: driver)
     expected = Formulas(list(outputs.values()))(binding)

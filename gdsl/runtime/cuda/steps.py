@@ -11,7 +11,6 @@ import numpy as np
 from gdsl.codegen.cuda import toolchain
 from gdsl.codegen.cuda.dense import print_mending
 from gdsl.codegen.cuda.frame import Printed
-from gdsl.codegen.cuda.lanes import BLOCK
 from gdsl.codegen.cuda.mappings import MAPPINGS
 from gdsl.codegen.cuda.mappings.schedule import Schedule
 from gdsl.codegen.cuda.printer import print_rows, print_totals
@@ -19,10 +18,11 @@ from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Source
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.products import LINEAR
+from gdsl.ir.reducers import Winner
 from gdsl.native import cache
 from gdsl.passes.kernels import Kernel, kernel_name
-from gdsl.passes.memory import row_bytes
 from gdsl.runtime.binding import Binding
+from gdsl.runtime.cuda import driver
 from gdsl.runtime.cuda.arrays import kept_with
 from gdsl.runtime.devices import current_balance
 
@@ -30,13 +30,20 @@ from gdsl.runtime.devices import current_balance
 _BASELINE = (8, 0)
 # Workers that need memory of their own are bounded, and each takes many tasks. The bounds are the
 # same on every GPU, and so is the order of every sum.
-_MOST_THREADS, _MOST_WORKER_BYTES = 1 << 17, 1 << 27
+_MOST_THREADS, _MOST_WORKER_BYTES = 1 << 18, 1 << 27
 
 
-def ptx_of(source: Source, capability: toolchain.Capability) -> str:
+def ptx_of(printed: Printed, capability: toolchain.Capability) -> str:
     """Kernels that differ only in their names are compiled once, under the name `kernel`."""
-    text = re.sub(r"def \w+\(", "def kernel(", source.structure, count=1)
-    return toolchain.compile_ptx(text, "kernel", min(capability, _BASELINE), BLOCK)
+    text = re.sub(r"def \w+\(", "def kernel(", printed.source.structure, count=1)
+    return toolchain.compile_ptx(text, "kernel", min(capability, _BASELINE), printed.block)
+
+
+def loaded(printed: Printed, on: driver.Driver) -> driver.Kernel:
+    source = printed.source
+    if source.structure not in on.loaded:
+        on.loaded[source.structure] = on.load(ptx_of(printed, on.capability))
+    return on.loaded[source.structure]._replace(name=source.name)
 
 
 class Step:
@@ -69,11 +76,11 @@ class Step:
         if product := self.kernel.product:
             formula = "x @ other" if product.op is LINEAR else "x.T @ other"
             call = Source(self._name, f"# cuBLAS: out = {formula}\n", [], set())
-            return [call, *self._compiled]
-        return self._compiled
+            return [call, *(printed.source for printed in self._compiled)]
+        return [printed.source for printed in self._compiled]
 
     def assembly(self) -> str:
-        texts = ((ptx_of(source, _BASELINE), source.name) for source in self._compiled)
+        texts = ((ptx_of(printed, _BASELINE), printed.source.name) for printed in self._compiled)
         return "\n".join(re.sub(r"\bkernel(?=_param_|\b)", name, ptx) for ptx, name in texts)
 
     def assembled(self, capability: toolchain.Capability = _BASELINE) -> list[toolchain.Assembled]:
@@ -98,21 +105,20 @@ class Step:
         return binding.groupings[index.attrs["port"]](binding.sizes[space])
 
     def schedule(self, binding: Binding, balance: str | None = None) -> Schedule:
-        grouping, plan = self.grouping(binding), MAPPINGS[self._mapping(balance)].plan
-        settings = self.main(balance).lanes, current_balance().cut
+        grouping, (_, plan, by_lanes) = self.grouping(binding), MAPPINGS[self._mapping(balance)]
+        settings = self.main(balance).lanes if by_lanes else 1, current_balance().cut
         return kept_with(grouping, (plan, settings), lambda: plan(grouping.start, *settings))
 
     def workers(self, printed: Printed, tasks: int) -> int:
-        own = self.worker_bytes(printed)
-        if not own:
+        totals, groups = self.nest.totals.states, printed.groups
+        if not (totals or printed.scratch):
             return tasks
-        groups = BLOCK // printed.lanes
-        most = min(_MOST_THREADS // printed.lanes, _MOST_WORKER_BYTES // own)
-        return min(tasks, max(most // groups, 1) * groups)
-
-    def worker_bytes(self, printed: Printed) -> int:
-        partials = sum(row_bytes(state.current) for state in self.nest.totals.states)
-        return partials + sum(count * dtype.itemsize for dtype, count in printed.scratch.items())
+        own = sum(count * dtype.itemsize for dtype, count in printed.scratch.items())
+        most = min(_MOST_THREADS // printed.lanes, _MOST_WORKER_BYTES // max(own, 1))
+        # All the groups of a block merge their totals, so none may be missing.
+        return min(
+            -(-tasks // groups) * groups if totals else tasks, max(most // groups, 1) * groups
+        )
 
     def row_workers(self, binding: Binding) -> int:
         """For a kernel with no pass over edges."""
@@ -132,26 +138,21 @@ class Step:
             loads.append(np.bincount(np.arange(len(tasks)) % workers, tasks, minlength=1))
         return loads
 
-    def temporary_bytes(self, binding: Binding) -> int:
-        if self.kernel.product:
-            return 0
-        printed = self.main()
-        if not self.kernel.index:
-            return self.row_workers(binding) * self.worker_bytes(printed)
-        schedule = self.schedule(binding)
-        workers = sum(self.workers(printed, len(launch.work)) for launch in schedule.launches)
-        piece = sum(row_bytes(state.current) for state in self.nest.reductions.states)
-        return workers * self.worker_bytes(printed) + 2 * schedule.pieces * piece
-
     @property
-    def _compiled(self) -> list[Source]:
+    def _compiled(self) -> list[Printed]:
         kernels = [None if self.kernel.product else self.main(), self.after]
-        return [printed.source for printed in kernels if printed]
+        return [printed for printed in kernels if printed]
 
     def _mapping(self, balance: str | None) -> str:
         name = balance or current_balance().name
-        # A running value cannot be cut.
-        return "warp" if self.kernel.kind == "scan" and name != "thread" else name
+        if self.kernel.kind == "scan" and name != "thread":  # a running value cannot be cut
+            return "warp"
+        return "merge_path" if name == "auto" and self._needs_order else name
+
+    @functools.cached_property
+    def _needs_order(self) -> bool:
+        """The first of several tied rows is found only by a worker that meets them in order."""
+        return any(isinstance(x.attrs.get("reducer"), Winner) for x in self.kernel.on_rows)
 
     def _busiest(self, binding: Binding, balance: str) -> float:
         edges = self.worker_loads(binding, balance, "edges")[0]

@@ -41,7 +41,8 @@ class Streamer:
         self._ports = list(dict.fromkeys([*ports, *(p.opposite for p in ports if p.opposite)]))
         self._plans: dict[frozenset[Space], Plan] = {}
         self._sessions: dict[Hashable, Memo[Session | None]] = {}
-        self._overflowed: dict[tuple[int, ...], int] = {}  # the limit for sizes that did not fit
+        # For sizes that did not fit: the limit that they got, and what they would need whole.
+        self._overflowed: dict[tuple[int, ...], tuple[int, int]] = {}
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         if session := self.session(binding):
@@ -55,9 +56,19 @@ class Streamer:
     def session(self, binding: Binding) -> Session | None:
         """How the call is cut up, or None if it runs whole."""
         limit, ranks = current_limit(), current_ranks.get()
-        if self._overflowed and limit is None:
-            limit = self._overflowed.get(tuple(binding.sizes.values()))
+        if limit is None and self._overflowed:
+            limit = self._limit_while_crowded(tuple(binding.sizes.values()))
         return None if limit is None and ranks is ALONE else self._session(binding, limit, ranks)
+
+    def _limit_while_crowded(self, sizes: tuple[int, ...]) -> int | None:
+        if sizes not in self._overflowed:
+            return None
+        limit, needed = self._overflowed[sizes]
+        if driver_for(self._device).free_bytes() <= max(limit, needed):
+            return limit
+        del self._overflowed[sizes]
+        self._sessions.clear()
+        return None
 
     def _session(self, binding: Binding, limit: int | None, ranks: Ranks) -> Session | None:
         key = limit, ranks, os.getpid()  # a child must not write to its parent's files
@@ -92,7 +103,7 @@ class Streamer:
         if session is None:
             return self._program.run_whole(binding)
         log_compile(f"streaming in {limit:,} bytes: the whole call does not fit on the device")
-        self._overflowed[tuple(binding.sizes.values())] = limit
+        self._overflowed[tuple(binding.sizes.values())] = limit, overflow.needed
         return self._run_by_blocks(session, binding)
 
     def _started(self, binding: Binding, limit: int | None, ranks: Ranks) -> Session | None:

@@ -35,6 +35,7 @@ def _emit_global_id(builder: Any, kinds: Any) -> Any:
 
 
 thread_id = define("thread_id", lambda: (int32,), lambda b, _: _read_special(b, "tid.x"))
+block_id = define("block_id", lambda: (uint32,), lambda b, _: _read_special(b, "ctaid.x"))
 global_id = define("global_id", lambda: (int64,), _emit_global_id)
 
 

@@ -22,7 +22,7 @@ from gdsl.ir.core import INT64
 # and its last to `tail`, instead of being finished, unless these are -1.
 _FIELDS = ("first", "last", "begin", "end", "head", "tail", "merge_first", "merge_last")
 _THREADS = 1 << 18  # about as many as a large GPU holds at once
-_SHORTEST, LONGEST = 16, 256
+_SHORTEST, _LONGEST = 16, 256
 
 
 def print_kernel(nest: LoopNest, name: str) -> Printed:
@@ -53,13 +53,13 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
     return printer.finish(name)
 
 
-def share_length(start: np.ndarray, lanes: int) -> int:
+def _share_length(start: np.ndarray, lanes: int) -> int:
     """Long enough to make the cuts cheap, if that leaves enough workers to fill a GPU."""
-    return min(max((int(start[-1]) + len(start)) * lanes // _THREADS, _SHORTEST), LONGEST)
+    return min(max((int(start[-1]) + len(start)) * lanes // _THREADS, _SHORTEST), _LONGEST)
 
 
-def shares(start: np.ndarray, length: int, spare_short: bool = False) -> Schedule:
-    """With `spare_short`, a boundary moves back so as not to cut a vertex of half a share."""
+def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
+    length = cut or _share_length(start, lanes)
     path = start + np.arange(len(start))  # where each vertex begins
     total = int(path[-1])
     count = -(-total // length)
@@ -67,8 +67,6 @@ def shares(start: np.ndarray, length: int, spare_short: bool = False) -> Schedul
     bounds = steps * (total // max(count, 1)) + np.minimum(steps, total % max(count, 1))
     vertex = np.searchsorted(path, bounds, side="right") - 1
     taken = bounds - path[vertex]  # edges of that vertex before the boundary
-    if spare_short:
-        taken[2 * count * np.diff(path, append=total)[vertex] <= total] = 0
     is_cut, slot = taken > 0, start[vertex] + taken
     first, last = vertex[:-1], vertex[1:] + is_cut[1:]
     has_piece = np.stack([is_cut[:-1], is_cut[1:] & ~(is_cut[:-1] & (last - first == 1))], axis=1)
@@ -97,10 +95,6 @@ def _launch(*columns: Any) -> Launch:
     first, last, begin, end, _, _, merge_first, merge_last = table.T
     work = (end - begin) + (last - first) + (merge_last - merge_first)
     return Launch(end - begin, work, {"table": table})
-
-
-def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
-    return shares(start, cut or share_length(start, lanes))
 
 
 MAPPING = Mapping(print_kernel, plan)

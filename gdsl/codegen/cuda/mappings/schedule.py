@@ -33,3 +33,4 @@ class Mapping(NamedTuple):
 
     print: Callable[[LoopNest, str], Printed]
     plan: Callable[[np.ndarray, int, int | None], Schedule]
+    depends_on_lanes: bool = True  # if not, all kernels share one plan

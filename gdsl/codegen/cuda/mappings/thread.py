@@ -3,6 +3,5 @@
 import functools
 
 from gdsl.codegen.cuda.mappings import warp
-from gdsl.codegen.cuda.mappings.schedule import Mapping
 
-MAPPING = Mapping(functools.partial(warp.print_kernel, most_lanes=1), warp.plan)
+MAPPING = warp.MAPPING._replace(print=functools.partial(warp.print_kernel, most_lanes=1))

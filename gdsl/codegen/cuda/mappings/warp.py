@@ -27,4 +27,4 @@ def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
     return Schedule([Launch(degree, degree + 1, {})])
 
 
-MAPPING = Mapping(print_kernel, plan)
+MAPPING = Mapping(print_kernel, plan, depends_on_lanes=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DeviceError
-from gdsl.runtime.cuda.driver import Driver, Kernel, Matrix, not_allocated, out_of_memory
+from gdsl.runtime.cuda.driver import Commands, Driver, Launch, Product, not_allocated, out_of_memory
 from gdsl.runtime.cuda.emulator.launch import Executable
 from gdsl.runtime.cuda.emulator.memory import ALLOCATION_BITS, Region, window_middle, window_of
 
@@ -35,8 +34,7 @@ class EmulatedDriver(Driver):
         self._given = self._awaited = 0
         self._given_before: dict[int, int] = {}  # each allocation
         self._windows = itertools.count(1)
-        # Re-entrant, because the garbage collector may free a buffer in the middle of `allocate`.
-        self._lock = threading.RLock()
+        self._carved: dict[int, list[int]] = {}  # the parts of each allocation
 
     @property
     def identity(self) -> str:
@@ -66,16 +64,34 @@ class EmulatedDriver(Driver):
             del self._given_before[address]
             size = self._allocations.pop(address).size
             self.used_bytes -= size
+            self._drop_parts(address)
+
+    def carve(self, address: int, offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """A part shares its bytes with those that it overlaps, but is checked by itself."""
+        self._drop_parts(address)
+        parts = self._carved[address] = []
+        for offset, size in zip(offsets.tolist(), sizes.tolist()):
+            if offset % 16:
+                raise DeviceError(f"A buffer at offset {offset} is not aligned for a vector.")
+            (whole, _), part = self._find(address + offset, size), Region("global", size)
+            part.data = whole.data[offset : offset + part.stride]
+            parts.append(window_middle(next(self._windows), ALLOCATION_BITS))
+            self._allocations[parts[-1]] = part
+        return np.array(parts, np.int64)
+
+    def _drop_parts(self, address: int) -> None:
+        for part in self._carved.pop(address, ()):
+            del self._allocations[part]
 
     def free_bytes(self) -> int:
         return self.limit - self.used_bytes
 
     def copy_in(self, address: int, array: np.ndarray) -> None:
         self._write(address, array)
-        self.synchronize()
 
-    def copy_out_to(self, array: np.ndarray, address: int) -> None:
-        array.reshape(-1).view(np.uint8)[:] = self._read(address, array.nbytes)
+    def copy_all_out(self, copies: Sequence[tuple[np.ndarray, int]]) -> None:
+        for array, address in copies:
+            array.reshape(-1).view(np.uint8)[:] = self._read(address, array.nbytes)
         self.synchronize()
 
     def _write(self, address: int, array: np.ndarray) -> None:
@@ -95,13 +111,6 @@ class EmulatedDriver(Driver):
                 f"array of {region.size} bytes is read, but nothing has written it."
             )
         return region.data[span]
-
-    def copy(self, target: int, source: int, size: int) -> None:
-        _require_apart(target, size, source, size)
-        self._write(target, self._read(source, size))
-
-    def fill(self, address: int, count: int, value: np.generic) -> None:
-        self._write(address, np.full(count, value))
 
     def synchronize(self) -> None:
         """Work is done as it is given. This only notes that the host may now rely on that."""
@@ -143,27 +152,32 @@ class EmulatedDriver(Driver):
     def _load(self, ptx: str, name: str) -> Executable:
         return Executable(ptx, name)
 
-    def _launch(
-        self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[np.generic]
-    ) -> None:
-        self._given += 1
-        executed = kernel.code.run(self._allocations, blocks, threads, arguments)
-        self.instructions += executed
+    def run(self, commands: Commands) -> None:
+        for item in commands.items:
+            words = commands.words[item.first :]
+            if isinstance(item, Launch):
+                sizes = item.kernel.parameter_bytes
+                arguments = [words[i : i + 1].view(f"u{n}")[0] for i, n in enumerate(sizes)]
+                code, self._given = item.kernel.code, self._given + 1
+                self.instructions += code.run(self._allocations, *item[1:3], arguments)
+            elif isinstance(item, Product):
+                self._multiply(item, *words[:3].tolist())
+            else:
+                self._write(int(words[0]), np.zeros(item.size, np.uint8))
 
-    def _matmul(
-        self, out: Matrix, left: Matrix, right: Matrix, dtype: np.dtype, accumulate: bool
-    ) -> None:
-        def read(matrix: Matrix) -> np.ndarray:
-            array = self._read(matrix.address, matrix.rows * matrix.columns * dtype.itemsize)
-            array = array.view(dtype).reshape(matrix.rows, matrix.columns)
-            return array.T if matrix.transposed else array
+    def _multiply(self, product: Product, out: int, left: int, right: int) -> None:
+        def read(address: int, rows: int, columns: int, flips: bool = False) -> np.ndarray:
+            array = self._read(address, rows * columns * dtype.itemsize).view(dtype)
+            return array.reshape(columns, rows).T if flips else array.reshape(rows, columns)
 
-        a, b = read(left), read(right)
+        rows, inner, columns, flips_left, flips_right, dtype, accumulates, _ = product
+        a, b = read(left, rows, inner, flips_left), read(right, inner, columns, flips_right)
         with np.errstate(all="ignore"):
-            product = a @ b + read(out) if accumulate else a @ b
-        _require_apart(out.address, product.nbytes, left.address, a.nbytes)
-        _require_apart(out.address, product.nbytes, right.address, b.nbytes)
-        self._write(out.address, product)
+            values = a @ b + read(out, rows, columns) if accumulates else a @ b
+        self._write(out, values)
+        target = self._read(out, values.nbytes)
+        if np.may_share_memory(target, a) or np.may_share_memory(target, b):
+            raise DeviceError("The result overlaps an input, which is undefined on a GPU.")
         self._given += 1
 
     def _find(self, address: int, size: int) -> tuple[Region, slice]:
@@ -176,8 +190,3 @@ class EmulatedDriver(Driver):
                 f"Out of bounds: {size} bytes at offset {start} of an array of {region.size} bytes."
             )
         return region, slice(start, start + size)
-
-
-def _require_apart(target: int, target_size: int, source: int, source_size: int) -> None:
-    if target < source + source_size and source < target + target_size:
-        raise DeviceError("The result overlaps an input, which is undefined on a GPU.")

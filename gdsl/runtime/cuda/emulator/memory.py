@@ -37,7 +37,8 @@ class Region:
     def __init__(self, space: str, size: int, copies: int = 1) -> None:
         self.space, self.size = space, size
         self.stride = -(-size // 32) * 32
-        self.data = np.zeros(self.stride * copies, np.uint8)
+        # With room to spare, so that a part at its end can have a whole stride too.
+        self.data = np.zeros(self.stride * copies + 32, np.uint8)
         self.written = np.zeros(self.stride * copies, bool)
         self.is_complete = False  # all written, so that reads need no check
 
