@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import functools
 import operator
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from gdsl.errors import ArgumentError, CompileError
 from gdsl.frontend import control, indexing
 from gdsl.frontend.context import current
-from gdsl.frontend.expressions import OPERATORS, Expressions
+from gdsl.frontend.expressions import Expressions
+from gdsl.frontend.operators import OPERATORS
 from gdsl.frontend.state import State
 from gdsl.frontend.tracer import Tracer
 
@@ -23,14 +25,24 @@ class Assignments(Expressions):
 
     _Nonlocal = _Global
 
-    def _Import(self, node: ast.Import | ast.ImportFrom) -> None:
-        imported: dict[str, Any] = {}
-        code = compile(ast.Module([node], []), self.frame.file.name, "exec")
-        exec(code, self.frame.function.__globals__, imported)
-        for name, value in imported.items():
-            self.frame.write(name, self.run.outside.admit(self.trace.recorder.hold(value), name))
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            module = self.run.outside.imported(alias.name)
+            parts = alias.name.split(".")[1:] if alias.asname else []
+            bound = alias.asname or alias.name.partition(".")[0]
+            self.frame.write(bound, functools.reduce(self.run.attribute, parts, module))
 
-    _ImportFrom = _Import
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        names = [alias.name for alias in node.names]
+        within = self.frame.function.__globals__
+        module = self.run.outside.imported(node.module or "", within, names, node.level)
+        for alias in node.names:
+            try:
+                value = self.run.attribute(module, alias.name)
+            except AttributeError:
+                problem = f"cannot import name {alias.name!r} from {module.__name__!r}"
+                raise ImportError(problem, name=module.__name__) from None
+            self.frame.write(alias.asname or alias.name, value)
 
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
         decorators, function = list(map(self.value, node.decorator_list)), self._Lambda(node)
@@ -42,7 +54,7 @@ class Assignments(Expressions):
         for target in node.targets:
             if isinstance(target, ast.Subscript):
                 self.run.before_change(container := self.value(target.value))
-                del container[self.value(target.slice)]
+                del container[self.run.hashed(self.value(target.slice))]
             elif isinstance(target, ast.Name):
                 del self.frame.variables[target.id]
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import functools
 import itertools
@@ -14,19 +15,26 @@ import numpy as np
 
 from gdsl.errors import CompileError
 from gdsl.frontend import (
+    catching,
     edge_reductions,
+    identity,
     ieee,
+    lookups,
     numbers,
+    python_types,
     reductions,
     sequences,
+    text,
     trees,
 )
 from gdsl.frontend.arithmetic import as_float, shapes_differ, where
 from gdsl.frontend.control import select, usable
+from gdsl.frontend.definitions import nested_code
 from gdsl.frontend.frames import Generator
 from gdsl.frontend.handles import Handle
-from gdsl.frontend.python_api import HANDLERS, handles, plain_type
-from gdsl.frontend.sequences import Each, Edges, varies
+from gdsl.frontend.operators import OPERATORS, operate
+from gdsl.frontend.python_api import HANDLERS, handles
+from gdsl.frontend.sequences import Each, Edges, EdgeTuple, varies
 from gdsl.frontend.state import State, seed
 from gdsl.frontend.tracer import Tracer, as_tracer
 from gdsl.ir import reducers
@@ -34,15 +42,17 @@ from gdsl.ir import reducers
 if TYPE_CHECKING:
     from gdsl.frontend.interpreter import Interpreter
 
-_MISSING = object()
+_NEVER_RAISE = "float tanh atan atan2 asinh erf erfc fabs cbrt copysign hypot degrees radians"
+_ITERATOR: type = type(iter([]))
+_GIVE_INTEGERS = "int round floor ceil trunc"
 
 
 def _listed(items: list[Any]) -> list[Any]:
     return Edges(items) if varies(items) else items
 
 
-def _lazily(items: list[Any]) -> Any:
-    return Generator(items.copy)
+def _lazily(items: list[Any], kind: type = _ITERATOR) -> Any:
+    return Generator(items.copy, python_type=kind)
 
 
 def _scalar(name: str, value: Any) -> Tracer:
@@ -56,17 +66,35 @@ def _scalar(name: str, value: Any) -> Tracer:
 def _on_scalars(
     name: str, plain: Callable[..., Any], traced: Callable[..., Any]
 ) -> Callable[..., Any]:
+    short = name.removeprefix("math.")
+
     def handler(run: Interpreter, *args: Any) -> Any:
-        if run.is_traced(list(args), numbers=False):
-            return traced(
-                *(
-                    _scalar(name, x.id if name == "int" and isinstance(x, Handle) else x)
-                    for x in args
-                )
-            )
-        return numbers.apply(plain, *map(run.plain, args))
+        if not run.is_traced(list(args), numbers=False):
+            values = list(map(run.plain, args))
+            return numbers.apply(_raising(run, name) or plain, *values)
+        operands = [
+            _scalar(name, x.id if name == "int" and isinstance(x, Handle) else x) for x in args
+        ]
+        is_whole = short in _GIVE_INTEGERS.split() and len(args) == 1
+        is_test = short.startswith("is")
+        is_safe = is_test or short in _NEVER_RAISE.split()
+        if not is_safe and not (is_whole and operands[0].dtype.kind != "f"):
+            advice = "Test the argument first, or the result with `math.isfinite`."
+            catching.may_raise(f"`{name}`", advice, ValueError, OverflowError)
+        if name == "round" and not is_whole:
+            return traced(*operands)
+        return python_types.typed(
+            traced(*operands), bool if is_test else int if is_whole else float
+        )
 
     return handler
+
+
+def _raising(run: Interpreter, name: str) -> Any:
+    """Python's own function from `math`, if a handler waits for its errors."""
+    if not run.catchers or not name.startswith("math.") or not python_types.in_users_code():
+        return None
+    return getattr(math, name.removeprefix("math."))
 
 
 for _name, _traced in ieee.FUNCTIONS.items():
@@ -79,8 +107,13 @@ HANDLERS |= {
     round: _on_scalars("round", round, lambda x, digits=0: np.round(x, int(digits))),
     bool: lambda run, x=False: run.truth(x),
     abs: lambda run, x: abs(run.plain(x)),
-    pow: lambda run, x, y: run.plain(x) ** run.plain(y),
-    divmod: lambda run, x, y: (run.plain(x) // run.plain(y), run.plain(x) % run.plain(y)),
+    pow: functools.partial(operate, ast.Pow()),
+    divmod: lambda run, x, y: tuple(operate(op, run, x, y) for op in (ast.FloorDiv(), ast.Mod())),
+    operator.is_: lambda run, a, b: identity.identical(a, b),
+    operator.is_not: lambda run, a, b: not identity.identical(a, b),
+    operator.contains: lookups.contains,
+    operator.getitem: lambda run, owner, key: run.subscript(owner, key),
+    id: lambda run, value: identity.address(value),
     sum: lambda run, *args, **keywords: reductions.sum(*args, **keywords),
     math.dist: lambda run, p, q: (
         np.linalg.norm(as_tracer(run.plain(p)) - run.plain(q))
@@ -99,14 +132,16 @@ HANDLERS |= {
     list: lambda run, values=(): _listed(run.items(values)),
     iter: lambda run, values: _lazily(run.items(values)),
     reversed: lambda run, values: _lazily(run.fixed_items(values, "`reversed`")[::-1]),
-    itertools.chain: lambda run, *parts: _lazily([x for part in parts for x in run.items(part)]),
-    setattr: lambda run, owner, name, value: run.set_attribute(owner, name, value),
-    hasattr: lambda run, owner, name: _getattr(run, owner, name, _MISSING) is not _MISSING,
+    itertools.chain: lambda run, *parts: _lazily(
+        [x for part in parts for x in run.items(part)], itertools.chain
+    ),
+    setattr: lambda run, owner, name, value: run.set_attribute(owner, run.plain(name), value),
     callable: lambda run, value: callable(value),
     super: lambda run, *args: super(*args),
     slice: lambda run, *bounds: slice(*bounds),
     functools.partial: lambda run, f, /, *args, **keywords: functools.partial(f, *args, **keywords),
 }
+HANDLERS |= {f: functools.partial(operate, syntax()) for syntax, f in OPERATORS.items()}
 
 
 _IDENTITIES = {
@@ -147,7 +182,7 @@ def _how_many(run: Interpreter, values: Any, test: Callable[[Any], Any]) -> Any:
 @handles(tuple)
 def _tuple(run: Interpreter, values: Any = ()) -> Any:
     items = run.items(values)
-    return Edges(items) if varies(items) else tuple(items)
+    return EdgeTuple(items) if varies(items) else tuple(items)
 
 
 @handles(next)
@@ -168,12 +203,75 @@ def _product(items: list[Any], start: Any) -> Any:
 
 @handles(getattr)
 def _getattr(run: Interpreter, owner: Any, name: str, *default: Any) -> Any:
+    if not default:
+        return run.attribute(owner, run.plain(name))
+    depth = len(run.trace.control)
     try:
-        return run.attribute(owner, name)
+        return run.attribute(owner, run.plain(name), is_optional=True)
+    except AttributeError as error:
+        catching.require_catchable(error, depth)
+        return default[0]
+
+
+@handles(hasattr)
+def _hasattr(run: Interpreter, owner: Any, name: str) -> bool:
+    if isinstance(owner, python_types.STAND_INS):
+        return python_types.has_attribute(owner, run.plain(name))
+    if isinstance(owner, State) and hasattr(np.ndarray, name):
+        return hasattr(type(owner), name) or not name.startswith("_")
+    missing = object()
+    return _getattr(run, owner, name, missing) is not missing
+
+
+@handles(vars)
+def _vars(run: Interpreter, *owner: Any) -> Any:
+    if not owner:
+        return _locals(run)
+    try:
+        return run.attribute(owner[0], "__dict__", is_optional=True)
     except AttributeError:
-        if default:
-            return default[0]
-        raise
+        raise TypeError("vars() argument must have __dict__ attribute") from None
+
+
+@handles(locals)
+def _locals(run: Interpreter) -> Any:
+    raise CompileError(
+        "A compiled function cannot list its variables.", "Name them, or keep them in a dict."
+    )
+
+
+@handles(globals)
+def _globals(run: Interpreter) -> Any:
+    source = run.outside.source_of(run.frames[-1].function)
+    return run.outside.admit(f"{source}.__globals__", "globals()")
+
+
+@handles(eval)
+def _eval(run: Interpreter, source: Any, *namespaces: Any) -> Any:
+    code = compile(run.plain(source).strip(), "<string>", "eval")
+    if not namespaces and any(part.co_names for part in nested_code(code)):
+        raise CompileError(
+            "`eval` would read names that gdsl cannot follow.",
+            "Write the expression out, or pick a function from a dict.",
+        )
+    return eval(code, *run.for_native(namespaces or ({},)))
+
+
+@handles(exec)
+def _exec(run: Interpreter, *args: Any) -> None:
+    raise CompileError("`exec` would run only while compiling.", "Write the statements out.")
+
+
+@handles(__import__)
+def _import(
+    run: Interpreter,
+    name: Any,
+    globals: Any = None,
+    locals: Any = None,
+    fromlist: Any = (),
+    level: int = 0,
+) -> Any:
+    return run.outside.imported(run.plain(name), globals, run.for_native(fromlist), level)
 
 
 @handles(print, builtins.breakpoint)
@@ -182,10 +280,18 @@ def _print(run: Interpreter, *values: Any, **keywords: Any) -> None:
         print(*trees.mapped(numbers.example_of, values), **keywords)
 
 
-HANDLERS[type] = lambda run, value: run.outside.admit(
-    run.trace.recorder.hold(plain_type(value)), "a type"
-)
-HANDLERS[isinstance] = lambda run, value, kinds: issubclass(plain_type(value), kinds)
+@handles(type)
+def _type(run: Interpreter, value: Any) -> Any:
+    kind = python_types.answer(value, lambda kind: kind, "`type`")
+    return run.outside.admit(run.trace.recorder.hold(kind), "a type")
+
+
+@handles(isinstance)
+def _isinstance(run: Interpreter, value: Any, kinds: Any) -> bool:
+    def is_one(kind: type) -> bool:
+        return issubclass(kind, kinds)
+
+    return python_types.answer(value, is_one, "`isinstance`")
 
 
 @handles(len)
@@ -219,22 +325,23 @@ def _zip(run: Interpreter, *iterables: Any, strict: bool = False) -> Any:
                 columns[i] = edge_reductions.mapped(lambda _: next(column), like)  # noqa: B023
             elif isinstance(column, endless):
                 columns[i] = []  # which does not line up, and is refused
-        return _lazily(sequences.zipped(columns))
-    return _lazily(list(zip(*columns, strict=strict)))
+        return _lazily(sequences.zipped(columns), zip)
+    return _lazily(list(zip(*columns, strict=strict)), zip)
 
 
 @handles(enumerate)
 def _enumerate(run: Interpreter, values: Any, start: Any = 0) -> Any:
     items = run.items(values)
     if varies(items) and start == 0:
-        return _lazily(sequences.zipped([sequences.positions(items), items]))
-    return _lazily(list(enumerate(run.fixed_items(items, "`enumerate` with a start"), start)))
+        return _lazily(sequences.zipped([sequences.positions(items), items]), enumerate)
+    counted = enumerate(run.fixed_items(items, "`enumerate` with a start"), start)
+    return _lazily(list(counted), enumerate)
 
 
 @handles(map)
 def _map(run: Interpreter, function: Any, *iterables: Any) -> Any:
     rows = run.items(_zip(run, *iterables))
-    return _lazily(edge_reductions.mapped(lambda row: run.call_with(function, *row), rows))
+    return _lazily(edge_reductions.mapped(lambda row: run.call_with(function, *row), rows), map)
 
 
 @handles(filter)
@@ -247,7 +354,7 @@ def _filter(run: Interpreter, test: Any, values: Any) -> Any:
         with item.entered() as value:
             return [sequences.guarded(x, run.trace.control[depth:]) for x in kept(value)]
 
-    return _lazily([x for item in run.items(values) for x in kept(item)])
+    return _lazily([x for item in run.items(values) for x in kept(item)], filter)
 
 
 def _extreme(
@@ -255,6 +362,8 @@ def _extreme(
 ) -> Any:
     items, name = run.items(args[0]) if len(args) == 1 else list(args), reducer.name
     score = functools.partial(run.call_with, key) if key else run.plain
+    if default is None and items and all(isinstance(item, Each) for item in items):
+        catching.may_raise(f"`{name}` of no items", "Give it a `default=`.", ValueError)
     if varies(items) and key:
         return edge_reductions.at_extreme(reducer, items, score, default)
     if varies(items):
@@ -263,6 +372,7 @@ def _extreme(
     if not items:
         return getattr(builtins, name)(items) if default is None else default
     scores = list(map(score, items))
+    text.require_known(scores)
     if not run.is_traced(scores, numbers=False):
         if key or not all(map(numbers.is_number, scores)):
             return items[getattr(builtins, name)(range(len(items)), key=scores.__getitem__)]

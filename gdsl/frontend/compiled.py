@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import trees
+from gdsl.frontend import text, trees
 from gdsl.frontend.context import active_trace, assumed_float, setting
 from gdsl.frontend.handles import TracedGraph
 from gdsl.frontend.interpreter import Interpreter
@@ -283,6 +283,8 @@ def _call_on_stand_ins(
 def _opened(outside: Outside, result: Any) -> Any:
     """With the containers from outside replaced by their contents."""
     result = outside.contents(result)
+    if isinstance(result, str):
+        text.require_known(result)
     if isinstance(result, tuple | list | dict):
         return trees.like(result, [_opened(outside, part) for part in trees.parts(result)])
     return result

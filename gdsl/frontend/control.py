@@ -63,6 +63,7 @@ def select(condition: Tracer, first: Any, second: Any, name: str = "The result")
         shared = (part for x in (first, second) for part in memory_of(x) if id(part) not in dead)
         chosen.memory += tuple(shared) if chosen.ndim else ()
         chosen.argument = a.argument or b.argument
+        chosen.chosen_from = first, second
         return chosen
     first, second = map(current().interpreter.outside.contents, (first, second))
     lists = isinstance(first, list) and isinstance(second, list)

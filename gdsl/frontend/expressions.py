@@ -4,34 +4,20 @@ from __future__ import annotations
 
 import ast
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend import sequences
+from gdsl.frontend import identity, lookups, operators, sequences, text
 from gdsl.frontend.accumulators import escaped, order_dependent
 from gdsl.frontend.control import select, usable
-from gdsl.frontend.edge_arrays import EdgeArray
-from gdsl.frontend.edge_reductions import mapped, total
 from gdsl.frontend.frames import Closure, Frame, Generator
-from gdsl.frontend.handles import Handle, as_id
-from gdsl.frontend.numbers import Number, is_number
+from gdsl.frontend.numbers import is_number
 from gdsl.frontend.sequences import Each, Edges, varies
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric, kind_of
 
 if TYPE_CHECKING:
     from gdsl.frontend.interpreter import Interpreter
-
-_NAMES = """Add:add Sub:sub Mult:mul MatMult:matmul Div:truediv FloorDiv:floordiv Mod:mod Pow:pow
-    LShift:lshift RShift:rshift BitAnd:and_ BitOr:or_ BitXor:xor USub:neg UAdd:pos Invert:invert
-    Eq:eq NotEq:ne Lt:lt LtE:le Gt:gt GtE:ge"""
-OPERATORS = {
-    getattr(ast, syntax): getattr(operator, name)
-    for syntax, name in (pair.split(":") for pair in _NAMES.split())
-}
 
 
 class Expressions:
@@ -66,24 +52,7 @@ class Expressions:
             self.assign(target.value if isinstance(target, ast.Starred) else target, item)
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
-        values = [as_id(self.run.plain(operand)) for operand in operands]
-        if any(isinstance(value, EdgeArray) for value in values):
-            values = [EdgeArray(x[:]) if varies(x) else x for x in values]
-            values[0] = as_tracer(values[0]) if isinstance(values[0], Number) else values[0]
-            return self.run.made(OPERATORS[type(op)](*values))
-        for value in values:
-            compares = isinstance(value, Handle) and isinstance(op, ast.Eq | ast.NotEq)
-            joins = isinstance(op, ast.Add) and all(isinstance(x, list | tuple) for x in values)
-            repeats = isinstance(op, ast.Mult) and any(type(x) is int for x in values)
-            if (hasattr(value, "advice") and not compares) or (
-                varies(value) and not joins and not repeats
-            ):
-                as_tracer(value[0] if varies(value) and isinstance(value[0], Each) else value)
-        _refuse_ambiguous(op, values, in_layer=self.trace.scope is not None)
-        count = values[-1] if isinstance(op, ast.Mult) and isinstance(values[-1], Tracer) else None
-        if isinstance(values[0], list | tuple) and count is not None and not count.ndim:
-            values[-1] = operator.index(count)
-        return self.run.made(OPERATORS[type(op)](*values))
+        return operators.operate(op, self.run, *operands)
 
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -168,31 +137,11 @@ class Expressions:
 
     def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(op, ast.Is | ast.IsNot):
-            return self._identical(left, right) == isinstance(op, ast.Is)
+            return identity.identical(left, right) == isinstance(op, ast.Is)
         if isinstance(op, ast.In | ast.NotIn):
-            found = self._contains(self.run.plain(right), as_id(left))
+            found = lookups.contains(self.run, right, left)
             return found if isinstance(op, ast.In) else negated(found)
         return self.operate(op, left, right)
-
-    def _identical(self, *sides: Any) -> bool:
-        recorder, origins = self.trace.recorder, self.run.outside.origins
-        if all(isinstance(side, Handle) for side in sides):
-            raise CompileError("Vertices and edges are not compared with `is`.", "Use `==`.")
-        if any(isinstance(side, bool) for side in sides):
-            if any(isinstance(side, Tracer) and not side.ndim for side in sides):
-                raise CompileError("Data is compared with `is`.", "Test the value itself: `if a:`.")
-            sides = tuple(side.pinned() if isinstance(side, Number) else side for side in sides)
-        sources = [getattr(origins.get(id(side), side), "source", "") for side in sides]
-        if all(sources) and sides[0] is not sides[1]:
-            return recorder.pin(recorder.let(" is ".join(sources)), "which arguments are the same")
-        return sides[0] is sides[1]
-
-    def _contains(self, container: Any, item: Any) -> Any:
-        if isinstance(container, Tracer):
-            return np.any(container == item)
-        if not isinstance(item, Tracer | Handle) and not varies(container):
-            return item in container
-        return total(mapped(lambda other: item == as_id(other), self.run.items(container))) > 0
 
     def _Call(self, node: ast.Call) -> Any:
         function = self.value(node.func)
@@ -227,14 +176,18 @@ class Expressions:
         return self.run.made(self._sequence(node.elts))
 
     def _Set(self, node: ast.Set) -> set[Any]:
-        return self.run.made(set(self.run.fixed_items(self._sequence(node.elts), "A set")))
+        return self._set_of(self._sequence(node.elts))
+
+    def _set_of(self, items: list[Any]) -> set[Any]:
+        return self.run.made(set(map(self.run.hashed, self.run.fixed_items(items, "A set"))))
 
     def _Dict(self, node: ast.Dict) -> dict[Any, Any]:
         made: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values):
-            made |= (
-                {self.value(key): self.value(value)} if key else self.run.plain(self.value(value))
-            )
+            if key:
+                made |= {self.run.hashed(self.value(key)): self.value(value)}
+            else:
+                made |= self.run.plain(self.value(value))
         return self.run.made(made)
 
     def _JoinedStr(self, node: ast.JoinedStr) -> str:
@@ -242,11 +195,11 @@ class Expressions:
 
     def _FormattedValue(self, node: ast.FormattedValue) -> str:
         value = self.value(node.value)
-        if isinstance(value, Tracer):
-            return repr(value)
-        convert: Any = {-1: lambda x: x, 114: repr, 115: str, 97: ascii}[node.conversion]
-        value = convert(self.run.for_native(value))
-        return format(value, self.value(node.format_spec) if node.format_spec else "")
+        if node.conversion != -1:
+            value = self.run.call_with({114: repr, 115: str, 97: ascii}[node.conversion], value)
+        spec = self.value(node.format_spec) if node.format_spec else ""
+        text.require_known(spec)
+        return self.run.call_with(format, value, spec)
 
     def _Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Closure:
         arguments = node.args
@@ -269,12 +222,13 @@ class Expressions:
         return self.run.made(Edges(items) if varies(items) else items)
 
     def _SetComp(self, node: ast.SetComp) -> set[Any]:
-        return self.run.made(set(self.run.fixed_items(self._ListComp(node), "A set")))
+        return self._set_of(self._ListComp(node))
 
     def _DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
         pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
         pairs = self._comprehend(pair, node.generators, self.value(node.generators[0].iter))
-        return self.run.made(dict(self.run.fixed_items(pairs, "A dict")))
+        items = self.run.fixed_items(pairs, "A dict")
+        return self.run.made({self.run.hashed(key): value for key, value in items})
 
     def _comprehend(
         self, element: ast.expr, clauses: Sequence[ast.comprehension], first: Any
@@ -310,29 +264,3 @@ class Expressions:
 
 def negated(truth: Any) -> Any:
     return ~truth if isinstance(truth, Tracer) else not truth
-
-
-def _refuse_ambiguous(op: ast.AST, values: list[Any], in_layer: bool) -> None:
-    """Operators that mean one thing on an array and another on what Python would have here."""
-    kinds = [x.python_type.__name__ for x in values if isinstance(x, Tracer) and not in_layer]
-    arrays = all(getattr(x, "ndim", 0) for x in values)
-    if any(kind.endswith("matrix") for kind in kinds) and (
-        isinstance(op, ast.Pow) or (isinstance(op, ast.Mult) and arrays)
-    ):
-        raise CompileError(
-            "On a `matrix`, `*` and `**` are matrix products, unlike on an array.",
-            "Write `@`, or pass a `scipy.sparse.csr_array` or a plain array.",
-        )
-    others = [x for x in values if getattr(x, "python_type", type(x)) is not list]
-    repeats = isinstance(op, ast.Mult) and all(is_number(x) and kind_of(x) != "f" for x in others)
-    if "list" in kinds and (repeats or (isinstance(op, ast.Add) and not others)):
-        raise CompileError(
-            "On a list, `+` joins and `*` repeats, but a list of numbers is taken as an array.",
-            "Pass a tuple to keep it a sequence, or a NumPy array for arithmetic.",
-        )
-    adds = isinstance(op, ast.Add) and any(isinstance(x, Tracer) for x in values)
-    if adds and all(is_numeric(x) and kind_of(x) == "b" and not as_tracer(x).ndim for x in values):
-        raise CompileError(
-            "Two truth values are added, which counts them in Python but is `or` in NumPy.",
-            "Write `int(a) + int(b)`, or `a or b`.",
-        )

@@ -99,12 +99,18 @@ class Choice:
     """`functions[kind[e]]`. Each is called, in a branch of its own."""
 
     def __init__(self, functions: Sequence[Any], key: Tracer) -> None:
-        self._functions = functions
+        self.functions = functions
         self._key = key.like(checked(key, len(functions), "the list has {bound} functions"))
+
+    def __eq__(self, other: object) -> bool:
+        raise CompileError("A function that the data chooses is compared.", "Compare its index.")
+
+    def __hash__(self) -> int:
+        raise CompileError("A function that the data chooses is a key.", "Use its index.")
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         trace, result = current(), None
-        for position, function in enumerate(self._functions):
+        for position, function in enumerate(self.functions):
             with trace.inside(taken := self._key == position):
                 value = trace.interpreter.call(function, args, keywords)
             result = usable(select(taken, value, result)) if position else value
@@ -117,8 +123,13 @@ class Generator:
     `reads` are the variables that it would see change if it ran step by step, as Python's does.
     """
 
-    def __init__(self, run: Callable[[], list[Any]], reads: Iterable[str] = ()) -> None:
-        self._run, self.reads = run, frozenset(reads)
+    def __init__(
+        self,
+        run: Callable[[], list[Any]],
+        reads: Iterable[str] = (),
+        python_type: type = types.GeneratorType,
+    ) -> None:
+        self._run, self.reads, self.python_type = run, frozenset(reads), python_type
         self._left: list[Any] | None = None
         self._taken_under: list[list[Any]] = []  # the conditions on data of each reading
         current().effects.made(self)

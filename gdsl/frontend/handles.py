@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError, ShapeError
+from gdsl.frontend import text
 from gdsl.frontend.context import current
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.recorder import Source
@@ -60,6 +61,9 @@ class TracedGraph:
             degree = Port(label, Type(vertices[end], (), INT32), "fixed", counts=port)
             self.degrees[end] = trace.add_input(degree, f"{source}._degree({end!r})")
         self._derived: dict[str, TracedGraph] = {}
+
+    def __repr__(self) -> str:
+        return text.placeholder("graph")
 
     @property
     def src(self) -> Tracer:
@@ -165,7 +169,10 @@ class Handle:
         )
 
     def __repr__(self) -> str:
-        return f"<{self.described}>"
+        return text.placeholder(type(self).__name__.lower())
+
+    def __format__(self, spec: str) -> str:
+        return text.placeholder(type(self).__name__.lower())
 
 
 @dataclasses.dataclass(eq=False, repr=False)

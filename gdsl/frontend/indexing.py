@@ -261,10 +261,16 @@ def checked(ids: Tracer, bound: Space | int, limit: str, from_end: bool = True) 
 
     `limit` completes the message. With `from_end`, a negative id counts back as in Python.
     """
-    trace, wide = current(), ew.cast(ids.node, INT64)
+    wide = ew.cast(ids.node, INT64)
     size = SIZE(space=bound) if isinstance(bound, Space) else constant(bound, INT64)
     places = ew.where(ew.less(wide, 0), ew.add(wide, size), wide) if from_end else wide
-    wrong = ids.like(ew.or_(ew.less(places, 0), ew.less_equal(size, places)))
+    require(ids.like(ew.or_(ew.less(places, 0), ew.less_equal(size, places))), ids, limit, bound)
+    return ew.cast(ew.maximum(ew.minimum(places, ew.subtract(size, 1)), 0), INT32)
+
+
+def require(wrong: Tracer, ids: Tracer | None, limit: str, bound: Space | int = 0) -> None:
+    """The call raises if it gets here where `wrong` holds. The message shows one of `ids`."""
+    trace, shown, ids = current(), ids is not None, wrong if ids is None else ids
     for entry in trace.control:
         if isinstance(entry, Tracer) and _is_related(entry, wrong):
             wrong = wrong & entry
@@ -277,14 +283,16 @@ def checked(ids: Tracer, bound: Space | int, limit: str, from_end: bool = True) 
         wrong = Tracer(wrong.within(trace.scope), trace.scope)
     inputs = (node.name for node in walk([ids.node]) if node.op is INPUT and not node.is_float)
     name, line = ids.node.name or next(inputs, "an index"), trace.user_line
+    caught = bool(trace.interpreter.catchers)
+    advice = "No `except` in a compiled function catches this. Test for the case." * caught
 
     def error(value: int, sizes: dict[Space, int]) -> DataError:
         count = sizes[bound.root] if isinstance(bound, Space) else bound
-        message = f"`{name}` holds {value}, but {limit.replace('{bound}', str(count))}."
-        return DataError(f"{message}\n{line}" if line else message)
+        subject = f"`{name}` holds {value}" if shown else "A value is looked up"
+        message = f"{subject}, but {limit.replace('{bound}', str(count))}."
+        return DataError("\n".join(map(str, filter(None, [message, line, advice]))))
 
     trace.check(wrong.node, ids.within(wrong.scope) if wrong.scope else ids.node, error)
-    return ew.cast(ew.maximum(ew.minimum(places, ew.subtract(size, 1)), 0), INT32)
 
 
 def _is_related(condition: Tracer, value: Tracer) -> bool:

@@ -21,7 +21,18 @@ import numpy as np
 
 import gdsl.frontend.builtin_api  # noqa: F401  (it registers the handlers)
 from gdsl.errors import ArgumentError, CompileError, DeviceError, Error, SourceLine
-from gdsl.frontend import edge_reductions, opaque, python_api, sequences, shaping
+from gdsl.frontend import (
+    attributes,
+    catching,
+    edge_reductions,
+    lookups,
+    opaque,
+    python_api,
+    python_types,
+    sequences,
+    shaping,
+    text,
+)
 from gdsl.frontend.arithmetic import as_bool, shapes_differ
 from gdsl.frontend.definitions import (
     definition_of,
@@ -37,7 +48,7 @@ from gdsl.frontend.handles import Handle, TracedGraph
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.outside import CONTAINERS, Outside
 from gdsl.frontend.scopes import Scope
-from gdsl.frontend.sequences import Each, Edges, Position, varies
+from gdsl.frontend.sequences import Each, Edges, EdgeTuple, Position, varies
 from gdsl.frontend.state import State
 from gdsl.frontend.statements import Statements
 from gdsl.frontend.trace import Trace
@@ -48,6 +59,7 @@ from gdsl.ir.leaves import CONSTANT, constant_array
 _DEEPEST_CALL = 40
 # Their lines say less than the line that called them.
 _PLUMBING = ("gdsl.nn.functional", "gdsl.nn.module", "gdsl.nn.basic")
+_SEARCHING = ("get", "pop", "setdefault", "index", "count", "remove", "add", "discard")
 
 
 class Traceable(abc.ABC):
@@ -64,7 +76,8 @@ class Interpreter:
         self.frames: list[Frame] = []
         self.call_site: Any = None
         self.raised_on_purpose: list[BaseException] = []
-        self._blamed: dict[int, tuple[BaseException, SourceLine | None]] = {}
+        self.catchers: list[Callable[[], Any]] = []  # each gives the classes of an open `except`
+        self._blamed: dict[int, tuple[BaseException, SourceLine | None, list[Any]]] = {}
         self.made, self.before_change = trace.effects.made, trace.effects.before_change
 
     @contextlib.contextmanager
@@ -77,14 +90,26 @@ class Interpreter:
             with contextlib.nullcontext() if plumbing else at_line(line):
                 yield
         except Exception as error:
-            self._blamed.setdefault(id(error), (error, trace.user_line))
+            self._blamed.setdefault(id(error), (error, trace.user_line, trace.control[:]))
             raise
         finally:
             trace.user_line = outer
 
+    @contextlib.contextmanager
+    def catching(self, catchers: list[Callable[[], Any]]) -> Iterator[None]:
+        outer, self.catchers = self.catchers, [*self.catchers, *catchers]
+        try:
+            yield
+        finally:
+            self.catchers = outer
+
+    def origin_of(self, error: BaseException) -> tuple[SourceLine | None, list[Any]]:
+        """The line that raised it, and the loops and branches around that."""
+        return self._blamed.get(id(error), (error, None, []))[1:]
+
     def explained(self, error: Exception) -> Exception:
         """`error` as the user should see it."""
-        line = self._blamed.get(id(error), (error, None))[1] or _line_in_traceback(error)
+        line = self.origin_of(error)[0] or _line_in_traceback(error)
         if isinstance(error, CompileError):
             error.at = error.at or line
             return error
@@ -142,6 +167,8 @@ class Interpreter:
             self.call(self.attribute(function, "__init__"), [made, *args], keywords)
             return made
         owner = getattr(function, "__self__", None)
+        if method := lookups.method_for(owner, getattr(function, "__name__", ""), args):
+            return method(self, owner, *args, **keywords)
         if isinstance(owner, (*CONTAINERS, np.ndarray)):
             return self._call_method(owner, function.__name__, args, keywords)
         return self.made(python_api.call(self, function, args, keywords))
@@ -150,6 +177,8 @@ class Interpreter:
         source = self.outside.source_of(function)
         if (definition := definition_of(function)) is None:
             opaque.watch(self.outside, [*args, keywords])
+            if self.is_traced([*args, keywords], numbers=False):
+                catching.refuse_native_handlers(function.__code__)
             return self.made(opaque.with_stand_ins(self.outside, function)(*args, **keywords))
 
         def default(name: str) -> Any:
@@ -221,6 +250,16 @@ class Interpreter:
             return getattr(as_tracer(owner), name)(*args, **keywords)
         if varies(owner) and name != "copy":
             raise _needs_fixed_length(f"`{name}`")
+        if isinstance(owner, np.ndarray):
+            args, keywords = self.for_native([list(args), keywords])
+        elif name in _SEARCHING:
+            args = [*map(self.compared, args[:1]), *args[1:]]
+        elif name != "insert":  # which keeps the very object
+            args = list(map(self.plain, args))
+        if name in ("index", "count", "remove", "sort"):
+            searched = self.compared(owner)  # which guards all that the search reads
+            owner = owner if name in CHANGING_METHODS else searched
+        keywords = self.with_key(keywords) if name == "sort" else keywords
         return self.made(getattr(self.plain(owner), name)(*args, **keywords))
 
     def _extend(self, target: list[Any], items: list[Any]) -> None:
@@ -234,13 +273,18 @@ class Interpreter:
                 self.before_change(target)  # it is not this vertex's own list
             target += [sequences.guarded(item, control) for item in items]
 
-    def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, State | Number):
-            return getattr(owner if name == "value" else as_tracer(owner), name)
+    def attribute(self, owner: Any, name: str, is_optional: bool = False) -> Any:
+        is_optional = is_optional or bool(self.catchers)
+        if isinstance(owner, python_types.STAND_INS):
+            return attributes.of_stand_in(owner, name, is_optional)
+        if isinstance(owner, State) and not attributes.is_set_on(owner, name):
+            return attributes.of_state(owner, name, is_optional)
         if isinstance(owner, super):
             return self._inherited(owner, name)
-        if owner is os and name == "environ":
-            return self.outside.admit(self.trace.recorder.hold(os.environ), "os.environ")
+        if isinstance(owner, types.ModuleType) and is_library(owner):
+            return self.outside.of_library(owner, name, python_types.in_users_code())
+        if isinstance(owner, types.ModuleType | type) and not is_library(owner):
+            self.outside.source_of(owner)  # however the function came by it
         found = inspect.getattr_static(type(owner), name, None)
         if isinstance(found, property) and _is_ours_to_run(found.fget):
             return self.call_with(found.fget, owner)
@@ -275,19 +319,14 @@ class Interpreter:
             setattr(owner, name, value)
 
     def subscript(self, owner: Any, key: Any) -> Any:
-        key = tuple(map(self.plain, key)) if type(key) is tuple else self.plain(key)
         if method := self.special(owner, "__getitem__"):
             return self.call_with(method, key)
+        if isinstance(owner, dict):
+            return self._item(owner, key)
+        key = tuple(map(self.plain, key)) if type(key) is tuple else self.plain(key)
         if owner is np.r_ and self.is_traced(key, numbers=False):
             parts = map(as_tracer, key if isinstance(key, tuple) else [key])
             return shaping.concatenate([part if part.ndim else part[None] for part in parts])
-        if isinstance(owner, dict):
-            if self.is_traced(key, numbers=False):
-                raise CompileError("A dict is indexed by data.", "Put its values in an array.")
-            key = key.pinned() if isinstance(key, Number) else key
-            return (
-                self.outside.item(owner, key) if id(owner) in self.outside.origins else owner[key]
-            )
         owner = self.plain(owner)
         if varies(owner) or isinstance(key, Position):
             return sequences.at_position(self.items(owner), key)
@@ -303,16 +342,29 @@ class Interpreter:
             owner = as_tracer(owner)
         if isinstance(owner, np.ndarray):
             key = self.for_native(key)
-        return self.made(owner[key]) if isinstance(key, slice) else owner[key]
+        if isinstance(owner, Tracer) and owner.python_type is not list:
+            keys = key if isinstance(key, tuple) else [key]
+            keeps_array = np.asarray if any(k is Ellipsis for k in keys) else None
+            found = python_types.from_numpy(owner[key], [owner], keeps_array)
+        else:
+            found = owner[key]
+        return self.made(found) if isinstance(key, slice) else found
+
+    def _item(self, mapping: dict[Any, Any], key: Any) -> Any:
+        if lookups.is_data(key):
+            return lookups.in_dict(self, mapping, key)
+        if id(mapping) not in self.outside.origins:
+            return mapping[self.hashed(key)]
+        return self.outside.item(mapping, self.hashed(key))
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, dict) and id(owner) in self.outside.origins:
-            self.outside.write(owner, self.for_native(key), value, is_item=True)
+            self.outside.write(owner, self.hashed(key), value, is_item=True)
             return
         self.before_change(owner)
         if varies(owner):
             raise _needs_fixed_length("Setting an item")
-        owner[key] = value
+        owner[self.hashed(key) if isinstance(owner, dict) else self.plain(key)] = value
 
     def special(self, owner: Any, name: str) -> Any:
         """The method, if it is one to interpret."""
@@ -323,18 +375,58 @@ class Interpreter:
         """`value` as an operand."""
         if isinstance(value, State):
             return value.value
+        if isinstance(value, str):
+            text.require_known(value)
         if isinstance(value, list):
             self.trace.effects.use_list(value, "read")
         if isinstance(value, CONTAINERS):
             return self.outside.contents(value)
-        if id(value) in self.outside.origins:
+        is_users = not is_library(type(value)) and not isinstance(value, tuple)
+        if id(value) in self.outside.origins or is_users:
             opaque.watch(self.outside, value)
         return value
 
-    def for_native(self, value: Any, keep_numbers: bool = False) -> Any:
-        """`value` for code that Python runs itself."""
+    def compared(self, value: Any) -> Any:
+        """`value` for Python to compare or to hash, with all that this reads guarded."""
+        if isinstance(value, TracedGraph):
+            recorder = self.trace.recorder
+            graph = recorder.value(value.source)
+            recorder.require(f"{value.source} is {recorder.hold(graph)}", value.name)
+            return graph
+        by_identity = type(value).__eq__ is object.__eq__ or isinstance(value, State)
+        if by_identity and id(value) in self.outside.origins:
+            self.outside.tell_apart(value)
+        if by_identity or isinstance(value, Number):
+            return value
+        value = self.plain(value)
+        if isinstance(value, list | tuple) and not varies(value):
+            parts = [self.compared(part) for part in value[:]]
+            return type(value)(parts) if type(value) in (list, tuple) else value
+        if isinstance(value, dict):
+            items = {self.compared(key): self.compared(part) for key, part in value.items()}
+            return items if type(value) is dict else value
+        return value
+
+    def with_key(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """For a function such as `sorted`, which compares what its `key` gives."""
+        if not callable(key := keywords.get("key")):
+            return keywords
+        return keywords | {"key": lambda item: self.compared(self.call_with(key, item))}
+
+    def hashed(self, key: Any) -> Any:
+        """`key` as a dict or a set may keep it."""
+        if type(key) is tuple:
+            return tuple(map(self.hashed, key))
+        if isinstance(key, Tracer):
+            return key.as_key()
+        return key.pinned() if isinstance(key, Number) else self.compared(key)
+
+    def for_native(self, value: Any, keep_numbers: bool = False, is_shown: bool = False) -> Any:
+        """`value` for code that Python runs itself. What `is_shown` may be text made from data."""
         if isinstance(value, Number):
             return value if keep_numbers else value.pinned()
+        if isinstance(value, str) and is_shown:
+            return value
         if isinstance(value, Generator):
             value = value.take()
         if isinstance(value, types.FunctionType | types.MethodType) and _is_ours_to_run(
@@ -342,15 +434,15 @@ class Interpreter:
         ):
             return functools.partial(self.call_with, value)
         value = self.plain(value)
-        convert = functools.partial(self.for_native, keep_numbers=keep_numbers)
-        if type(value) in (list, tuple, Edges):
+        convert = functools.partial(self.for_native, keep_numbers=keep_numbers, is_shown=is_shown)
+        if type(value) in (list, tuple, Edges, EdgeTuple):
             return type(value)(list(map(convert, value[:])))
         if isinstance(value, slice):
             return slice(*map(convert, (value.start, value.stop, value.step)))
         return {key: convert(item) for key, item in value.items()} if type(value) is dict else value
 
     def is_traced(self, value: Any, numbers: bool = True) -> bool:
-        if type(value) in (list, tuple, dict, Edges):
+        if type(value) in (list, tuple, dict, Edges, EdgeTuple):
             items = value.values() if isinstance(value, dict) else value[:]
             return any(self.is_traced(item, numbers) for item in items)
         traced = (Tracer, State, Handle, Each, TracedGraph, Position)
@@ -361,8 +453,10 @@ class Interpreter:
         if method := self.special(value, "__bool__") or self.special(value, "__len__"):
             return self.truth(self.call_with(method))
         always = not hasattr(type(value), "__len__") and not hasattr(type(value), "__bool__")
-        if always and id(value) in self.outside.origins:
+        if always and not isinstance(value, python_types.STAND_INS):
             return True
+        if isinstance(value, str):  # it may be made from data
+            return bool(value)
         value = self.plain(value)
         if varies(value):
             value = edge_reductions.count(self.items(value)) > 0

@@ -67,9 +67,18 @@ class Layer(Function):
         for place, arg in enumerate(args[:2]):
             if isinstance(arg, kinds):
                 return place
+        classes = type(args[0]).__mro__ if args else ()
+        is_method = any(self is member for kind in classes for member in vars(kind).values())
+        given = args[is_method:]
+        advice = (
+            "Pass the graph first, and the arrays after it."
+            if any(isinstance(arg, kinds) for arg in given)
+            else "Make one with `gdsl.Graph(src, dst)`, or from PyG's `edge_index` with "
+            "`gdsl.Graph.from_edge_index(edge_index, num_nodes)`, and pass it first."
+        )
         raise DataTypeError(
             f"The first argument of `{self.__name__}` must be a `gdsl.Graph`, but it is "
-            f"{described(args[0]) if args else 'missing'}."
+            f"{described(given[0]) if given else 'missing'}. {advice}"
         )
 
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -10,20 +10,21 @@ from __future__ import annotations
 import builtins
 import functools
 import inspect
-import pickle
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gdsl.errors import CompileError
+from gdsl.frontend import text
 from gdsl.frontend.context import current
 from gdsl.frontend.definitions import is_library, nested_code
 from gdsl.frontend.outside import BY_VALUE, Outside
 from gdsl.frontend.recorder import Source
 from gdsl.frontend.sequences import Each, guarded
+from gdsl.frontend.snapshots import snapshot
 from gdsl.frontend.state import State
 from gdsl.graph.graph import Graph
 from gdsl.runtime.binding import same_contents
@@ -31,6 +32,7 @@ from gdsl.runtime.binding import same_contents
 _MOST_WATCHED = 20_000
 _MOST_ITEMS = 100_000
 _WRAPPED = ("__wrapped__", "pyfunc")  # where a library's wrapper keeps the user's function
+_WRITTEN_IN_C = 1 << 8
 
 
 def drain(iterable: Iterable[Any]) -> list[Any]:
@@ -75,7 +77,7 @@ class _Module:
         self._module = module
 
     def __getattr__(self, name: str) -> Any:
-        return _for_native_code(getattr(self._module, name))
+        return _for_native_code(current().interpreter.attribute(self._module, name))
 
 
 def _for_native_code(value: Any) -> Any:
@@ -89,7 +91,8 @@ def _for_native_code(value: Any) -> Any:
 
 
 _SUBSTITUTED = """sum len min max abs pow round any all zip enumerate map filter list tuple reversed
-    sorted print"""
+    sorted print isinstance hasattr getattr id open"""
+_SHOWING = {"print", "warn", "debug", "info", "warning", "error"}
 
 
 def with_stand_ins(outside: Outside, function: types.FunctionType) -> types.FunctionType:
@@ -103,16 +106,23 @@ def with_stand_ins(outside: Outside, function: types.FunctionType) -> types.Func
         for name in _SUBSTITUTED.split()
         if name not in kept
     }
-    namespace = {"__builtins__": replaced, "__name__": function.__globals__.get("__name__")}
+
+    def imported(name: str, _: Any = None, __: Any = None, parts: Any = (), level: int = 0) -> Any:
+        module = outside.imported(name, function.__globals__, parts, level)
+        return _guarded_module(outside, module, names)
+
+    replaced |= {"__import__": imported, "type": _Type}
+    shows = bool(names & _SHOWING) or any(name.endswith(("Error", "Exception")) for name in names)
+    namespace: dict[str, Any] = {"__builtins__": replaced, text.SHOWS_TEXT: shows}
+    namespace |= {name: function.__globals__.get(name) for name in ("__name__", "__package__")}
     for name in sorted(names & function.__globals__.keys()):
         value = outside.global_(function, name)
-        if isinstance(value, types.ModuleType) and not is_library(value):
-            for attribute in sorted(names & vars(value).keys()):
-                _Watcher(outside).visit(f"{outside.source_of(value)}.{attribute}", name)
-        namespace[name] = _for_native_code(value)
+        namespace[name] = _guarded_module(outside, value, names)
     cells = tuple(
         types.CellType(
-            _for_native_code(outside.admit(f"{source}.__closure__[{i}].cell_contents", name))
+            _guarded_module(
+                outside, outside.admit(f"{source}.__closure__[{i}].cell_contents", name), names
+            )
         )
         for i, name in enumerate(code.co_freevars)
     )
@@ -122,24 +132,74 @@ def with_stand_ins(outside: Outside, function: types.FunctionType) -> types.Func
     return copy
 
 
+def _guarded_module(outside: Outside, value: Any, names: set[str]) -> Any:
+    """As `_for_native_code`. Of a module of the user's, those of `names` are guarded."""
+    if isinstance(value, types.ModuleType) and not is_library(value):
+        for part in _parts_of_module(outside.source_of(value), value, names):
+            _Watcher(outside).visit(part, value.__name__)
+    return _for_native_code(value)
+
+
+def _parts_of_module(
+    source: Source, module: Any, names: set[str], path: tuple[Any, ...] = ()
+) -> Iterator[str]:
+    if isinstance(module, types.ModuleType) and not is_library(module) and module not in path:
+        for name in sorted(names & vars(module).keys()):
+            yield (part := f"{source}.{name}")
+            yield from _parts_of_module(part, vars(module)[name], names, (*path, module))
+
+
+class _TypeOfValue(type):
+    def __call__(cls, *args: Any) -> Any:
+        return current().interpreter.call_with(type, *args)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, type)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, type)
+
+
+class _Type(metaclass=_TypeOfValue):
+    """`type`, for a function with no source."""
+
+
 def watch(outside: Outside, value: Any) -> None:
-    """Guard all that can be reached from `value`, if it comes from outside."""
-    if origin := outside.origins.get(id(value)):
-        _Watcher(outside).visit(origin.source, origin.name)
-    elif type(value) in (list, tuple, dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            watch(outside, item)
+    """Guard all that can be reached from `value` and comes from outside."""
+    pending, seen = [value], set()
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if origin := outside.origins.get(id(value)):
+            _Watcher(outside).visit(origin.source, origin.name)
+        elif isinstance(value, list | tuple | dict):
+            pending += value.values() if isinstance(value, dict) else value[:]
+        elif not is_library(kind := type(value)) and not isinstance(value, BY_VALUE):
+            # It was made in the trace, but its class was not.
+            _Watcher(outside).visit(outside.source_of(kind), kind.__name__)
+            pending += getattr(value, "__dict__", {}).values()
+
+
+def by_value(outside: Outside, source: Source, name: str) -> Any:
+    """As `admit`, but numbers and arrays stay what they are, and are compared at each call."""
+    value = outside.recorder.value(source)
+    if isinstance(value, int | float | np.number | np.ndarray):
+        outside.recorder.require(f"type({source}) is {outside.recorder.hold(type(value))}", name)
+        _Watcher(outside).visit(source, name)
+        return value
+    if type(value) is tuple:
+        outside.recorder.require(f"len({source}) == {len(value)}", name)
+        parts = (outside.recorder.let(f"{source}[{i}]") for i in range(len(value)))
+        return tuple(by_value(outside, part, name) for part in parts)
+    return outside.admit(source, name)
 
 
 def _is_foreign(kind: type) -> bool:
-    return is_library(kind) and not kind.__module__.startswith(("gdsl", "types"))
-
-
-def _state_of(value: Any) -> bytes | None:
-    try:
-        return pickle.dumps(dict(value) if isinstance(value, Mapping) else value)
-    except Exception:  # then its identity is all that there is to go by
-        return None
+    """Whether a library keeps the state of such an object, or a part of it."""
+    if is_library(kind):
+        return not kind.__module__.startswith(("gdsl", "types"))
+    return any(base.__flags__ & _WRITTEN_IN_C and base is not object for base in kind.__mro__)
 
 
 class _Watcher:
@@ -174,6 +234,7 @@ class _Watcher:
         if isinstance(value, State) or id(value) in outside.watched:
             return []
         outside.watched[id(value)] = value
+        outside.tell_apart(value)
         if isinstance(value, list | tuple | set | dict):
             outside.contents(value)
             keys = (
@@ -188,11 +249,15 @@ class _Watcher:
             return [(f"{source}.{part}", "") for part in ("func", "args", "keywords")]
         if isinstance(value, types.ModuleType) or (isinstance(value, type) and is_library(value)):
             return []
+        if isinstance(value, property):
+            return [(f"{source}.fget", "")]
+        parts = []
         if not isinstance(value, type) and _is_foreign(type(value)):
-            # Its state may lie in C, where only pickling can see it.
-            same = f"{hold(_state_of)}({source}) == {hold(_state_of(value))}"
-            recorder.require(f"{source} is {hold(value)} and {same}", name)
-            return [(f"{source}.{field}", "") for field in _WRAPPED if hasattr(value, field)]
+            parts = self._guard_state(source, value, name)
+            if is_library(type(value)):
+                return parts
+        if hasattr(value, "__dict__") and not isinstance(value, type):
+            recorder.require(f"len({source}.__dict__) == {len(vars(value))}", name)
         kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
         fields = [
             *getattr(value, "__dict__", ()),
@@ -203,20 +268,35 @@ class _Watcher:
             for n in dict.fromkeys(fields)
             if not n.startswith(("__", "_abc")) or inspect.isfunction(getattr(kinds[0], n, None))
         )
-        plain = (n for n in wanted if not isinstance(getattr(kinds[0], n, None), property))
-        return [(f"getattr({source}, {field!r}, None)", f".{field}") for field in plain]
+        for field in wanted:
+            if isinstance(found := getattr(kinds[0], field, None), property):
+                parts.append((hold(found), f".{field}"))
+            else:
+                parts.append((f"getattr({source}, {field!r}, None)", f".{field}"))
+        return parts
 
-    @staticmethod
-    def _reach(source: Source, function: types.FunctionType) -> list[tuple[str, str]]:
+    def _guard_state(self, source: Source, value: Any, name: str) -> list[tuple[str, str]]:
+        hold, functions = self._recorder.hold, list[types.FunctionType]()
+        state = snapshot(value, functions)
+        if state is None or type(value).__eq__ is object.__eq__:
+            self._recorder.require(f"{source} is {hold(value)}", name)
+        if state is None:
+            self._outside.unseen.add(id(value))
+        else:
+            self._recorder.require(f"{hold(snapshot)}({source}) == {hold(state)}", name)
+        wrapped = [f"{source}.{field}" for field in _WRAPPED if hasattr(value, field)]
+        return [(part, "") for part in (*wrapped, *map(hold, functions))]
+
+    def _reach(self, source: Source, function: types.FunctionType) -> list[tuple[str, str]]:
         names = {name for part in nested_code(function.__code__) for name in part.co_names}
-        cells = range(len(function.__closure__ or ()))
-        parts = [f"{source}.__closure__[{i}].cell_contents" for i in cells]
+        found = {
+            f"{source}.__closure__[{i}].cell_contents": cell.cell_contents
+            for i, cell in enumerate(function.__closure__ or ())
+        }
         for name in sorted(names & function.__globals__.keys()):
-            parts.append(found := f"{source}.__globals__[{name!r}]")
-            if isinstance(
-                module := function.__globals__[name], types.ModuleType
-            ) and not is_library(module):
-                parts += [
-                    f"{found}.{attribute}" for attribute in sorted(names & vars(module).keys())
-                ]
-        return [(part, "") for part in (*parts, f"{source}.__defaults__")]
+            found[f"{source}.__globals__[{name!r}]"] = function.__globals__[name]
+        for name in sorted(names & sys.modules.keys()):  # which it may import
+            found[f"{self._recorder.hold(sys.modules)}[{name!r}]"] = sys.modules[name]
+        inner = (x for part, value in found.items() for x in _parts_of_module(part, value, names))
+        defaults = f"{source}.__defaults__", f"{source}.__kwdefaults__"
+        return [(part, "") for part in (*found, *inner, *defaults)]

@@ -10,6 +10,7 @@ import builtins
 import enum
 import inspect
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import inputs
+from gdsl.frontend import inputs, text
 from gdsl.frontend.definitions import is_interpreted, is_library
 from gdsl.frontend.handles import TracedGraph
 from gdsl.frontend.numbers import Number
@@ -49,17 +50,21 @@ class Outside:
         self.trace, self.recorder = trace, trace.recorder
         self.origins: dict[int, Origin] = {}
         self.watched: dict[int, Any] = {}  # by `opaque.watch`
+        self.unseen: set[int] = set()  # those of them whose state no guard can read
+        self.replaced: dict[int, Origin] = {}  # stand-ins that do not tell the object they are for
         self._admitted: dict[Source, Any] = {}
         self._written: dict[tuple[int, Any], Any] = {}
         self._appended: dict[int, list[Any]] = {}
-        self._changed: dict[int, Any] = {}
+        self._distinct: set[type] = set()
         self._undo: list[Callable[[], Any]] = []
 
     def admit(self, expression: str, name: str, firmness: int = CAPTURED) -> Any:
         """What the function sees for the value of `expression`."""
         source = expression if expression.isidentifier() else self.recorder.let(expression)
         if source not in self._admitted:
-            self._admitted[source] = self._stand_in(source, name, firmness)
+            made = self._admitted[source] = self._stand_in(source, name, firmness)
+            if isinstance(made, Tracer) or (isinstance(made, tuple) and made):
+                self.replaced[id(made)] = Origin(made, source, name, firmness)
         return self._admitted[source]
 
     def admit_argument(self, expression: str, name: str) -> Any:
@@ -75,6 +80,7 @@ class Outside:
         array = self.recorder.call(inputs.array_from, expression, repr(name))
         tracer = self._array(array, name, None if numbers else GIVEN)
         tracer.python_type = type(value)
+        self.replaced[id(tracer)] = Origin(tracer, self.recorder.let(expression), name, GIVEN)
         return tracer
 
     def adopt(self, value: Any) -> Any:
@@ -206,6 +212,13 @@ class Outside:
             return self._elements(origin) + self._appended.get(id(value), [])
         keys = list(value)
         self.recorder.require(f"list({origin.source}) == {self.recorder.hold(keys)}", origin.name)
+        for key in keys:
+            if (
+                type(key).__hash__ is object.__hash__
+                and not _is_fixed_code(key)
+                and key is not None
+            ):
+                self.register(key, self.recorder.hold(key), f"a key of {origin.name}")
         return (
             {key: self.item(value, key) for key in keys} if isinstance(value, dict) else set(keys)
         )
@@ -214,7 +227,13 @@ class Outside:
         _, source, name, firmness = self.origins[id(mapping)]
         if (id(mapping), key) in self._written:
             return self._written[id(mapping), key]
-        return self.admit(f"{source}[{self.recorder.hold(key)}]", f"{name}[{key!r}]", firmness)
+        return self.admit(f"{source}[{self._key_source(key)}]", f"{name}[{key!r}]", firmness)
+
+    def _key_source(self, key: Any) -> Source:
+        """An object from outside may be another one at the next call."""
+        if type(key) is tuple:
+            return f"({''.join(f'{self._key_source(part)}, ' for part in key)})"
+        return self.origins[id(key)].source if id(key) in self.origins else self.recorder.hold(key)
 
     def global_(self, function: types.FunctionType, name: str) -> Any:
         namespace, recorder = function.__globals__, self.recorder
@@ -229,8 +248,40 @@ class Outside:
         if not fixed:
             recorder.require(f"{name!r} not in {source}", name)
         if not hasattr(builtins, name):
+            recorder.require(f"not hasattr({recorder.hold(builtins)}, {name!r})", name)
             raise NameError(f"name {name!r} is not defined")
-        return getattr(builtins, name)
+        found = getattr(builtins, name)
+        if _is_fixed_code(found) or name in ("NotImplemented", "Ellipsis", "__debug__"):
+            return found
+        return self.admit(f"{recorder.hold(builtins)}.{name}", name)  # someone put it there
+
+    def imported(self, name: str, within: Any = None, names: Any = (), level: int = 0) -> Any:
+        """As `__import__`, for the globals `within`. A later import may find another module."""
+        recorder = self.recorder
+        modules = recorder.hold(sys.modules)
+        try:
+            module = __import__(name, within, None, names, level)
+        except ImportError as error:  # a handler may go on without it
+            if sys.modules.get(missing := error.name or name) is None:
+                same_path = f"{recorder.hold(sys)}.path == {recorder.hold(sys.path[:])}"
+                recorder.require(f"{modules}.get({missing!r}) is None and {same_path}", missing)
+            raise
+        key = module.__name__ if level else name if names else name.partition(".")[0]
+        return self.admit(f"{modules}[{key!r}]", key)
+
+    def of_library(self, module: types.ModuleType, name: str, may_be_rebound: bool) -> Any:
+        """An attribute of a library. Its numbers stay constants, as `math.pi` should."""
+        fetch, label = f"{self.recorder.hold(module)}.{name}", f"{module.__name__}.{name}"
+        if not hasattr(module, name):
+            self.recorder.require(f"not hasattr({self.recorder.hold(module)}, {name!r})", label)
+        value = getattr(module, name)
+        ours = type(value).__module__.startswith(("gdsl", "numpy"))
+        fixed = value is None or isinstance(value, (int, float, tuple, types.ModuleType, *BY_VALUE))
+        if isinstance(value, np.ndarray) or not (ours or fixed or callable(value)):
+            return self.admit(fetch, label)
+        if may_be_rebound and name in vars(module):
+            self.recorder.require(f"{fetch} is {self.recorder.hold(value)}", label)
+        return value
 
     def source_of(self, value: Any) -> Source:
         if id(value) not in self.origins:
@@ -248,7 +299,7 @@ class Outside:
 
     def write(self, owner: Any, key: Any, value: Any, is_item: bool = False) -> None:
         """Set an attribute or a dict's item, now and at each later call."""
-        hold = self.recorder.hold
+        text.require_known(key)
         source, new = self.source_of(owner), self.plain_source(value, f"`{key}`")
         slot = {key: getattr(owner, key)} if not is_item and hasattr(owner, key) else {}
         old = (owner if is_item else getattr(owner, "__dict__", slot)).get(key, _ABSENT)
@@ -256,10 +307,10 @@ class Outside:
         remove: Any = operator.delitem if is_item else delattr
         put(owner, key, self.recorder.value(new))
         self._undo.append(lambda: remove(owner, key) if old is _ABSENT else put(owner, key, old))
-        self._changed[id(owner)] = owner
+        self.tell_apart(owner)
         self._written[id(owner), key] = value
-        item, attribute = f"{source}[{hold(key)}] = {new}", f"setattr({source}, {key!r}, {new})"
-        self.recorder.repeat(item if is_item else attribute)
+        item = f"{source}[{self._key_source(key)}] = {new}"
+        self.recorder.repeat(item if is_item else f"setattr({source}, {key!r}, {new})")
 
     def append(self, target: list[Any], value: Any) -> None:
         """Add to a list at each call."""
@@ -277,6 +328,7 @@ class Outside:
             )
         if isinstance(value, Number):
             return value.source
+        text.require_known(value)
         if id(value) in self.origins or value is None or isinstance(value, (int, float, *BY_VALUE)):
             return (
                 self.origins[id(value)].source
@@ -288,10 +340,13 @@ class Outside:
             "Return the value instead, or hold it in an `nn.Buffer` and set its `.value`.",
         )
 
+    def tell_apart(self, value: Any) -> None:
+        """The trace changes `value` or goes by its identity, so it matters which others it is."""
+        self._distinct.add(type(value))
+
     def require_distinct(self) -> None:
-        """A change to one object must not show through another that the trace took for distinct."""
-        for owner in self._changed.values():
-            alike = (x.source for x in self.origins.values() if type(x.value) is type(owner))
+        for kind in sorted(self._distinct, key=str):
+            alike = (x.source for x in self.origins.values() if type(x.value) is kind)
             if len(sources := list(alike)) > 1:
                 ids = ", ".join(f"id({source})" for source in sources)
                 self.recorder.require(

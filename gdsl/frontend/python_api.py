@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import random
+import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,12 @@ import numpy as np
 
 from gdsl.errors import ArgumentError, CompileError
 from gdsl.frontend import (
+    catching,
     edge_arrays,
+    library_calls,
     numbers,
     numpy_api,
+    python_types,
     reductions,
     shaping,
     stacks,
@@ -24,28 +27,16 @@ from gdsl.frontend.handles import TracedGraph, as_id
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.sequences import Edges
 from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, described, kind_of
-from gdsl.graph.graph import Graph
 
 if TYPE_CHECKING:
     from gdsl.frontend.interpreter import Interpreter
 
-_UNREPEATABLE = (
-    "random",
-    "_random",
-    "numpy.random",
-    "time",
-    "secrets",
-    "uuid",
-    "os",
-    "posix",
-    "io",
-    "_io",
-)
 _SCIPY: dict[Any, Callable[..., Any]] = {
     ("scipy.special", name): getattr(numpy_api, name)
     for name in ("softmax", "log_softmax", "logsumexp")
 }
-_UNREPEATABLE_NAMES = "rvs now today utcnow load loadtxt genfromtxt read_text read_bytes input"
+_SORTING = ("heapq", "_bisect", "itertools")
+_NEED_AN_ITEM = "stack vstack hstack concatenate max min amax amin argmax argmin"
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
 
@@ -96,9 +87,18 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         return HANDLERS[function](run, *args, **keywords)
     if getattr(function, "__module__", None) == reductions.__name__:
         return function(*args, **keywords)
-    _refuse_unrepeatable(function, owner)
+    library_calls.refuse_unrepeatable(function)
+    if library_calls.is_question(function):
+        return library_calls.asked_again(run, function, args, keywords)
     if hasattr(function, "dispatch") and args:  # `functools.singledispatch`
-        return run.call(function.dispatch(plain_type(args[0])), args, keywords)
+        chosen = python_types.answer(args[0], function.dispatch, "Which function to call")
+        return run.call(chosen, args, keywords)
+    is_stand_in = len(args) == 1 and isinstance(args[0], python_types.STAND_INS)
+    if is_stand_in and python_types.is_type_test(function):
+        return python_types.type_test(function, args[0])
+    if library_calls.shows_text(function):
+        args, keywords = run.for_native([list(args), keywords], is_shown=True)
+        return function(*args, **keywords)
     run.plain(owner), run.plain(function)  # what native code may read is guarded
     changes = getattr(function, "__name__", "") in CHANGING_METHODS
     if changes and not isinstance(owner, types.ModuleType | np.ufunc):
@@ -107,19 +107,28 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         return numpy_api.call_ufunc(owner, function.__name__, run.for_native(args), keywords)
     if function is np.arange and not keywords and len(args) == 1 and _is_size(args[0]):
         return shaping.row_ids(args[0])
-    return _call_library(run, function, args, keywords)
+    sorts = function is sorted or getattr(function, "__module__", "") in _SORTING
+    result = _call_library(run, function, args, run.with_key(keywords) if sorts else keywords)
+    return python_types.from_numpy(result, args, function) if _is_numpy(function) else result
+
+
+def _is_numpy(function: Any) -> bool:
+    return isinstance(function, np.ufunc | type(np.sum)) or any(
+        function is f for f in numpy_api.FUNCTIONS
+    )
 
 
 def _call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
     """By our own version where there is one and it is needed, and else by Python."""
-    is_numpy = isinstance(function, np.ufunc | type(np.sum)) or any(
-        function is f for f in numpy_api.FUNCTIONS
-    )
+    owner, is_numpy = getattr(function, "__self__", None), _is_numpy(function)
     is_ours = (
-        isinstance(getattr(function, "__self__", None), Tracer | TracedGraph)
+        isinstance(owner, Tracer | TracedGraph)
         or getattr(function, "__module__", "") == "_operator"
     )
     args, keywords = run.for_native([list(args), keywords], keep_numbers=is_numpy or is_ours)
+    library_calls.require_visible(run, function, [owner, function, *args, *keywords.values()])
+    if is_numpy and run.catchers:
+        _refuse_handlers(run, function, args)
     if (is_numpy or not is_ours) and edge_arrays.is_among(args):
         return edge_arrays.call(_SCIPY.get(_name_of(function), function), args, keywords)
     if stacks.is_deferred(function, args, keywords):
@@ -138,13 +147,23 @@ def _call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str
         args = list(map(_read_only, args))
     try:
         with np.errstate(all="ignore"):
-            return function(*args, **keywords)
+            call = functools.partial(function, *args, **keywords)
+            return library_calls.without_draws(function, call)
     except CompileError as error:
         name = getattr(function, "__name__", "")
         error.problem = error.problem.replace(
             UNKNOWN_FUNCTION, f"gdsl does not know `{name}`, which"
         )
         raise
+
+
+def _refuse_handlers(run: Interpreter, function: Any, args: Sequence[Any]) -> None:
+    catching.numpy_may_raise()
+    name = f"`{function.__name__}`"
+    if function in (np.linalg.inv, np.linalg.solve) and run.is_traced(args, numbers=False):
+        catching.may_raise(name, "Test `np.linalg.det` first.", np.linalg.LinAlgError)
+    if function.__name__ in _NEED_AN_ITEM.split() and edge_arrays.is_among(args):
+        catching.may_raise(name, "Test for the case, as with `if v.in_degree == 0`.", ValueError)
 
 
 def _takes_numbers(function: Any) -> bool:
@@ -174,34 +193,9 @@ def _has_run_time_numbers(function: Any, args: Sequence[Any]) -> bool:
     return changing and function in numpy_api.FUNCTIONS
 
 
-def _refuse_unrepeatable(function: Any, owner: Any) -> None:
-    module = getattr(function, "__module__", None) or type(owner).__module__
-    generators = (random.Random, np.random.Generator, np.random.RandomState)
-    if (
-        isinstance(owner, generators)
-        or module in _UNREPEATABLE
-        or module.startswith("numpy.random")
-        or getattr(function, "__name__", "") in _UNREPEATABLE_NAMES.split()
-    ):
-        raise CompileError(
-            f"`{function.__name__}` gives a new result at each call, but would run only once, "
-            "while the function is compiled.",
-            "Use `nn.dropout`, or draw the values outside and pass them in as an array.",
-        )
-
-
 def handles(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def register(handler: Callable[..., Any]) -> Callable[..., Any]:
         HANDLERS.update(dict.fromkeys(functions, handler))
         return handler
 
     return register
-
-
-def plain_type(value: Any) -> type:
-    if isinstance(value, Tracer):
-        is_sparse = hasattr(value.python_type, "tocsr")
-        return value.python_type if is_sparse else np.ndarray if value.ndim else value.dtype.type
-    if isinstance(value, TracedGraph | Edges):
-        return Graph if isinstance(value, TracedGraph) else list
-    return type(numbers.example_of(value))

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gdsl.errors import CompileError
+from gdsl.frontend import text
 from gdsl.frontend.context import current
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.tracer import Tracer
@@ -27,6 +28,17 @@ class Each:
 
     described = "a list with an item for each edge"
     advice = "Reduce it with `sum`, `gdsl.mean` or `gdsl.max`, or loop over it."
+
+    def __repr__(self) -> str:
+        return text.placeholder("item for each edge")
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        raise CompileError(f"Python cannot compare {self.described}.", self.advice)
+
+    def __hash__(self) -> int:
+        raise CompileError(f"Python cannot make a key or a set of {self.described}.", self.advice)
 
     def runs_like(self, other: Each) -> bool:
         mine, theirs = ([c.node for c in each.conditions] for each in (self, other))
@@ -57,12 +69,22 @@ class Position:
     advice = "Use it only to index a list over the same edges, or use `zip`."
     __array_ufunc__ = None
 
+    def __repr__(self) -> str:
+        return text.placeholder("position")
+
+    def __eq__(self, other: object) -> bool:
+        raise CompileError(f"Python cannot compare {self.described}.", self.advice)
+
+    def __hash__(self) -> int:
+        raise CompileError(f"Python cannot make a key of {self.described}.", self.advice)
+
 
 class Edges(list[Any]):
     """`v.in_edges`. The interpreter takes it as a list; other code goes through `__iter__`."""
 
     described = "a list with an item for each edge"
     members = "Loop over it: `x[e.src] for e in v.in_edges`."
+    python_type: type = list
 
     def __iter__(self) -> Iterator[Any]:
         from gdsl.frontend.opaque import iterate_natively
@@ -70,14 +92,20 @@ class Edges(list[Any]):
         return iterate_natively(self[:])
 
 
+class EdgeTuple(Edges):
+    """What `tuple` makes of a list over edges."""
+
+    python_type = tuple
+
+
 def moved(value: Any, scopes: dict[Any, Any]) -> Any:
     """`value` with the loops that it belongs to replaced."""
     if isinstance(value, Tracer):
-        return (
-            value.sharing(value.node, scopes[value.scope])
-            if value.scope and value.scope in scopes
-            else value
-        )
+        if not value.scope or value.scope not in scopes:
+            return value
+        twin = value.sharing(value.node, scopes[value.scope])
+        twin.scalar_types, twin.chosen_from = value.scalar_types, value.chosen_from
+        return twin
     if isinstance(value, Each):
         loop = value.loop
         if loop and loop not in scopes and loop.parent in scopes:
@@ -138,7 +166,7 @@ def unzipped(rows: list[Any]) -> list[Edges]:
             return [dataclasses.replace(row, value=value) for value in columns(row.value)]
         return current().interpreter.fixed_items(row, "`zip(*...)`")
 
-    return [Edges(column) for column in zip(*map(columns, rows))]
+    return [EdgeTuple(column) for column in zip(*map(columns, rows))]
 
 
 def positions(items: list[Any]) -> list[Any]:

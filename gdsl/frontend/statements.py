@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gdsl.errors import CompileError
-from gdsl.frontend import control, literal
+from gdsl.frontend import catching, control, literal
 from gdsl.frontend.accumulators import Carried, escaped
 from gdsl.frontend.assignments import Assignments
 from gdsl.frontend.control import Path
@@ -228,12 +228,23 @@ class Statements(Assignments):
         raise error
 
     def _With(self, node: ast.With) -> bool:
+        depth, errors = len(self.trace.control), []
         with contextlib.ExitStack() as contexts:
-            for item in node.items:
-                entered = contexts.enter_context(self.run.plain(self.value(item.context_expr)))
-                if item.optional_vars:
-                    self.assign(item.optional_vars, entered)
-            return self.block(node.body)
+            try:
+                for item in node.items:
+                    manager = self.run.plain(self.value(item.context_expr))
+                    contexts.enter_context(self.run.catching(catching.of_manager(manager)))
+                    entered = contexts.enter_context(manager)
+                    if item.optional_vars:
+                        self.assign(item.optional_vars, entered)
+                return self.block(node.body)
+            except Exception as error:
+                errors.append(error)
+                raise
+        for swallowed in errors:
+            catching.require_catchable(swallowed, depth)
+        del self.trace.control[depth:]
+        return True
 
     def _Try(self, node: ast.Try) -> bool:
         state = len(self.trace.control), len(self.frame.exits)
@@ -247,8 +258,15 @@ class Statements(Assignments):
                 "A reduction over edges never raises, so this `except` would be passed over.",
                 "Test for the case instead, as with `if v.in_degree == 0`.",
             )
+        # A handler that raises again gives no result, so none is wrong without it.
+        waiting = [
+            functools.partial(self.value, h.type) if h.type else lambda: BaseException
+            for h in node.handlers
+            if not isinstance(h.body[-1], ast.Raise)
+        ]
         try:
-            goes_on = self.block(node.body)
+            with self.run.catching(waiting):
+                goes_on = self.block(node.body)
         except CompileError:
             raise
         except Exception as error:
@@ -258,6 +276,7 @@ class Statements(Assignments):
             )
             if handler is None:
                 raise
+            catching.require_catchable(error, state[0])
             if any(
                 isinstance(part, ast.For | ast.If) for line in node.body for part in ast.walk(line)
             ):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gdsl.errors import CompileError
+from gdsl.frontend import text
 from gdsl.frontend.context import current
 from gdsl.frontend.numbers import PLAIN_NUMBERS, Number
 from gdsl.frontend.scopes import Scope, carried
@@ -25,6 +26,11 @@ from gdsl.runtime.binding import same_contents
 UNKNOWN_FUNCTION = "A function that gdsl does not know"
 _METHODS = """sum mean max min prod var std any all argmax argmin dot clip squeeze ravel swapaxes
     repeat cumsum trace diagonal round copy take""".split()
+_SPARSE_METHODS: dict[str, Any] = {
+    "toarray": np.array,
+    "tocsr": np.asarray,
+    "multiply": np.multiply,
+}
 
 
 class Tracer(NDArrayOperatorsMixin):
@@ -34,7 +40,8 @@ class Tracer(NDArrayOperatorsMixin):
     """
 
     __array_priority__ = 100
-    __hash__ = object.__hash__
+    scalar_types: tuple[type, ...] = ()  # what Python would have for one number, where it is known
+    chosen_from: tuple[Any, ...] = ()  # the two sides, if a branch on data gave it
     members = (
         "Here an array has NumPy's methods, not PyTorch's: `x[None]`, `x.reshape(...)`, "
         "`np.exp(x)`, `nn.relu(x)`."
@@ -131,13 +138,22 @@ class Tracer(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         advice = (
             "Branches on data need the function's source, so define it in a file or a notebook "
-            "cell. Or write `np.where(condition, a, b)`."
+            "cell. Or write `np.where(condition, a, b)`, and `np.sort` for `sorted`."
         )
         return bool(self.concrete("Python needs a truth value here", advice))
 
     def __index__(self) -> int:
         advice = "Index an array instead of a list, and loop over `v.in_edges` or a fixed range."
         return operator.index(self.concrete("Python needs a fixed integer here", advice))
+
+    def __hash__(self) -> int:
+        return hash(self.as_key())
+
+    def as_key(self) -> Any:
+        if self.ndim or self.argument:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        advice = "Read a fixed dict, with `table[key]`, `table.get` or `in`, or index an array."
+        return self.concrete("A key of a dict or a set must be fixed here", advice)
 
     def __int__(self) -> int:
         return int(self.__array__())
@@ -184,6 +200,8 @@ class Tracer(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
             return functools.partial(getattr(np, name), self)
+        if name in _SPARSE_METHODS and hasattr(self.python_type, "tocsr"):
+            return functools.partial(_SPARSE_METHODS[name], self)
         if hasattr(np.ndarray, name) and not name.startswith("_"):
             raise CompileError(
                 f"gdsl does not compile the array method `{name}`.",
@@ -201,7 +219,10 @@ class Tracer(NDArrayOperatorsMixin):
         return self.reshape(-1).copy()
 
     def item(self) -> Any:
-        return self.reshape(())
+        number = self.reshape(())
+        number = number.like(number.node)
+        number.scalar_types = ({"b": bool, "i": int, "f": float}[self.dtype.kind],)
+        return number
 
     def astype(self, dtype: Any, copy: bool = True) -> Tracer:
         wanted = np.dtype(dtype)
@@ -212,8 +233,16 @@ class Tracer(NDArrayOperatorsMixin):
             )
         return self.like(ew.cast(self.node, traced_dtype(wanted)))
 
+    def __deepcopy__(self, memo: Any = None) -> Tracer:
+        return self.astype(self.dtype)
+
+    __copy__ = __deepcopy__
+
     def __repr__(self) -> str:
-        return f"<traced {self.dtype} array of shape {self.example_shape}>"
+        return text.placeholder(f"{self.dtype} array of shape {self.example_shape}")
+
+    def __format__(self, spec: str) -> str:
+        return text.placeholder(f"{self.dtype} array of shape {self.example_shape}")
 
 
 def traced_dtype(dtype: np.dtype) -> np.dtype:
