@@ -42,6 +42,7 @@ from gdsl.ir import reducers
 if TYPE_CHECKING:
     from gdsl.frontend.interpreter import Interpreter
 
+_MISSING = object()
 _NEVER_RAISE = "float tanh atan atan2 asinh erf erfc fabs cbrt copysign hypot degrees radians"
 _ITERATOR: type = type(iter([]))
 _GIVE_INTEGERS = "int round floor ceil trunc"
@@ -106,7 +107,6 @@ HANDLERS |= {
     int: _on_scalars("int", int, lambda x: x.astype(int)),
     round: _on_scalars("round", round, lambda x, digits=0: np.round(x, int(digits))),
     bool: lambda run, x=False: run.truth(x),
-    abs: lambda run, x: abs(run.plain(x)),
     pow: functools.partial(operate, ast.Pow()),
     divmod: lambda run, x, y: tuple(operate(op, run, x, y) for op in (ast.FloorDiv(), ast.Mod())),
     operator.is_: lambda run, a, b: identity.identical(a, b),
@@ -168,6 +168,14 @@ def _reduce(run: Interpreter, combine: Any, values: Any, *initial: Any) -> Any:
     return reductions.reduce(combine, items, _IDENTITIES[combine])
 
 
+@handles(abs)
+def _abs(run: Interpreter, value: Any) -> Any:
+    result = abs(value := run.plain(value))
+    return (
+        result if python_types.follows_python([value]) else python_types.from_numpy(result, [value])
+    )
+
+
 @handles(seed)
 def _seed(run: Interpreter, n: Any) -> None:
     raise CompileError(
@@ -219,8 +227,7 @@ def _hasattr(run: Interpreter, owner: Any, name: str) -> bool:
         return python_types.has_attribute(owner, run.plain(name))
     if isinstance(owner, State) and hasattr(np.ndarray, name):
         return hasattr(type(owner), name) or not name.startswith("_")
-    missing = object()
-    return _getattr(run, owner, name, missing) is not missing
+    return _getattr(run, owner, name, _MISSING) is not _MISSING
 
 
 @handles(vars)
@@ -358,19 +365,28 @@ def _filter(run: Interpreter, test: Any, values: Any) -> Any:
 
 
 def _extreme(
-    reducer: reducers.Plain, run: Interpreter, *args: Any, key: Any = None, default: Any = None
+    reducer: reducers.Plain, run: Interpreter, *args: Any, key: Any = None, default: Any = _MISSING
 ) -> Any:
     items, name = run.items(args[0]) if len(args) == 1 else list(args), reducer.name
     score = functools.partial(run.call_with, key) if key else run.plain
-    if default is None and items and all(isinstance(item, Each) for item in items):
-        catching.may_raise(f"`{name}` of no items", "Give it a `default=`.", ValueError)
+    if not items and default is not _MISSING:
+        return default
+    if items and all(isinstance(item, Each) for item in items):
+        if default is None:
+            raise CompileError(
+                f"Whether this `{name}` is `None` depends on the graph.",
+                "Give a number as the default, or test `v.in_degree == 0`.",
+            )
+        if default is _MISSING:
+            catching.may_raise(f"`{name}` of no items", "Give it a `default=`.", ValueError)
+    default = None if default is _MISSING else default
     if varies(items) and key:
         return edge_reductions.at_extreme(reducer, items, score, default)
     if varies(items):
         items = edge_reductions.mapped(functools.partial(_one_number, name), items)
         return edge_reductions.extreme(reducer, items, 0 if default is None else default)
     if not items:
-        return getattr(builtins, name)(items) if default is None else default
+        return getattr(builtins, name)(items)
     scores = list(map(score, items))
     text.require_known(scores)
     if not run.is_traced(scores, numbers=False):

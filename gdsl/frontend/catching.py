@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.exceptions import AxisError
 
 from gdsl.errors import CompileError
 from gdsl.frontend.context import current
@@ -71,7 +72,7 @@ def require_catchable(error: BaseException, depth: int) -> None:
         )
     modules = (f.f_globals.get("__name__") or "" for f, _ in traceback.walk_tb(error.__traceback__))
     ours = [name.split(".")[-1] for name in modules if name.startswith(("gdsl.front", "gdsl.ir"))]
-    if any(error is known for known in run.raised_on_purpose):
+    if isinstance(error, AxisError) or any(error is known for known in run.raised_on_purpose):
         return
     if (isinstance(error, TypeError) and _STAND_IN.search(str(error))) or set(ours) - set(
         _PASSING.split()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend import identity, lookups, operators, sequences, text
+from gdsl.frontend import identity, lookups, operators, python_types, sequences, text
 from gdsl.frontend.accumulators import escaped, order_dependent
 from gdsl.frontend.control import select, usable
 from gdsl.frontend.frames import Closure, Frame, Generator
@@ -126,6 +126,11 @@ class Expressions:
         return usable(select(condition, *sides))
 
     def _Compare(self, node: ast.Compare) -> Any:
+        match node:
+            case ast.Compare(ast.Call(ast.Name("type") as name, [arg], []), [op], [right]) if (
+                self.value(name) is type and not isinstance(arg, ast.Starred)
+            ):
+                return self._type_test(self.value(arg), op, self.value(right))
         values = [self.value(node.left)]
 
         def link(op: ast.cmpop, right: ast.expr) -> Any:
@@ -134,6 +139,12 @@ class Expressions:
 
         links = [functools.partial(link, *pair) for pair in zip(node.ops, node.comparators)]
         return self._short_circuit(True, links)
+
+    def _type_test(self, value: Any, op: ast.cmpop, other: Any) -> Any:
+        """`type(a) is tuple` has an answer even where `type(a)` has none."""
+        if not isinstance(value, Tracer):
+            return self._compare(op, self.run.call_with(type, value), other)
+        return python_types.answer(value, lambda kind: self._compare(op, kind, other), "`type`")
 
     def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(op, ast.Is | ast.IsNot):

@@ -61,6 +61,10 @@ def _identical(left: Any, right: Any) -> bool:
         shared = follows_python([data]) or np.bool_ in possible_types(data)
         if shared and (_is_one_number(other) or isinstance(other, (Number, *PLAIN_NUMBERS))):
             raise CompileError("Data is compared with `is`.", "Use `==`.")
+    if isinstance(left, Tracer) and isinstance(right, Tracer) and _read_one_state(left, right):
+        raise CompileError(
+            "A parameter's arrays are compared with `is`.", "Compare the parameters themselves."
+        )
     recorder, sides = current().recorder, (left, right)
     sources = [
         recorder.hold(side) if isinstance(side, float | np.generic) else _source(side)
@@ -70,6 +74,13 @@ def _identical(left: Any, right: Any) -> bool:
         return recorder.pin(recorder.let(" is ".join(sources)), "which objects are the same")
     left, right = (side.pinned() if isinstance(side, Number) else side for side in sides)
     return left is right
+
+
+def _read_one_state(left: Tracer, right: Tracer) -> bool:
+    """Then each may be its array, or a view of all of it."""
+    if type(left) is not Tracer or type(right) is not Tracer or left.node is not right.node:
+        return False
+    return bool(left.argument and right.argument) and left.node in current().state_values.values()
 
 
 def address(value: Any) -> Any:

@@ -12,6 +12,7 @@ import ast
 import contextlib
 import functools
 import inspect
+import itertools
 import os
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -483,6 +484,8 @@ class Interpreter:
             self.before_change(value)
         if isinstance(value := self.plain(value), EdgeArray):
             return value.listed()
+        if isinstance(value, itertools.groupby):  # each group ends when the next is read
+            return [(key, Generator(list(group).copy)) for key, group in value]
         if isinstance(value, Handle):
             raise CompileError(
                 f"Python cannot loop over or unpack {value.described}.", value.members

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gdsl.errors import CompileError
-from gdsl.frontend import catching, python_types
+from gdsl.frontend import catching, python_types, text
 from gdsl.frontend.edge_arrays import EdgeArray
 from gdsl.frontend.handles import Handle, as_id
 from gdsl.frontend.numbers import Number, is_number
@@ -36,7 +36,9 @@ def operate(op: ast.AST, run: Interpreter, *operands: Any) -> Any:
     if isinstance(op, ast.Add) and all(isinstance(x, str) for x in operands):
         return function(*operands)  # either may be made from data
     if isinstance(op, ast.Mod) and isinstance(operands[0], str):
-        return operands[0] % run.for_native(operands[1], is_shown=True)
+        given = run.for_native(operands[1], is_shown=True)
+        parts = [operands[0], *(given if isinstance(given, tuple) else [given])]
+        return text.formatted(operands[0] % given, parts, run.is_traced(given))
     compares = isinstance(op, ast.cmpop)
     values = [
         as_id(run.compared(x) if compares and not isinstance(x, State) else run.plain(x))

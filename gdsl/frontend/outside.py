@@ -280,7 +280,8 @@ class Outside:
         if isinstance(value, np.ndarray) or not (ours or fixed or callable(value)):
             return self.admit(fetch, label)
         if may_be_rebound and name in vars(module):
-            self.recorder.require(f"{fetch} is {self.recorder.hold(value)}", label)
+            same = "==" if type(value) in (int, str) else "is"  # those are held as text
+            self.recorder.require(f"{fetch} {same} {self.recorder.hold(value)}", label)
         return value
 
     def source_of(self, value: Any) -> Source:

@@ -20,6 +20,7 @@ from gdsl.frontend import (
     reductions,
     shaping,
     stacks,
+    text,
 )
 from gdsl.frontend.context import current
 from gdsl.frontend.effects import CHANGING_METHODS
@@ -98,7 +99,8 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         return python_types.type_test(function, args[0])
     if library_calls.shows_text(function):
         args, keywords = run.for_native([list(args), keywords], is_shown=True)
-        return function(*args, **keywords)
+        parts = [owner, *args, *keywords.values()]
+        return text.formatted(function(*args, **keywords), parts, run.is_traced(parts))
     run.plain(owner), run.plain(function)  # what native code may read is guarded
     changes = getattr(function, "__name__", "") in CHANGING_METHODS
     if changes and not isinstance(owner, types.ModuleType | np.ufunc):

@@ -23,13 +23,17 @@ from gdsl.frontend.numbers import Number
 from gdsl.frontend.sequences import Edges, Position
 from gdsl.frontend.stacks import Stack
 from gdsl.frontend.state import State
-from gdsl.frontend.tracer import Tracer, described
+from gdsl.frontend.tracer import Tracer
 from gdsl.graph.graph import Graph
+from gdsl.ir import elementwise as ew
+from gdsl.ir.core import walk
 
 T = TypeVar("T")
 
 STAND_INS = (Tracer, Number, Handle, TracedGraph, Edges, Position, Closure, Choice, Generator)
-_PYTHONS = {"b": (bool,), "i": (int,), "f": (float, int)}  # `max(a, 0)` may give the integer
+_PYTHONS = {"b": bool, "i": int, "f": float}
+# Where these give us a float, Python may have an integer, as from `max(a, 0)` or `round(a)`.
+_MAY_GIVE_INTEGERS = (ew.where, ew.maximum, ew.minimum, ew.floor, ew.ceil, ew.trunc, ew.rint)
 _GIVE_ARRAYS = "where array asarray zeros ones full zeros_like ones_like full_like broadcast_to"
 _GIVE_EITHER = "reshape squeeze transpose copy tensordot"
 
@@ -95,7 +99,11 @@ def _types_of_array(x: Tracer) -> Sequence[type]:
         return [kind]
     if x.ndim or x.argument:
         return [kind if issubclass(kind, np.ndarray) else np.ndarray]
-    return x.scalar_types or [*_PYTHONS[x.dtype.kind], *_numpys(x, [])]
+    if x.scalar_types:
+        return x.scalar_types
+    work = walk([x.node], stop=lambda node: node.size > 1) if x.node.is_float else []
+    may_be_whole = any(node.op in _MAY_GIVE_INTEGERS for node in work)
+    return [_PYTHONS[x.dtype.kind], *[int] * may_be_whole, *_numpys(x, [])]
 
 
 def _numpys(x: Tracer, operands: Sequence[Any]) -> tuple[type, ...]:
@@ -128,9 +136,11 @@ def from_numpy(result: Any, operands: Sequence[Any], function: Any = None) -> An
         return result
     if result.python_type is list and any(result is operand for operand in operands):
         return result.sharing(result.node)
-    if result.ndim or any(result is operand for operand in operands):
+    if result.ndim or result.argument:
         return result
     name, scalars = getattr(function, "__name__", ""), _numpys(result, operands)
+    if isinstance(function, type):
+        return typed(result, function)
     if name in _GIVE_ARRAYS.split():
         return typed(result, np.ndarray)
     return typed(result, *scalars, *[np.ndarray] * (name in _GIVE_EITHER.split()))
@@ -149,8 +159,7 @@ def answer(value: Any, question: Callable[[type], T], what: str) -> T:
     if any(other != first for other in others):
         names = [f"`{'np.' * (k.__module__ == 'numpy')}{k.__name__}`" for k in kinds]
         raise CompileError(
-            f"{what} has no one answer here: {described(value)} from the data may be "
-            f"{' or '.join(names)}.",
+            f"{what} has no one answer here: this value from the data may be {' or '.join(names)}.",
             "Ask what holds for them all, as with `isinstance(a, numbers.Integral)` or "
             "`np.ndim(a) == 0`, or convert it first, with `int` or `float`.",
         )

@@ -19,6 +19,15 @@ def placeholder(what: str) -> str:
     return f"{_MARK}{what}>"
 
 
+def formatted(result: Any, parts: Any, has_data: bool) -> Any:
+    """A precision, as in `%.3s`, may have cut the placeholder out of `result`."""
+    if isinstance(result, str) and _MARK not in result:
+        texts = [part for part in parts if isinstance(part, str)]
+        if any("." in x for x in texts) and (has_data or any(_MARK in x for x in texts)):
+            return f"{_MARK}text>"
+    return result
+
+
 def require_known(value: Any) -> None:
     """Refuse text from data, also in a list, a tuple or a dict."""
     if isinstance(value, str) and _MARK in value:

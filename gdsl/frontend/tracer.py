@@ -231,6 +231,8 @@ class Tracer(NDArrayOperatorsMixin):
                 f"gdsl does not round or wrap values to {wanted}.",
                 "Use `float`, `int` or `bool`, and `np.round` or `%` for the effect.",
             )
+        if not copy and wanted == self.dtype:
+            return self
         return self.like(ew.cast(self.node, traced_dtype(wanted)))
 
     def __deepcopy__(self, memo: Any = None) -> Tracer:

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import itertools
 import json
 import logging
 import math
@@ -33,6 +34,7 @@ BONDS = {(1, 6): 1.09, (6, 8): 1.43, "other": 7.0}
 ROWS = {k: np.full(2, k + 0.5, np.float32) for k in FULL}
 COUNTS = collections.Counter({6: 2, 8: 1})
 MADE_UP = collections.defaultdict(float, MASS)
+WEIGHT = nn.Parameter([1.0])
 LOG = logging.getLogger(__name__)
 
 
@@ -170,6 +172,9 @@ HONOURED = [
     lambda v, z, x: np.iterable(z[v]) + 2 * np.iterable(v.in_edges) + 4 * np.iterable(v),
     lambda v, z, x: callable(z[v]) or callable(v),
     lambda v, z, x: Doubler() * x[v],
+    lambda v, z, x: (type(v.in_degree) is tuple) + 2 * (type(v.in_degree) not in (list, dict)),
+    lambda v, z, x: isinstance(np.float64(x[v, 0]), float) + 2 * isinstance(abs(z[v]), np.integer),
+    lambda v, z, x: sum(len(list(group)) for _, group in itertools.groupby([1, 1, 2])),
     # Attributes
     lambda v, z, x: hasattr(z[v], "__len__") + 2 * hasattr(x[v], "__len__"),
     lambda v, z, x: hasattr(z[v], "__iter__") + 2 * hasattr(x[v], "tolist"),
@@ -181,6 +186,7 @@ HONOURED = [
     lambda v, z, x: (x[v] if z[v] else -x[v]) is None,
     lambda v, z, x: (lambda a: a in [a])(x[v, 0] * np.nan),
     lambda v, z, x: copy.deepcopy([x[v]])[0] + copy.copy(x[v, 0]),
+    lambda v, z, x: (x.astype(x.dtype, copy=False) is x) + 2 * (x.astype(x.dtype) is x),
     # Text
     lambda v, z, x: shown(x[v, 0]),
     lambda v, z, x: len(f"{x[v].shape} {x.dtype}"),
@@ -190,6 +196,7 @@ HONOURED = [
     lambda v, z, x: attempt(lambda: v.in_degree / 2 + math.tanh(z[v]), Exception),
     lambda v, z, x: attempt(lambda: 1 / (v.in_degree + 1), KeyError),
     lambda v, z, x: attempt(lambda: len(z[v]), TypeError),
+    lambda v, z, x: attempt(lambda: x[v].sum(3), ValueError),
     lambda v, z, x: attempt(lambda: hash(x[v]), TypeError),
     lambda v, z, x: attempt(lambda: x[v].name, AttributeError),
     lambda v, z, x: attempt(lambda: MASS["none"], KeyError),
@@ -237,6 +244,8 @@ REFUSED = [
     lambda v, z, x: operator.is_(int(z[v]), 6),
     lambda v, z, x: (z[v] > 1) is np.True_,
     lambda v, z, x: id(int(z[v])) == id(6),
+    lambda v, z, x: max(v.in_edges, key=lambda e: z[e.src], default=None) is None,
+    lambda v, z, x: WEIGHT.value is WEIGHT.value,
     # Text
     lambda v, z, x: str(z[v]) == "6",
     lambda v, z, x: f"{z[v]}" in ("6", "8"),
@@ -253,6 +262,8 @@ REFUSED = [
     lambda v, z, x: getattr(math, f"log{z[v]}p", math.exp)(1.0),
     lambda v, z, x: len(json.dumps(z[v], default=str)),
     lambda v, z, x: len(str(v)),
+    lambda v, z, x: len("%.2s" % z[v]),  # noqa: UP031
+    lambda v, z, x: len(f"{z[v]!s:.2}"),
     lambda v, z, x: sorted([z[v] + 4, z[v]], key=str)[0],
     lambda v, z, x: max([z[v] + 4, z[v]], key=lambda k: f"{k}"),
     lambda v, z, x: len(str(v.in_edges)),

@@ -12,6 +12,7 @@ import os
 import pathlib
 import queue
 import sqlite3
+import string
 import sys
 import threading
 import types
@@ -184,6 +185,11 @@ def list_of_a_library(patch, config):
 @case
 def function_of_a_library_replaced(patch, config):
     return lambda: math.gamma(1), lambda k: patch.setattr(math, "gamma", lambda _: k)
+
+
+@case
+def text_of_a_library_replaced(patch, config):
+    return lambda: float(string.octdigits), lambda k: patch.setattr(string, "octdigits", str(k))
 
 
 @case
