@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import gpu_molecules
 import gpu_peers
 import numpy as np
 import scipy.sparse
@@ -19,7 +20,7 @@ from gdsl.io import datasets
 from gdsl.runtime.devices import BALANCES
 
 WIDTHS = (16, 64, 256)
-MOLECULES, ATOM_FEATURES, HIDDEN, DEPTH, BATCHES = 128, 32, 128, 4, 16
+MOLECULES, BATCHES = 128, 16
 Work = Callable[[], Any]
 
 
@@ -112,65 +113,27 @@ def _sums(width: int, device: str) -> Comparison:
     return found
 
 
-class Gin(nn.Module):
-    def __init__(self) -> None:
-        self.layers = gpu_peers.gin_layers(nn, nn, [ATOM_FEATURES, *[HIDDEN] * DEPTH])
-        self.head = nn.Linear(HIDDEN, 1)
-
-    def forward(self, graph: gdsl.Graph, members: gdsl.Graph, x: Any) -> Any:
-        for layer in self.layers:
-            x = nn.relu(layer(graph, x))
-        return self.head(pooled(members, x))
-
-
-@gdsl.vertex
-def pooled(v: Any, x: Any) -> Any:
-    return sum(x[e.src] for e in v.in_edges)
-
-
-@gdsl.jit
-def gin_step(model: Gin, optimizer: Any, graph: Any, members: Any, x: Any, y: Any) -> Any:
-    loss = nn.mse_loss(model(graph, members, x), y)
-    optimizer.minimize(loss)
-    return loss
-
-
-def _molecule_batch(count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Trees of 10 to 40 atoms, with bonds both ways: edges, memberships, features and targets."""
-    sizes = rng.integers(10, 41, count)
-    owner, atoms = np.arange(count).repeat(sizes), np.arange(sizes.sum())
-    place = atoms - (sizes.cumsum() - sizes)[owner]
-    later = atoms[place > 0]
-    earlier = later - np.minimum(place[later], rng.integers(1, 4, len(later)))
-    edges = np.stack([np.r_[later, earlier], np.r_[earlier, later]])
-    x, y = (rng.random(shape, np.float32) for shape in ((len(atoms), ATOM_FEATURES), (count, 1)))
-    return edges, np.stack([atoms, owner]), x, y
-
-
 def _molecules(is_tiny: bool) -> Comparison:
     """Every system gets the same tensors on the GPU, and ids that it has never seen."""
     import torch
 
     rng, count = np.random.default_rng(0), 2 if is_tiny else MOLECULES
-    arrays = [_molecule_batch(count, rng) for _ in range(BATCHES)]
+    arrays = [gpu_molecules.batch(count, rng) for _ in range(BATCHES)]
     batches = [[torch.tensor(x, device=gpu_peers.PLACE) for x in batch] for batch in arrays]
 
     def stream() -> Callable[[], tuple[Any, ...]]:
         turns = itertools.cycle(batches)
         return lambda: ((batch := next(turns))[0].clone(), batch[1].clone(), *batch[2:])
 
-    model, take = Gin(), stream()
+    model, take = gpu_molecules.Gin(), stream()
     optimizer = nn.Adam(model.parameters(), lr=1e-4)
 
-    def step() -> float:
-        edges, members, x, y = take()
-        graph = gdsl.Graph.from_edge_index(edges, len(x))
-        membership = gdsl.Graph.from_edge_index(members, (len(x), len(y)))
-        return float(gin_step(model, optimizer, graph, membership, x, y))
-
-    widths = [ATOM_FEATURES, *[HIDDEN] * DEPTH]
     peers = {
-        f"PyG {form}": functools.partial(gpu_peers.gin_step, form, widths, stream())
+        f"PyG {form}": functools.partial(gpu_peers.gin_step, form, stream())
         for form in gpu_peers.batch_forms()
     }
-    return _compared({"gdsl": step}, peers, 1 if is_tiny else 2 * BATCHES)
+    return _compared(
+        {"gdsl": lambda: gpu_molecules.train(model, optimizer, *take())},
+        peers,
+        1 if is_tiny else 2 * BATCHES,
+    )

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+import gpu_molecules
 import numpy as np
 import torch
 import torch_geometric.nn
@@ -112,23 +112,14 @@ def _captured(step: Callable[[], Any]) -> Callable[[], float]:
     return replay
 
 
-def gin_layers(graph: Any, dense: Any, widths: Sequence[int]) -> list[Any]:
-    """From the module `graph`, with the dense parts from the module `dense`."""
-    parts = (
-        (dense.Linear(a, b), dense.ReLU(), dense.Linear(b, b))
-        for a, b in itertools.pairwise(widths)
-    )
-    return [graph.GINConv(dense.Sequential(*steps)) for steps in parts]
-
-
 def batch_forms() -> list[str]:
     """A CUDA graph would need every batch padded to one size."""
     return ["eager"] if PLACE == "cpu" else ["eager", "compile"]
 
 
-def gin_step(form: str, widths: Sequence[int], take: Callable[[], Any]) -> Callable[[], float]:
-    layers = torch.nn.ModuleList(gin_layers(torch_geometric.nn, torch.nn, widths)).to(PLACE)
-    head = torch.nn.Linear(widths[-1], 1).to(PLACE)
+def gin_step(form: str, take: Callable[[], Any]) -> Callable[[], float]:
+    layers = torch.nn.ModuleList(gpu_molecules.gin_layers(torch_geometric.nn, torch.nn)).to(PLACE)
+    head = torch.nn.Linear(gpu_molecules.WIDTHS[-1], 1).to(PLACE)
     optimizer = torch.optim.Adam([*layers.parameters(), *head.parameters()], 1e-4, fused=True)
 
     def forward(edges: Any, members: Any, x: Any, y: Any) -> Any:

@@ -193,7 +193,7 @@ class Machine:
     def memset(self, ptr, value, size, stream):
         _typed(int, ptr, value, size, stream)
         assert value == 0
-        self.give(stream, "launch", [ptr], Zero(size, 0), [ptr])
+        self.give(stream, "launch", [ptr], Zero(0), [ptr, size])
 
     def launch(self, f, blocks, gy, gz, threads, by, bz, shared, stream, arguments, extra):
         _typed(int, f, blocks, threads, stream, arguments)
@@ -213,8 +213,8 @@ class Machine:
             np.frombuffer(ctypes.string_at(x, dtype.itemsize), dtype) for x in (alpha, beta)
         )
         assert alpha == 1 and beta in (0, 1)
-        product = Product(n, k, m, tb, ta, dtype, bool(beta), 0)
-        self.give(self.cublas.stream, "product", [a, b, c], product, [c, b, a])
+        product = Product(tb, ta, dtype, bool(beta), 0)
+        self.give(self.cublas.stream, "product", [a, b, c], product, [c, b, a, n, k, m])
 
     def begin_capture(self, stream, mode):
         assert stream, "the default stream cannot be captured"

@@ -35,7 +35,8 @@ def test_the_self_test_refuses_a_wrong_gpu_and_remembers_a_pass(machine, monkeyp
         broken.setattr(machine.cublas, "cublasSgemm_v2", lambda *x: gemm(*x[:7], x[9], *x[8:]))
         with pytest.raises(DeviceError, match=r"failed its self-test.*a dense product"):
             drivers.driver_for("cuda")
-        assert devices.best_device() == "cpu"
+        with pytest.warns(UserWarning, match="failed its self-test"):
+            assert devices.best_device() == "cpu"
     assert devices.best_device() == "cuda"
     monkeypatch.setattr(drivers, "_drivers", {})
     before = machine.memory.instructions
@@ -156,7 +157,8 @@ def test_a_gpu_that_is_too_old_is_refused_and_never_chosen(machine):
     machine.capability = "70"
     with pytest.raises(DeviceError, match=r"capability 7\.0"):
         drivers.driver_for("cuda")
-    assert devices.best_device() == "cpu"
+    with pytest.warns(UserWarning, match=r"runs on the CPU.*capability 7\.0"):
+        assert devices.best_device() == "cpu"
 
 
 def test_the_oldest_gpu_gets_code_that_assembles(ptx_of):

@@ -48,7 +48,7 @@ def upload(driver, array):
 def test_copies_and_zeros(driver):
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
     source, large = upload(driver, x.T), np.arange(100_000)
-    driver.run_once(Zero(8, 0), [source + 4])
+    driver.run_once(Zero(0), [source + 4, 8])
     found = np.empty(5, "f4"), np.empty_like(large), np.empty((), "f4")
     driver.copy_all_out(list(zip(found, (source, upload(driver, large), source + 44))))
     np.testing.assert_equal(found, ([0, 0, 0, 1, 5], large, 11))
@@ -69,7 +69,7 @@ def test_dense_products(driver, dtype):
         left, right = (upload(driver, x.T if flip else x) for x, flip in zip((a, b), flags))
         out = upload(driver, c)
         driver.run_once(
-            Product(m, k, n, *flags[:2], np.dtype(dtype), flags[2], 0), [out, left, right]
+            Product(*flags[:2], np.dtype(dtype), flags[2], 0), [out, left, right, m, k, n]
         )
         np.testing.assert_array_equal(driver.copy_out(out, (m, n), dtype), a @ b + c * flags[2])
 
@@ -130,7 +130,7 @@ def test_unwritten_and_freed_memory_cannot_be_read(emulator):
     with pytest.raises(DeviceError, match="Out of bounds"):
         emulator.copy_in(x, np.ones(4, np.uint32))
     with pytest.raises(DeviceError, match="overlaps"):
-        emulator.run_once(Product(1, 1, 1, False, False, np.dtype("f4"), False, 0), [x, x, x + 4])
+        emulator.run_once(Product(False, False, np.dtype("f4"), False, 0), [x, x, x + 4, 1, 1, 1])
     emulator.free(x)
     with pytest.raises(KernelFault, match="no live global array"):
         emulator.launch(kernel, 1, 3, [x])

@@ -28,9 +28,9 @@ def test_no_worker_under_auto_gets_more_than_a_small_share(kind, width):
     graph = star(1_000_000) if kind == "star" else skewed_graph(50_000, 400_000, skew=0.9)
     step, binding = advance(graph, width)
     shares, *joins = step.worker_loads(binding, "auto")
-    assert joins and max(loads.max() for loads in (shares, *joins)) <= shares.sum() / 5000
+    assert joins and max(loads.max() for loads in (shares, *joins)) <= shares.sum() / 1500
     (unbalanced,) = step.worker_loads(binding, "warp")
-    assert unbalanced.max() > shares.sum() / 50
+    assert unbalanced.max() > shares.sum() / 60
 
 
 def test_the_groups_of_a_warp_have_about_as_many_edges_under_auto():

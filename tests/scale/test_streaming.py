@@ -202,7 +202,7 @@ def test_the_emulator_refuses_copies_that_could_race_on_a_gpu():
     with pytest.raises(gdsl.Error, match="pinned"):
         driver.start_copy_in(x, rows, early)
     wait = driver.start_copy_in(x, pinned, early)
-    product = Product(1, 2, 1, False, False, np.dtype("f4"), False, 0), [out, x, x]
+    product = Product(False, False, np.dtype("f4"), False, 0), [out, x, x, 1, 2, 1]
     with pytest.raises(gdsl.Error, match="Unwritten memory"):
         driver.run_once(*product)
     with pytest.raises(gdsl.Error, match="still writing"):

@@ -37,7 +37,7 @@ def empty(driver: Driver, size: int) -> DeviceArray:
 
 def zeros(driver: Driver, size: int) -> DeviceArray:
     array = empty(driver, size)
-    driver.run_once(Zero(size, 0), [array.address])
+    driver.run_once(Zero(0), [array.address, size])
     return array
 
 
@@ -66,15 +66,6 @@ def forget_copies(driver: Driver) -> None:
     for _, known in list(_kept.values()):
         known.pop(driver, None)
     residency.drop_spares()
-
-
-def workspace_of(owner: Any, driver: Driver, size: int) -> DeviceArray:
-    """At least `size` bytes, which `owner` gets again for as long as they are enough."""
-    held: list[Any] = kept_with(owner, driver, lambda: [None, 0])
-    if held[1] < size:
-        held[:] = None, 0  # first, so that both are never there at once
-        held[:] = empty(driver, size), size
-    return held[0]
 
 
 def resident(driver: Driver, array: np.ndarray) -> DeviceArray:

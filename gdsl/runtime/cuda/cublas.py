@@ -36,14 +36,16 @@ class Cublas:
         self._stream: int | None = None
         _require(self._library.cublasCreate_v2(ctypes.byref(self._handle)))
 
-    def multiply(self, product: Product, addresses: Sequence[int], stream: int) -> None:
+    def multiply(self, product: Product, words: Sequence[int], stream: int) -> None:
         cublas, handle = self._library, self._handle
         if stream != self._stream:  # which makes the handle forget its workspace
             _require(cublas.cublasSetStream_v2(handle, stream))
             _require(cublas.cublasSetWorkspace_v2(handle, *self._workspace))
             self._stream = stream
-        rows, inner, columns, flips_left, flips_right, dtype, accumulates, _ = product
-        (out, left, right), zero = addresses, _ZERO[dtype]
+        flips_left, flips_right, dtype, accumulates, _ = product
+        (out, left, right, rows, inner, columns), zero = words, _ZERO[dtype]
+        if not (rows and inner and columns):
+            return
         one, gemm = zero + dtype.itemsize, cublas.cublasSgemm_v2
         if dtype.itemsize == 8:
             gemm = cublas.cublasDgemm_v2

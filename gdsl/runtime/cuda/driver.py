@@ -37,14 +37,12 @@ class Launch(NamedTuple):
 
 
 class Product(NamedTuple):
-    """`out = left @ right`, or `out += ...`, of contiguous row-major matrices at these addresses.
+    """`out = left @ right`, or `out += ...`. A factor that `flips` is stored transposed.
 
-    No length is 0, and `out` overlaps neither factor. One that `flips` is stored transposed.
+    Its words are the addresses of these contiguous row-major matrices, and the lengths: rows,
+    inner and columns. `out` overlaps neither factor. With a length of 0, nothing is written.
     """
 
-    rows: int
-    inner: int
-    columns: int
     flips_left: bool
     flips_right: bool
     dtype: np.dtype
@@ -53,9 +51,8 @@ class Product(NamedTuple):
 
 
 class Zero(NamedTuple):
-    """Clear `size` bytes at an address."""
+    """Clear memory. Its words are an address and a size."""
 
-    size: int
     first: int
 
 

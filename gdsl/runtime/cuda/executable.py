@@ -14,19 +14,28 @@ import numpy as np
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
 from gdsl.passes.kernels import Plan, buffer_of
-from gdsl.passes.memory import Arena
+from gdsl.passes.memory import Arena, row_bytes
 from gdsl.passes.updates import with_joint_updates
 from gdsl.runtime import devices, residency, tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
 from gdsl.runtime.cuda.arrays import DeviceArray
 from gdsl.runtime.cuda.driver import Commands, Driver, OutOfMemory
-from gdsl.runtime.cuda.recording import Recording, buffer_bytes
-from gdsl.runtime.cuda.replay import Call, Replay
+from gdsl.runtime.cuda.recording import Recording, Shapes
+from gdsl.runtime.cuda.replay import Call, Loaded, Replay
 from gdsl.runtime.cuda.steps import Step
 
-_MOST_REPLAYS = 1024
+_MOST_REMEMBERED = 1024
 _MOST_KEPT_BYTES = 1 << 26  # of an arena. A larger one goes back to the pool after each call
+
+
+class _Kept:
+    """The device memory that an executable holds between calls, until the device is full."""
+
+    def __init__(self) -> None:
+        self.replays: dict[Hashable, tuple[Replay, list[Any]]] = {}
+        self.arena: DeviceArray | None = None
+        self.arena_bytes = 0
 
 
 class CudaExecutable:
@@ -45,9 +54,9 @@ class CudaExecutable:
         count = len(plan.outputs) - len(states)
         self._results = [(node, buffer_of(node)) for node in plan.outputs[:count]]
         self._commits = list(zip(states, map(buffer_of, plan.outputs[count:])))
-        passes = {(s.kernel.index, s.kernel.space): s for s in self.steps if s.kernel.index}
-        self._passes = list(passes.values())
-        self._replays: dict[Hashable, tuple[Replay, list[Any]]] = {}
+        self._passes = [step for step in self.steps if step.kernel.index]
+        self._groupers = list({(x.kernel.index, x.kernel.space): x for x in self._passes}.values())
+        self._loaded: dict[Hashable, Loaded] = {}
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:
         """The first `left` results are left on the device."""
@@ -70,59 +79,64 @@ class CudaExecutable:
 
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
-        driver, recording, ends = self._driver(), Recording(binding, self._arena), [0]
-        for step, balance in zip(self.steps, self._tuned(binding) or itertools.repeat(None)):
-            recording.add(step, balance)
-            ends.append(len(recording.commands))
+        driver, shapes = self._driver(), self._shapes(binding, self._tuned(binding))
+        recording = Recording(shapes, self.steps, self._arena)
         with Call(driver, binding) as call:
+            replay = Replay(Loaded(driver, recording), shapes)
             outputs = self._outputs(call, len(self._results))
-            commands = Replay(driver, recording).prepare(call, outputs, call.workspace)
+            commands = replay.prepare(call, outputs, call.workspace)
             driver.synchronize()
             clock = [time.perf_counter()]
-            for first, last in itertools.pairwise(ends):
+            for first, last in itertools.pairwise([0, *recording.ends]):
                 driver.run(Commands(commands.items[first:last], commands.words))
                 driver.synchronize()
                 clock.append(time.perf_counter())
         return np.diff(clock).tolist()
 
     def peak_bytes(self, binding: Binding) -> int:
-        outputs = sum(buffer_bytes(node, binding) for node in self.plan.outputs)
-        return outputs + self._recorded(binding, ()).arena_bytes
+        recording = Recording(self._shapes(binding, ()), self.steps, self._arena)
+        outputs = sum(_bytes(node, binding) for node in self.plan.outputs)
+        return outputs + recording.layout(binding.sizes).size
 
-    def _recorded(self, binding: Binding, balances: Sequence[str | None]) -> Recording:
-        recording = Recording(binding, self._arena)
-        for step, balance in zip(self.steps, balances or itertools.repeat(None)):
-            recording.add(step, balance)
-        return recording
+    def _shapes(self, binding: Binding, balances: Sequence[str | None]) -> Shapes:
+        chosen = zip(self._passes, balances or itertools.repeat(None))
+        return Shapes(binding.sizes, {step: step.planned(binding, how) for step, how in chosen})
 
     def _replay(self, driver: Driver, binding: Binding) -> Replay:
-        """One is kept for as long as the groupings live that it was recorded for."""
-        groupings, tuned = [step.grouping(binding) for step in self._passes], self._tuned(binding)
-        settings = driver, devices.current_balance(), tuned
-        key, replays = (*settings, *binding.sizes.items(), *map(id, groupings)), self._replays
-        if known := replays.get(key):
+        """One is kept for as long as the groupings live that it was made for."""
+        groupings, tuned = [x.grouping(binding) for x in self._groupers], self._tuned(binding)
+        key = devices.current_balance(), tuned, *binding.sizes.items(), *map(id, groupings)
+        kept = arrays.kept_with(self, driver, _Kept)
+        if known := kept.replays.get(key):
             return known[0]
-        if len(replays) >= _MOST_REPLAYS:
-            replays.clear()
-        replay = Replay(driver, self._recorded(binding, tuned))
-        replays[key] = replay, [weakref.ref(x, lambda _: replays.pop(key, None)) for x in groupings]
+        shapes = self._shapes(binding, tuned)
+        if (code := self._loaded.get(outline := (driver, shapes.outline()))) is None:
+            code = Loaded(driver, Recording(shapes, self.steps, self._arena))
+            _remember(self._loaded, outline, code)
+        forget = functools.partial(_forget, weakref.ref(kept), key)
+        replay, watchers = Replay(code, shapes), [weakref.ref(x, forget) for x in groupings]
+        _remember(kept.replays, key, (replay, watchers))
         return replay
 
     def _tuned(self, binding: Binding) -> tuple[str | None, ...]:
-        """The mapping of each step, or nothing if none was tuned."""
+        """The mapping of each pass, or nothing if none was tuned."""
         known = tuning.winners(self._device) if self._device and self._passes else None
         # A memory limit is planned for the default mapping.
         if not known or devices.current_balance() != devices.Balance() or devices.current_limit():
             return ()
         return tuple(
             tuning.chosen(known, s, binding).get("balance") if s.kernel.kind == "advance" else None
-            for s in self.steps
+            for s in self._passes
         )
 
     def _workspace(self, call: Call, size: int) -> DeviceArray:
         if call.library or size > _MOST_KEPT_BYTES or devices.current_limit():
             return call.workspace(size)
-        return arrays.workspace_of(self, call.driver, size)
+        kept = arrays.kept_with(self, call.driver, _Kept)
+        if kept.arena is None or kept.arena_bytes < size:
+            kept.arena = None  # first, so that the two are never there at once
+            kept.arena, kept.arena_bytes = call.workspace(size), size
+        return kept.arena
 
     def _outputs(self, call: Call, left: int) -> dict[Node, DeviceArray]:
         """Results are in the library of the arguments, if they are on this GPU."""
@@ -131,10 +145,10 @@ class CudaExecutable:
             if call.library and position >= left:
                 outputs[buffer] = call.empty(_shape(node, binding), node.dtype)
             else:
-                outputs[buffer] = arrays.empty(driver, buffer_bytes(node, binding))
+                outputs[buffer] = arrays.empty(driver, _bytes(node, binding))
         for port, buffer in self._commits:
             spare = residency.take_spare(binding.arrays[port], driver)
-            outputs[buffer] = spare or arrays.empty(driver, buffer_bytes(buffer, binding))
+            outputs[buffer] = spare or arrays.empty(driver, _bytes(buffer, binding))
         return outputs
 
     def _returned(self, call: Call, outputs: dict[Node, DeviceArray], left: int) -> list[Any]:
@@ -156,3 +170,18 @@ class CudaExecutable:
 
 def _shape(node: Node, binding: Binding) -> tuple[int, ...]:
     return (binding.sizes[node.space], *node.shape) if node.space else node.shape
+
+
+def _bytes(node: Node, binding: Binding) -> int:
+    return row_bytes(node) * (binding.sizes[node.space] if node.space else 1)
+
+
+def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    if len(known) >= _MOST_REMEMBERED:
+        known.clear()
+    known[key] = value
+
+
+def _forget(owner: weakref.ref[_Kept], key: Hashable, _: Any) -> None:
+    if kept := owner():
+        kept.replays.pop(key, None)

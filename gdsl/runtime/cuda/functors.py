@@ -17,8 +17,8 @@ from gdsl.passes.functors import FunctorKernel
 from gdsl.passes.kernels import kernel_name
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda.driver import Driver
-from gdsl.runtime.cuda.recording import Recording
-from gdsl.runtime.cuda.replay import Call, Replay
+from gdsl.runtime.cuda.recording import Recording, Shapes
+from gdsl.runtime.cuda.replay import Call, Loaded, Replay
 from gdsl.runtime.cuda.steps import Step
 from gdsl.runtime.devices import current_balance
 from gdsl.runtime.functors import Visit
@@ -60,12 +60,19 @@ class CudaStep(Step):
             given |= launch.arguments
         elif kernel.index:
             return
-        recording = Recording(binding)
+        shapes = Shapes(binding.sizes, {})
+        recording = Recording(shapes, ())
+        given = {role: _always(x) if isinstance(x, np.ndarray) else x for role, x in given.items()}
         recording.launch(printed, self.workers(printed, tasks), given)
         with Call(driver, binding) as call:
-            driver.run(Replay(driver, recording).prepare(call, {}, call.workspace))
+            replay = Replay(Loaded(driver, recording), shapes)
+            driver.run(replay.prepare(call, {}, call.workspace))
             for node in kernel.writes:
                 array = binding.arrays[node.attrs["port"]]
                 if isinstance(array, np.ndarray) and array.size:
                     array[...] = call.given[node].read(array.shape, array.dtype)
             driver.synchronize()
+
+
+def _always(array: np.ndarray) -> Callable[[Shapes], np.ndarray]:
+    return lambda shapes: array

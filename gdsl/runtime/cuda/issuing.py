@@ -16,7 +16,7 @@ from gdsl.runtime.cuda.cublas import Cublas
 from gdsl.runtime.cuda.driver import Commands, Launch, Product
 
 _LEAST_CAPTURED = 3  # commands. Fewer are as quick to issue as a graph
-_MOST_GRAPHS, _MOST_SEEN = 8, 32
+_MOST_GRAPHS, _MOST_SEEN = 64, 256
 
 
 class Issued:
@@ -51,9 +51,10 @@ class Issued:
                 launch(kernel.code.ptr, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, 0)
             elif isinstance(item, Product):
                 assert self._cublas is not None
-                self._cublas.multiply(item, words[item.first : item.first + 3].tolist(), stream)
+                self._cublas.multiply(item, words[item.first : item.first + 6].tolist(), stream)
             else:
-                self._runtime.memsetAsync(int(words[item.first]), 0, item.size, stream)
+                address, size = words[item.first : item.first + 2].tolist()
+                self._runtime.memsetAsync(address, 0, size, stream)
 
     def _captured(self, stream: int) -> int:
         runtime = self._runtime

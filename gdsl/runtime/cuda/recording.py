@@ -1,28 +1,42 @@
-"""The launches of one call as data, for given sizes and graphs. It needs no GPU.
+"""The launches of a call as data. It needs no GPU.
 
-An argument is a number or a `Slot`, whose address each call fills in.
+An argument is a number or a `Slot`, which is filled in later. Counts of workers are rounded up, so
+one recording serves all graphs of about the same size.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gdsl.codegen.cuda.frame import Printed
+from gdsl.codegen.cuda.mappings.schedule import Schedule
 from gdsl.codegen.loops import State
-from gdsl.ir.core import Node
+from gdsl.ir.core import Node, Space
 from gdsl.ir.products import LINEAR
 from gdsl.passes.kernels import dense_operands, is_given
 from gdsl.passes.memory import Arena, row_bytes
-from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda.driver import Command, Product, Zero
-from gdsl.runtime.cuda.steps import Step
+from gdsl.runtime.cuda.steps import Pass, Step
 
 _MOST_ROWS = 1 << 30  # of one product: cuBLAS counts them in 32 bits
 _ALIGNMENT = 16  # of a vector load
 _MERGED_BYTES = 1 << 20  # of partial totals that one block merges alone
+
+
+class Shapes(NamedTuple):
+    """What a call's launches depend on, besides the addresses of its arrays."""
+
+    sizes: Mapping[Space, int]
+    passes: Mapping[Step, Pass]
+
+    def outline(self) -> Hashable:
+        """All that a recording for these holds for."""
+        sizes = [(space, _rounded(size)) for space, size in self.sizes.items()]
+        return *sizes, *((x.printed.source, _counts(x.schedule)) for x in self.passes.values())
 
 
 class Slot(NamedTuple):
@@ -31,9 +45,12 @@ class Slot(NamedTuple):
 
 
 class Source(NamedTuple):
-    """Where the memory of a slot comes from, when it is not part of the arena."""
+    """What fills a slot that is no part of the arena.
 
-    kind: Literal["given", "output", "structure", "sorted", "empty"]
+    A "shaped" one is a function of the `Shapes`, and gives a number or an array of a graph's.
+    """
+
+    kind: Literal["given", "output", "empty", "sorted", "shaped"]
     of: Any
 
 
@@ -45,52 +62,68 @@ class Unloaded(NamedTuple):
     first: int
 
 
+class Layout(NamedTuple):
+    """Where in an arena of `size` bytes the slots lie that are part of it."""
+
+    size: int
+    slots: np.ndarray
+    offsets: np.ndarray
+    sizes: np.ndarray
+
+
 Fields = dict[Node, Slot]  # many states, with a buffer for each field
 
 
-def buffer_bytes(node: Node, binding: Binding) -> int:
-    return row_bytes(node) * (binding.sizes[node.space] if node.space else 1)
+def _rounded(count: int) -> int:
+    """Up, by at most an eighth. A multiple of a power of two stays one."""
+    step = 1 << max(count.bit_length() - 4, 0)
+    return -(-count // step) * step
 
 
-def aligned(size: int) -> int:
+def _counts(schedule: Schedule) -> tuple[int, ...]:
+    return _rounded(schedule.pieces), *[_rounded(len(x.work)) for x in schedule.launches]
+
+
+def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 class Recording:
     """The arguments of all `commands` lie end to end in `words`, each added to one of `slots`.
 
-    Slot 0 is the address 0. `spans` place others in an arena of `arena_bytes`.
+    Slot 0 holds 0. `ends` says how many commands there are after each step.
     """
 
-    def __init__(self, binding: Binding, arena: Arena | None = None) -> None:
-        self._binding, self._arena = binding, arena
+    def __init__(self, shapes: Shapes, steps: Sequence[Step], arena: Arena | None = None) -> None:
         self.commands: list[Command | Unloaded] = []
         self.words: list[int] = []
         self.slots: list[int] = []
         self.sources: dict[int, Source] = {}
-        self.spans: dict[int, tuple[int, int]] = {}  # an offset and a size
+        self.slot_count, self.ends = 1, list[int]()
+        self._arena, self._widths = arena, dict(arena.widths) if arena else {}
+        self._sizes = {space: _rounded(size) for space, size in shapes.sizes.items()}
         self._known: dict[Hashable, Slot] = {}
-        self._regions, self.arena_bytes = {}, 0
-        for space, width in arena.widths.items() if arena else ():
-            rows = aligned(binding.sizes[space]) if space else 1
-            self._regions[space] = self.arena_bytes, rows
-            self.arena_bytes += width * rows
-        # What only one step uses lies behind the buffers, and every step starts there again.
-        self._temporaries = self._next_temporary = self.arena_bytes
+        # A slot, its region, and its start and width in bytes for each of that region's rows.
+        self._spans: list[tuple[int, int, int, int]] = []
+        self._temporary_bytes = self._next_temporary = 0  # region 0, which every step uses anew
+        for step in steps:
+            self._add(step, shapes.passes.get(step))
+            self.ends.append(len(self.commands))
+            self._next_temporary = 0
 
-    def add(self, step: Step, balance: str | None = None) -> None:
-        self._next_temporary = self._temporaries
-        if step.kernel.product:
-            return self._multiply(step, step.kernel.product)
-        if step.kernel.index:
-            partials, parts = self._advance(step, balance)
-        else:
-            printed, workers = step.main(), step.row_workers(self._binding)
-            parts = workers // printed.groups
-            partials = self._fields(step.nest.totals.states, parts)
-            self.launch(printed, workers, {"partials": partials, "first_part": 0})
-        if step.after:
-            self._merge(step.after, step.nest.totals.states, partials, parts)
+    def layout(self, sizes: Mapping[Space, int]) -> Layout:
+        regions, size = [(0, 1, 1)], self._temporary_bytes
+        for space, width in self._widths.items():
+            stride, rows = (_aligned(sizes[space]), sizes[space]) if space else (1, 1)
+            regions.append((size, stride, rows))
+            size += width * stride
+        slots, region, start, width = self._span_columns
+        base, strides, counts = np.array(regions, np.int64)[region].T
+        return Layout(size, slots, base + start * strides, width * counts)
+
+    @functools.cached_property
+    def _span_columns(self) -> tuple[Any, ...]:
+        return tuple(np.array(self._spans, np.int64).reshape(-1, 4).T.copy())
 
     def launch(self, printed: Printed, workers: int, given: Mapping[str, Any]) -> None:
         """`given` holds the arguments that are no buffer or size, by their role."""
@@ -101,43 +134,56 @@ class Recording:
             if role == "buffer":
                 value: Any = self._buffer(of)
             elif role == "size":
-                value = self._binding.sizes[of]
+                value = self._size(of)
             elif role == "scratch":
                 value = self._temporary(workers * printed.scratch[of] * of.itemsize)
             elif role == "sorted":
-                value = self._slot((role, of, given[role]), Source(role, (of, given[role])))
-            elif type(value := given[role]) is dict:
+                value = self._slot((of, given[role]), Source(role, (of, given[role])))
+            elif isinstance(value := given[role], dict):
                 value = value[of]
-            elif isinstance(value, np.ndarray):
-                value = self._slot(id(value), Source("structure", value))
+            elif callable(value):
+                value = self._shaped(value, value)
             arguments.append(value)
         blocks = -(-workers // printed.groups)
         self.commands.append(Unloaded(printed, blocks, self._packed(arguments)))
 
-    def _advance(self, step: Step, balance: str | None) -> tuple[Fields, int]:
+    def _add(self, step: Step, planned: Pass | None) -> None:
+        if step.kernel.product:
+            return self._multiply(step, step.kernel.product)
+        if planned:
+            partials, parts = self._advance(step, planned)
+        else:
+            printed, workers = step.main(), step.row_workers(self._sizes)
+            parts = workers // printed.groups
+            partials = self._fields(step.nest.totals.states, parts)
+            self.launch(printed, workers, {"partials": partials, "first_part": 0})
+        if step.after:
+            self._merge(step.after, step.nest.totals.states, partials, parts)
+
+    def _advance(self, step: Step, planned: Pass) -> tuple[Fields, int]:
         """Returns the partial totals, and how many there are."""
-        printed, schedule = step.main(balance), step.schedule(self._binding, balance)
-        grouping, nest = step.grouping(self._binding), step.nest
-        counts = [step.workers(printed, len(launch.work)) for launch in schedule.launches]
+        printed, nest, (most_pieces, *tasks) = planned.printed, step.nest, _counts(planned.schedule)
+        counts = [step.workers(printed, count) for count in tasks]
         parts = sum(counts) // printed.groups
         partials = self._fields(nest.totals.states, parts)
-        pieces = [self._fields(nest.reductions.states, schedule.pieces) for _ in range(2)]
+        pieces = [self._fields(nest.reductions.states, most_pieces) for _ in range(2)]
         given: dict[str, Any] = {"partials": partials, "first_part": 0, "sorted": step}
-        given |= {role: getattr(grouping, role) for role in ("start", "order", "neighbours")}
-        for launch, workers in zip(schedule.launches, counts):
-            given |= {"tasks": len(launch.work), "pieces": pieces[0], "earlier": pieces[1]}
-            self.launch(printed, workers, given | launch.arguments)
+        for role in ("start", "order", "neighbours"):
+            given[role] = functools.partial(_of_grouping, step, role)
+        for number, (launch, workers) in enumerate(zip(planned.schedule.launches, counts)):
+            for role in ("tasks", *launch.arguments):
+                given[role] = functools.partial(_of_launch, step, number, role)
+            self.launch(printed, workers, given | {"pieces": pieces[0], "earlier": pieces[1]})
             given["first_part"] += workers // printed.groups
             pieces.reverse()
         return partials, parts
 
-    def _merge(
-        self, kernel: Printed, states: Sequence[State], partials: Fields, parts: int
-    ) -> None:
-        size, blocks = sum(row_bytes(state.current) for state in states), 0
+    def _merge(self, kernel: Printed, of: Sequence[State], partials: Fields, parts: int) -> None:
+        size, blocks = sum(row_bytes(state.current) for state in of), 0
         while blocks != 1:
-            blocks = 1 if parts * size <= _MERGED_BYTES else -(-parts // (4 * kernel.groups))
-            workers, merged = blocks * kernel.groups, self._fields(states, blocks * (blocks > 1))
+            is_little = parts * size <= _MERGED_BYTES
+            blocks = 1 if is_little else -(-parts // (4 * kernel.groups))
+            workers, merged = blocks * kernel.groups, self._fields(of, blocks * (blocks > 1))
             given = {"partials": partials, "parts": parts, "merged": merged}
             self.launch(kernel, workers, given | {"run": -(-parts // workers)})
             partials, parts = merged, blocks
@@ -145,27 +191,27 @@ class Recording:
     def _multiply(self, step: Step, node: Node) -> None:
         (first, second, transposed), space = dense_operands(node), step.kernel.space
         k, n = node.args[1].shape if node.op is LINEAR else node.shape
-        if not buffer_bytes(node, self._binding):
+        if self._is_empty(node):
             return
-        rows = self._binding.sizes[space] if space else 1
-        count = rows * (node.args[0].size // k if k else 0)
+        each = node.args[0].size // k if k else 0  # rows of the product for one of the space
+        most = each * (self._sizes[space] if space else 1)
         x, other, out = map(self._buffer, (first, second, node))
-        if not count:
-            self.commands.append(Zero(buffer_bytes(node, self._binding), self._packed([out])))
+        if not most:
+            size = self._size(node.space, row_bytes(node))
+            self.commands.append(Zero(self._packed([out, size])))
             return
-        for done in range(0, count, _MOST_ROWS):
-            rows, skipped = min(count - done, _MOST_ROWS), done * node.dtype.itemsize
+        for done in range(0, most, _MOST_ROWS):
+            rows, skipped = self._size(space, each, done, _MOST_ROWS), done * node.dtype.itemsize
             left = Slot(x.number, skipped * k)
             if node.op is LINEAR:
-                at = self._packed([Slot(out.number, skipped * n), left, other])
-                product = Product(rows, k, n, False, transposed, node.dtype, False, at)
+                at = self._packed([Slot(out.number, skipped * n), left, other, rows, k, n])
+                self.commands.append(Product(False, transposed, node.dtype, False, at))
             else:
-                at = self._packed([out, left, Slot(other.number, skipped * n)])
-                product = Product(k, rows, n, True, False, node.dtype, done > 0, at)
-            self.commands.append(product)
+                at = self._packed([out, left, Slot(other.number, skipped * n), k, rows, n])
+                self.commands.append(Product(True, False, node.dtype, done > 0, at))
         if step.after:
-            given = {"count": count, "k": k, "n": n, "x": x, "other": other, "out": out}
-            self.launch(step.after, k * n, given)
+            given = {"k": k, "n": n, "x": x, "other": other, "out": out}
+            self.launch(step.after, k * n, given | {"count": self._size(space, each)})
 
     def _packed(self, arguments: Sequence[Slot | int]) -> int:
         first = len(self.words)
@@ -175,37 +221,55 @@ class Recording:
             self.words.append(word)
         return first
 
+    def _size(self, space: Space | None, times: int = 1, less: int = 0, most: int = 2**62) -> Slot:
+        def size(shapes: Shapes) -> int:
+            return min(max(times * (shapes.sizes[space] if space else 1) - less, 0), most)
+
+        return self._shaped((space, times, less, most), size)
+
+    def _shaped(self, key: Hashable, function: Callable[[Shapes], Any]) -> Slot:
+        return self._slot(key, Source("shaped", function))
+
+    def _is_empty(self, node: Node) -> bool:
+        return not node.size or (node.space is not None and not self._sizes[node.space])
+
     def _buffer(self, node: Node) -> Slot:
-        if node in self._known:
-            return self._known[node]
         if is_given(node):
             return self._slot(node, Source("given", node))
-        if not (size := buffer_bytes(node, self._binding)):
+        if self._is_empty(node):
             return self._slot(node, Source("empty", node))
         if self._arena is None or node not in self._arena.starts:
             return self._slot(node, Source("output", node))
-        offset, rows = self._regions[node.space]
-        self._known[node] = slot = self._span(offset + self._arena.starts[node] * rows, size)
-        return slot
+        if node not in self._known:
+            region = 1 + list(self._widths).index(node.space)
+            self._known[node] = self._span(region, self._arena.starts[node], row_bytes(node))
+        return self._known[node]
 
     def _slot(self, key: Hashable, source: Source) -> Slot:
         if key not in self._known:
-            self._known[key] = slot = Slot(1 + len(self.sources) + len(self.spans))
-            self.sources[slot.number] = source
+            self._known[key], self.sources[self.slot_count] = Slot(self.slot_count), source
+            self.slot_count += 1
         return self._known[key]
 
-    def _span(self, offset: int, size: int) -> Slot:
-        slot = Slot(1 + len(self.sources) + len(self.spans))
-        self.spans[slot.number] = offset, size
-        return slot
+    def _span(self, region: int, start: int, width: int) -> Slot:
+        self._spans.append((self.slot_count, region, start, width))
+        self.slot_count += 1
+        return Slot(self.slot_count - 1)
 
     def _temporary(self, size: int) -> Slot:
-        if not size:
-            return Slot(0)
-        offset = self._next_temporary
-        self._next_temporary += aligned(size)
-        self.arena_bytes = max(self.arena_bytes, self._next_temporary)
-        return self._span(offset, size)
+        start = self._next_temporary
+        self._next_temporary += _aligned(size)
+        self._temporary_bytes = max(self._temporary_bytes, self._next_temporary)
+        return self._span(0, start, size) if size else Slot(0)
 
     def _fields(self, states: Sequence[State], count: int) -> Fields:
         return {x.current: self._temporary(count * row_bytes(x.current)) for x in states}
+
+
+def _of_grouping(step: Step, role: str, shapes: Shapes) -> np.ndarray:
+    return getattr(shapes.passes[step].grouping, role)
+
+
+def _of_launch(step: Step, number: int, role: str, shapes: Shapes) -> np.ndarray | int:
+    launch = shapes.passes[step].schedule.launches[number]
+    return len(launch.work) if role == "tasks" else launch.arguments[role]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import collections
+import functools
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
 from gdsl.runtime.cuda.arrays import DeviceArray
 from gdsl.runtime.cuda.driver import Commands, Driver, Launch, OutOfMemory
-from gdsl.runtime.cuda.recording import Recording, Unloaded
+from gdsl.runtime.cuda.recording import Recording, Shapes, Unloaded
 from gdsl.runtime.cuda.steps import loaded
 from gdsl.runtime.foreign import ForeignArray, Library
 
@@ -28,9 +30,7 @@ class Call:
 
     def __init__(self, driver: Driver, binding: Binding) -> None:
         self.driver, self.binding = driver, binding
-        self.given: dict[
-            Node | None, Any
-        ] = {}  # what has an address, until the work is handed over
+        self.given: dict[Hashable, Any] = {}  # held until the work is handed over
         libraries: dict[Library, None] = {}
         for array in binding.arrays.values() if driver.gpu is not None else ():
             if type(array) is ForeignArray:
@@ -66,7 +66,9 @@ class Call:
         return self.empty((size,), np.dtype(np.uint8))
 
 
-class Replay:
+class Loaded:
+    """A recording on a driver."""
+
     def __init__(self, driver: Driver, recording: Recording) -> None:
         items = [
             Launch(loaded(x.printed, driver), x.blocks, x.printed.block, x.first)
@@ -74,47 +76,73 @@ class Replay:
             else x
             for x in recording.commands
         ]
-        self._words, self._slots = np.array([recording.words, recording.slots], np.int64)
-        self.commands = Commands(items, self._words.copy())
-        self._sources, self._arena_bytes = recording.sources, recording.arena_bytes
-        self._count = 1 + len(recording.sources) + len(recording.spans)
-        spans = [(slot, *span) for slot, span in recording.spans.items()]
-        self._carved, self._offsets, self._sizes = np.array(spans, np.int64).reshape(-1, 3).T
+        self.driver, self.recording = driver, recording
+        self.words, self.slots = np.array([recording.words, recording.slots], np.int64)
+        self.commands = Commands(items, self.words.copy())
+        self.by_kind: dict[str, list[tuple[int, Any]]] = collections.defaultdict(list)
+        for slot, (kind, of) in recording.sources.items():
+            if kind == "given" and of.op is CONSTANT:
+                kind = "constant"
+            elif kind == "given":
+                of = of, of.attrs["port"]
+            self.by_kind[kind].append((slot, of))
+
+
+class Replay:
+    """A recording with all filled in that depends only on the sizes and the graphs."""
+
+    def __init__(self, code: Loaded, shapes: Shapes) -> None:
+        driver, self._code, self._layout = code.driver, code, code.recording.layout(shapes.sizes)
+        self._table = [0] * code.recording.slot_count
+        self._held: dict[int, DeviceArray] = {}
+        for slot, function in code.by_kind["shaped"]:
+            if isinstance(value := function(shapes), np.ndarray):
+                self._held[slot] = arrays.resident(driver, value)
+            else:
+                self._table[slot] = value
+        for slot, node in code.by_kind["constant"]:
+            upload = functools.partial(_uploaded_constant, driver, node)
+            self._held[slot] = arrays.kept_with(node, driver, upload)
+        self._held |= {slot: _spare_row(driver, node) for slot, node in code.by_kind["empty"]}
+        for slot, memory in self._held.items():
+            self._table[slot] = memory.address
 
     def prepare(
         self, call: Call, outputs: Mapping[Node, DeviceArray], arena: Callable[[int], DeviceArray]
     ) -> Commands:
-        """The commands for this call. They hold until the next."""
-        driver, held, addresses = call.driver, call.given, [0] * self._count
-        numbers: dict[int, bytes] = {}
-        for slot, (kind, of) in self._sources.items():
-            if kind == "given":
-                memory = held[of] = _given(driver, call.binding, of)
-                if type(memory) is bytes:
-                    numbers[slot] = memory.ljust(_NUMBER_BYTES, b"\0")
-                    continue
-            elif kind == "output":
-                memory = outputs[of]
-            elif kind == "structure":
-                memory = arrays.resident(driver, of)
-            elif kind == "sorted":
-                node, step = of
-                array = call.binding.arrays[node.attrs["port"]]
-                memory = arrays.resident(driver, step.grouping(call.binding).sorted(array))
+        """The commands for this call. They hold until the recording's next."""
+        code, driver, held, addresses = self._code, call.driver, call.given, self._table.copy()
+        given, loans, numbers = call.binding.arrays, residency.loans, dict[int, bytes]()
+        for slot, (node, port) in code.by_kind["given"]:
+            loan = loans.get(id(given[port]))
+            if loan and loan.copy.driver is driver and given[port].size:
+                held[node] = memory = loan.copy
+            elif type(memory := _given(driver, node, given[port])) is bytes:
+                numbers[slot] = memory.ljust(_NUMBER_BYTES, b"\0")
+                continue
             else:
-                memory = held[of] = _spare_row(driver, of)
+                held[node] = memory
             addresses[slot] = memory.address
-        table = np.array(addresses, np.int64)
-        if size := self._arena_bytes + _NUMBER_BYTES * len(numbers):
-            held[None] = arena(size)
-            base = held[None].address
-            table[self._carved] = driver.carve(base, self._offsets, self._sizes)
+        for slot, node in code.by_kind["output"]:
+            addresses[slot] = outputs[node].address
+        for slot, (node, step) in code.by_kind["sorted"]:
+            rows = step.grouping(call.binding).sorted(given[node.attrs["port"]])
+            held[slot] = arrays.resident(driver, rows)
+            addresses[slot] = held[slot].address
+        table, (used, slots, offsets, sizes) = np.array(addresses, np.int64), self._layout
+        if size := used + _NUMBER_BYTES * len(numbers):
+            held["arena"] = arena(size)
+            base = held["arena"].address
+            table[slots] = driver.carve(base, offsets, sizes)
         if numbers:
-            first = base + self._arena_bytes
-            driver.copy_in(first, np.frombuffer(b"".join(numbers.values()), np.uint8))
-            table[list(numbers)] = range(first, base + size, _NUMBER_BYTES)
-        np.add(table.take(self._slots), self._words, out=self.commands.words)
-        return self.commands
+            driver.copy_in(base + used, np.frombuffer(b"".join(numbers.values()), np.uint8))
+            table[list(numbers)] = range(base + used, base + size, _NUMBER_BYTES)
+        np.add(table.take(code.slots), code.words, out=code.commands.words)
+        return code.commands
+
+
+def _uploaded_constant(driver: Driver, node: Node) -> DeviceArray:
+    return arrays.uploaded(driver, constant_array(node))
 
 
 def _spare_row(driver: Driver, like: Node) -> DeviceArray:
@@ -122,16 +150,11 @@ def _spare_row(driver: Driver, like: Node) -> DeviceArray:
     return arrays.zeros(driver, row_bytes(like))
 
 
-def _given(driver: Driver, binding: Binding, node: Node) -> Any:
-    """An input or a constant on the device, or the bytes of a number that is yet to be sent."""
-    if node.op is CONSTANT:
-        return arrays.kept_with(node, driver, lambda: arrays.uploaded(driver, constant_array(node)))
+def _given(driver: Driver, node: Node, array: Any) -> Any:
+    """An input on the device, or the bytes of a number that is yet to be sent."""
     port = node.attrs["port"]
-    array: Any = binding.arrays[port]
     if not array.size:
         return _spare_row(driver, node)
-    if (loan := residency.loans.get(id(array))) and loan.copy.driver is driver:
-        return loan.copy
     if type(array) is ForeignArray and driver.gpu is not None:
         return array
     if type(array) is residency.Placed:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +18,13 @@ from gdsl.codegen.cuda.printer import print_rows, print_totals
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Source
 from gdsl.graph.grouping import Grouping
+from gdsl.ir.core import Space
 from gdsl.ir.products import LINEAR
 from gdsl.ir.reducers import Winner
 from gdsl.native import cache
 from gdsl.passes.kernels import Kernel, kernel_name
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import driver
-from gdsl.runtime.cuda.arrays import kept_with
 from gdsl.runtime.devices import current_balance
 
 # Newer GPUs get the PTX of this one too, so what runs is what was emulated and explained.
@@ -44,6 +45,14 @@ def loaded(printed: Printed, on: driver.Driver) -> driver.Kernel:
     if source.structure not in on.loaded:
         on.loaded[source.structure] = on.load(ptx_of(printed, on.capability))
     return on.loaded[source.structure]._replace(name=source.name)
+
+
+class Pass(NamedTuple):
+    """A kernel's pass over the edges of one graph."""
+
+    printed: Printed
+    grouping: Grouping
+    schedule: Schedule
 
 
 class Step:
@@ -104,10 +113,16 @@ class Step:
         assert index is not None and space is not None
         return binding.groupings[index.attrs["port"]](binding.sizes[space])
 
+    def planned(self, binding: Binding, balance: str | None = None) -> Pass:
+        name = self._mapping(balance)
+        printed, grouping, mapping = self.main(name), self.grouping(binding), MAPPINGS[name]
+        settings = printed.lanes if mapping.depends_on_lanes else 1, current_balance().cut
+        if (key := (mapping.plan, settings)) not in grouping.derived:
+            grouping.derived[key] = mapping.plan(grouping.start, *settings)
+        return Pass(printed, grouping, grouping.derived[key])
+
     def schedule(self, binding: Binding, balance: str | None = None) -> Schedule:
-        grouping, (_, plan, by_lanes) = self.grouping(binding), MAPPINGS[self._mapping(balance)]
-        settings = self.main(balance).lanes if by_lanes else 1, current_balance().cut
-        return kept_with(grouping, (plan, settings), lambda: plan(grouping.start, *settings))
+        return self.planned(binding, balance).schedule
 
     def workers(self, printed: Printed, tasks: int) -> int:
         totals, groups = self.nest.totals.states, printed.groups
@@ -120,11 +135,11 @@ class Step:
             -(-tasks // groups) * groups if totals else tasks, max(most // groups, 1) * groups
         )
 
-    def row_workers(self, binding: Binding) -> int:
+    def row_workers(self, sizes: Mapping[Space, int]) -> int:
         """For a kernel with no pass over edges."""
         printed, space = self.main(), self.kernel.space
         if space:
-            return self.workers(printed, binding.sizes[space])
+            return self.workers(printed, sizes[space])
         # The workers share a global's elements, but each would have to repeat a fold.
         stripes = -(-max((x.size for x in self.kernel.writes), default=1) // printed.lanes)
         return 1 if printed.folds else self.workers(printed, stripes)

@@ -16,6 +16,7 @@ from gdsl.codegen.cuda.printer import Printer
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Parameter
 from gdsl.ir.core import INT32
+from gdsl.native import pool
 
 # A task takes `length` slots of a vertex from `begin`, or in a join that many pieces. It leaves its
 # states as the `piece` of that number, or else:
@@ -24,6 +25,25 @@ _SHARES = 1 << 14  # no task is much longer than this part of all the work
 _SHORTEST, _LONGEST = 32, 256
 _FAN_IN = 32
 _WINDOW = 1 << 12  # short tasks are sorted among so many vertices, whose neighbours may be alike
+
+# The long ones go first, or they would still be running when all the others are done.
+_SORT = f"""
+def sort_tasks(task: Int, worker: Int, count: Int, pieces: Int, classes: Int, vertex: Int64s,
+               begin: Int64s, length: Int64s, starts: Int64s, keys: Int64s, table: Int32s):
+    for t in range(count):
+        if length[t] > {_SHORTEST}:
+            keys[t] = {_LONGEST} - smaller(length[t], {_LONGEST})
+        else:
+            keys[t] = {_LONGEST + _SHORTEST} + t // {_WINDOW} * {_SHORTEST + 1} - length[t]
+        starts[keys[t] + 1] += 1
+    for key in range(classes):
+        starts[key + 1] += starts[key]
+    for t in range(count):
+        row = shifted(table, 4 * starts[keys[t]])
+        starts[keys[t]] += 1
+        row[0], row[1], row[2] = vertex[t], begin[t], length[t]
+        row[3] = t if t < pieces else {_FINISH}
+"""
 
 
 def print_kernel(nest: LoopNest, name: str) -> Printed:
@@ -55,41 +75,43 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
 
 
 def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
-    begin, length = start[:-1], np.diff(start)
-    most, fan_in = cut or _longest_task(length), max(2, min(cut or _FAN_IN, _FAN_IN))
-    vertex, launches, pieces = np.arange(len(length)), list[Launch](), 0
-    while True:
+    start = np.ascontiguousarray(start, np.int64)
+    begin, length = start[:-1], start[1:] - start[:-1]
+    vertex, largest = np.arange(len(length)), int(length.max(initial=0))
+    most = cut or _longest_task(len(length), int(start[-1]), largest)
+    fan_in, launches, pieces = max(2, min(cut or _FAN_IN, _FAN_IN)), list[Launch](), 0
+    while largest > most:
         is_long = length > most
-        tasks = np.stack([vertex, begin, length, np.full(len(vertex), _FINISH)], axis=1)
-        if not is_long.any():
-            return Schedule([*launches, _launch(tasks, bool(launches))], pieces)
+        whole = [column[~is_long] for column in (vertex, begin, length)]
         vertex, begin, length = vertex[is_long], begin[is_long], length[is_long]
         counts = -(-length // most)
         firsts, of = counts.cumsum() - counts, np.arange(len(counts)).repeat(counts)
-        piece = np.arange(len(of))
-        low, high = ((piece - firsts[of] + n) * length[of] // counts[of] for n in (0, 1))
-        parts = np.stack([vertex[of], begin[of] + low, high - low, piece], axis=1)
-        launches.append(_launch(np.concatenate([parts, tasks[~is_long]]), bool(launches)))
+        low, high = (
+            (np.arange(len(of)) - firsts[of] + n) * length[of] // counts[of] for n in (0, 1)
+        )
+        parts = vertex[of], begin[of] + low, high - low
+        launches.append(_launch(list(map(np.append, parts, whole)), len(of), bool(launches)))
         # Room for any graph with as many edges cut, so that what is planned for one hub holds.
         pieces = max(pieces, 2 * int(length.sum()) // most)
-        begin, length, most = firsts, counts, fan_in
+        begin, length, most, largest = firsts, counts, fan_in, int(counts.max())
+    return Schedule([*launches, _launch([vertex, begin, length], 0, bool(launches))], pieces)
 
 
-def _longest_task(degree: np.ndarray) -> int:
-    edges, largest = int(degree.sum()), int(degree.max(initial=0))
-    most = min(max((edges + len(degree)) // _SHARES, _SHORTEST), _LONGEST)
+def _longest_task(vertices: int, edges: int, largest: int) -> int:
+    most = min(max((edges + vertices) // _SHARES, _SHORTEST), _LONGEST)
     # When degrees are even, cutting none saves the joins' launch.
-    return max(most, largest) if largest <= min(4 * edges / max(len(degree), 1), _LONGEST) else most
+    return max(most, largest) if largest <= min(4 * edges / max(vertices, 1), _LONGEST) else most
 
 
-def _launch(tasks: np.ndarray, is_join: bool) -> Launch:
-    vertex, length = tasks[:, 0], tasks[:, 2]
-    # The long ones go first, or they would still be running when all the others are done.
-    key = np.where(length > _SHORTEST, 0, (vertex // _WINDOW + 1) * (_SHORTEST + 1)) - length
-    table = np.zeros((-(-len(tasks) // BLOCK) * BLOCK, 4), np.int32)  # whole blocks, however wide
-    table[: len(tasks)], table[len(tasks) :, 3] = tasks[key.argsort(kind="stable")], _IDLE
-    length, work = table[:, 2], table[:, 2] + (table[:, 3] != _IDLE)
-    return Launch(length * (not is_join), work, {"table": table, "is_join": int(is_join)})
+def _launch(columns: list[np.ndarray], pieces: int, is_join: bool) -> Launch:
+    """`columns` are int64 vertices, beginnings and lengths. The first tasks are the `pieces`."""
+    count, classes = len(columns[0]), _LONGEST + (_SHORTEST + 1) * (len(columns[0]) // _WINDOW + 1)
+    table = np.zeros((-(-count // BLOCK) * BLOCK, 4), np.int32)  # whole blocks, however wide
+    table[count:, 3] = _IDLE
+    scratch = np.zeros(classes + 1, np.int64), np.empty(count, np.int64)
+    pool.call(_SORT, "sort_tasks", count, pieces, classes, *columns, *scratch, table)
+    work = table[:, 2] + (table[:, 3] != _IDLE)
+    return Launch(table[:, 2] * (not is_join), work, {"table": table, "is_join": int(is_join)})
 
 
 MAPPING = Mapping(print_kernel, plan, depends_on_lanes=False)

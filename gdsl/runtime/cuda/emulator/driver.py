@@ -161,16 +161,19 @@ class EmulatedDriver(Driver):
                 code, self._given = item.kernel.code, self._given + 1
                 self.instructions += code.run(self._allocations, *item[1:3], arguments)
             elif isinstance(item, Product):
-                self._multiply(item, *words[:3].tolist())
+                self._multiply(item, words[:6].tolist())
             else:
-                self._write(int(words[0]), np.zeros(item.size, np.uint8))
+                self._write(int(words[0]), np.zeros(words[1], np.uint8))
 
-    def _multiply(self, product: Product, out: int, left: int, right: int) -> None:
+    def _multiply(self, product: Product, words: Sequence[int]) -> None:
         def read(address: int, rows: int, columns: int, flips: bool = False) -> np.ndarray:
             array = self._read(address, rows * columns * dtype.itemsize).view(dtype)
             return array.reshape(columns, rows).T if flips else array.reshape(rows, columns)
 
-        rows, inner, columns, flips_left, flips_right, dtype, accumulates, _ = product
+        flips_left, flips_right, dtype, accumulates, _ = product
+        out, left, right, rows, inner, columns = words
+        if not (rows and inner and columns):
+            return
         a, b = read(left, rows, inner, flips_left), read(right, inner, columns, flips_right)
         with np.errstate(all="ignore"):
             values = a @ b + read(out, rows, columns) if accumulates else a @ b
