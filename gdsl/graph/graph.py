@@ -13,6 +13,7 @@ import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, DeviceError
 from gdsl.graph.grouping import Grouping
+from gdsl.graph.host_views import host_view
 from gdsl.graph.remembered import remembered
 from gdsl.graph.untraced import is_tensor, torch_is_compiling, untraced
 from gdsl.graph.validation import checked_count, checked_ids, implied_count
@@ -73,7 +74,7 @@ class Graph:
 
         def build() -> Graph:
             try:
-                ends = edge_index.numpy(force=True) if of_torch else np.asarray(edge_index)
+                ends = host_view(edge_index, "edge_index") if of_torch else np.asarray(edge_index)
             except (TypeError, ValueError) as error:
                 raise DataError(f"`edge_index` is not two rows of vertex ids: {error}") from None
             if ends.ndim != 2 or len(ends) != 2:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
+from gdsl.graph.host_views import as_array
 
 # Ids are stored in 32 bits, which halves the memory traffic for structure.
 MOST_IDS = 2**31 - 3
@@ -34,7 +35,7 @@ def checked_count(name: str, value: Any) -> int:
 def checked_ids(name: str, values: Any, count: int | None) -> np.ndarray:
     """A private, read-only int32 copy of ids that all lie below `count`."""
     try:
-        ids = np.asarray(values)
+        ids = as_array(values, name)
     except ValueError as error:
         raise DataError(f"`{name}` is not a flat list of vertex ids: {error}") from None
     if ids.ndim != 1:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from gdsl.graph.graph import Graph, by_serial
+from gdsl.graph.host_views import host_view
 
 Form = tuple[str, Any]
 
@@ -84,7 +85,7 @@ class Parts:
             places[id(tensor)] = value
             return tensor
         if kind == "array":
-            return self.tensors[value].numpy(force=True)
+            return host_view(self.tensors[value], "an array")
         if kind == "graph":
             return by_serial[self.integers[value]]
         if kind in ("int", "float"):

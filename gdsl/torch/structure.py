@@ -9,6 +9,7 @@ import torch
 
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.graph import Graph
+from gdsl.graph.host_views import host_view
 from gdsl.graph.remembered import remembered
 
 
@@ -31,7 +32,7 @@ def of_edge_index(
     """With `loops`, the first so many vertices get one self-loop, in place of any there are."""
 
     def build() -> Graph:
-        ends = edge_index.numpy(force=True)
+        ends = host_view(edge_index, "edge_index")
         ends = ends if loops is None else _with_loops(ends, loops, replace=True)
         return _graph(ends[int(flip)], ends[int(not flip)], sources, targets)
 
@@ -73,7 +74,7 @@ def of_matrix(matrix: torch.Tensor, loops: str | None = None) -> Graph:
         parts = [matrix.ccol_indices(), matrix.row_indices()]
 
     def build() -> Graph:
-        arrays = [part.numpy(force=True) for part in parts]
+        arrays = [host_view(part, "matrix") for part in parts]
         ends: Any = arrays[0] if layout is torch.sparse_coo else _expanded(*arrays)
         ends = ends[::-1] if layout is torch.sparse_csc else ends
         if loops == "replace":

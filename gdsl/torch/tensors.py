@@ -10,16 +10,18 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from gdsl.errors import DataError, DataTypeError
+from gdsl.errors import DataError, DataTypeError, Error
 from gdsl.frontend import inputs, trees
 from gdsl.frontend.compiled import Call
 from gdsl.frontend.pullback import Pullback
+from gdsl.graph.host_views import host_view
 from gdsl.ir.leaves import Port
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import current_device
 from gdsl.runtime.foreign import ForeignArray
 from gdsl.runtime.functors import FunctorProgram
 from gdsl.runtime.residency import on_host
+from gdsl.torch.results import cpu_tensor, written_in_place
 from gdsl.torch.threads import beside_torch
 
 _FLOATS = (torch.float32, torch.float64)
@@ -41,7 +43,7 @@ def unsupported_mode() -> str | None:
 
 
 def array_of(tensor: torch.Tensor, name: str) -> Any:
-    """The same memory, as kernels take it."""
+    """The same memory, as kernels take it. It must not be kept past the call."""
     if not isinstance(tensor, torch.Tensor):
         raise DataTypeError(f"`{name}` is no longer a tensor.")
     if mode := unsupported_mode():
@@ -57,7 +59,7 @@ def array_of(tensor: torch.Tensor, name: str) -> Any:
             f"`{name}.float()`."
         )
     if tensor.is_cuda:
-        # On the CPU, `numpy` sees to these. An address alone would be null, or lose a sign.
+        # On the CPU, `host_view` sees to these. An address alone would be null, or lose a sign.
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise DataTypeError(f"`{name}` is a {type(tensor).__name__}, which gdsl cannot read.")
         plain = torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor.detach()
@@ -65,7 +67,9 @@ def array_of(tensor: torch.Tensor, name: str) -> Any:
     if not tensor.is_cpu:
         raise DataError(f"`{name}` is on {tensor.device}, but gdsl runs on the CPU and on CUDA.")
     try:
-        return tensor.numpy(force=True)
+        return host_view(tensor, name)
+    except Error:
+        raise
     except (RuntimeError, TypeError, ValueError) as error:
         raise DataTypeError(f"`{name}` is a tensor that gdsl cannot read: {error}") from None
 
@@ -73,8 +77,9 @@ def array_of(tensor: torch.Tensor, name: str) -> Any:
 def tensor_of(value: Any, place: torch.device) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value.to(place)
-    tensor = torch.from_numpy(value if value.flags.writeable else value.copy())
-    return tensor if place.type == "cpu" else tensor.to(place)
+    if place.type == "cpu":
+        return cpu_tensor(value)
+    return torch.from_numpy(value if value.flags.writeable else value.copy()).to(place)
 
 
 def place_of(call: Call) -> torch.device:
@@ -114,7 +119,7 @@ def start(call: Call, wanted: tuple[Port, ...], device: str) -> Step:
         torch.autograd.graph.increment_version(
             [x for port, x in tensors if port in program.changed]
         )
-    step = Step(pullback, call.binding, compiled.tensor_ports, len(compiled.results), place)
+    step = Step(pullback, call.binding, compiled.tensor_ports, len(compiled.results), place, device)
     step.compute = lambda: compiled.execute(call, program)
     return step
 
@@ -132,7 +137,8 @@ def on_python(function: Any, args: Sequence[Any], keywords: dict[str, Any], call
         return run(call, "python")
 
     def plain(x: Any) -> Any:
-        return on_host(inputs.array_from(x, "x")) if isinstance(x, torch.Tensor) else x
+        # A copy, since plain Python may keep what it is given.
+        return on_host(inputs.array_from(x, "x")).copy() if isinstance(x, torch.Tensor) else x
 
     def restored(x: Any) -> Any:
         is_array = isinstance(x, np.ndarray | np.generic)
@@ -154,9 +160,11 @@ class Step:
         ports: Sequence[Port],
         num_results: int,
         place: torch.device,
+        device: str,
     ) -> None:
         self.pullback: Pullback = pullback
         self.binding, self.ports, self.num_results, self.place = binding, ports, num_results, place
+        self.device = device
 
     def forward(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         """The results, and the values kept for the backward part."""
@@ -168,7 +176,7 @@ class Step:
                 if port not in lasting and port not in self.ports:
                     lasting[port] = np.array(on_host(arrays[port]))
             self.binding = Binding(lasting, sizes, dict(groupings))
-        values = beside_torch(self.place, self.compute)
+        values = self._run(self.compute)
         del self.compute
         kept = values[len(values) - len(pullback.kept) :] if pullback else []
         return self._tensors(values[: self.num_results]), self._tensors(kept)
@@ -184,15 +192,21 @@ class Step:
     def backward(self, tensors: dict[Port, torch.Tensor]) -> list[torch.Tensor]:
         """`tensors` are the needed inputs, the kept values and the seeds."""
         binding = self._bound(tensors)
-        return self._tensors(beside_torch(self.place, self.pullback.backward.run, binding))
+        return self._tensors(self._run(self.pullback.backward.run, binding))
 
     def backward_differentiably(self, tensors: dict[Port, torch.Tensor]) -> Sequence[torch.Tensor]:
         """`tensors` are the needed inputs and the seeds."""
         again = self.pullback.again(tuple(port for port, x in tensors.items() if x.requires_grad))
         binding = self._bound(tensors)
-        step = Step(again, binding, list(tensors), len(self.pullback.wanted), self.place)
+        count = len(self.pullback.wanted)
+        step = Step(again, binding, list(tensors), count, self.place, self.device)
         step.compute = lambda: again.forward.run(binding)
         return _Differentiable.apply(step, *tensors.values())
+
+    def _run(self, function: Callable[..., list[Any]], *args: Any) -> list[Any]:
+        if self.device == "cpu":
+            return beside_torch(self.place, written_in_place, function, *args)
+        return beside_torch(self.place, function, *args)
 
     def _bound(self, tensors: dict[Port, torch.Tensor]) -> Binding:
         arrays, sizes, groupings = self.binding
