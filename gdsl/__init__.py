@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gdsl.frontend.inputs import constant
     from gdsl.frontend.inspection import explain, profile
     from gdsl.frontend.layers import edge, vertex
+    from gdsl.frontend.primitives import stop_gradient
     from gdsl.frontend.reductions import logsumexp, max, mean, min, reduce, softmax, std, sum, var
     from gdsl.frontend.state import seed
     from gdsl.frontend.tuner import tune
@@ -37,6 +38,7 @@ _HOMES = {
     "frontend.inputs": "constant",
     "frontend.inspection": "explain profile",
     "frontend.layers": "edge vertex",
+    "frontend.primitives": "stop_gradient",
     "frontend.reductions": "logsumexp max mean min reduce softmax std sum var",
     "frontend.state": "seed",
     "frontend.tuner": "tune",
@@ -57,8 +59,8 @@ __all__ = [
     "CompileError", "Dataset", "Error", "Graph", "batch", "check_grad", "community_dataset",
     "constant", "debug", "device", "edge", "explain", "fit", "grad", "jit", "load_dataset",
     "logsumexp", "max", "mean", "min", "negative_edges", "nn", "profile", "reduce",
-    "sample_neighbors", "seed", "softmax", "sparse", "std", "sum", "tune", "value_and_grad", "var",
-    "vertex",
+    "sample_neighbors", "seed", "softmax", "sparse", "std", "stop_gradient", "sum", "tune",
+    "value_and_grad", "var", "vertex",
 ]  # fmt: skip
 
 

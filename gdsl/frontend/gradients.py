@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gdsl.errors import CompileError, DataError, DataTypeError, ShapeError
-from gdsl.frontend import compiled, trees
+from gdsl.frontend import compiled, trees, versions
 from gdsl.frontend.arithmetic import as_float
 from gdsl.frontend.context import current
 from gdsl.frontend.functions import Function
@@ -16,7 +16,7 @@ from gdsl.frontend.python_api import takes_traced_values
 from gdsl.frontend.state import State
 from gdsl.frontend.tracer import Tracer, as_tracer, described, is_numeric
 from gdsl.ir import rows
-from gdsl.ir.core import Node, walk
+from gdsl.ir.core import Node
 from gdsl.ir.leaves import variable
 from gdsl.ir.relations import DENSIFY
 from gdsl.passes import pipeline
@@ -45,20 +45,33 @@ def differentiate(output: Any, variables: Sequence[Node]) -> list[Tracer]:
 
 @takes_traced_values
 def gradients_of(loss: Any, parameters: Sequence[State]) -> list[Tracer | None]:
-    """For a loss that has already been traced. A parameter that it does not use gets None."""
+    """For a loss that has already been traced. A parameter that is frozen or unused gets None."""
     trace = current()
-    used = set(walk([as_tracer(loss).node])) if is_numeric(loss) else set()
     states = trace.interpreter.items(parameters)
-    nodes = [trace.read(state).node for state in states]
-    if any(
-        node.args and node not in used and trace.states[s] in used for s, node in zip(states, nodes)
-    ):
+    used = versions.reached([as_tracer(loss).node] if is_numeric(loss) else [])
+    present, is_connected = {}, False
+    for state in states:
+        leaves = [version.leaf for version in trace.versions[state]]
+        is_used = not used.isdisjoint(leaves)
+        is_frozen = not trace.requires_grad(state)
+        is_connected |= is_used or (is_frozen and trace.read(state).node in used)
+        if is_used and not is_frozen:
+            if leaves[-1] not in used:
+                raise CompileError(
+                    "This loss was computed before the parameters were last updated.",
+                    "Compute it again after the update, or add the losses up and minimize once.",
+                )
+            present[state] = versions.candidates(trace.versions[state])
+    leaves = [version.leaf for listed in present.values() for version in listed]
+    grads = {leaf: grad.node for leaf, grad in zip(leaves, differentiate(loss, leaves))}
+    if not is_connected:
         raise CompileError(
-            "This loss was computed before the parameters were last updated.",
-            "Compute it again after the update, or add the losses up and minimize once.",
+            "The loss does not depend on any of this optimiser's parameters.",
+            "Make the optimiser from the parameters of the model that gives the loss. No gradient "
+            "passes `stop_gradient`, `.detach()`, `.data`, or a value that is written to a state.",
         )
-    grads: list[Any] = differentiate(loss, nodes)
-    return [grad if node in used else None for grad, node in zip(grads, nodes)]
+    found = {state: versions.of_present(listed, grads) for state, listed in present.items()}
+    return [Tracer(found[state], trace.scope) if state in found else None for state in states]
 
 
 class _Marked:
@@ -76,7 +89,8 @@ class _Marked:
             return value, self._mark_state(value)
         if hasattr(value, "named_parameters"):
             named = run.plain(run.call_with(run.attribute(value, "named_parameters")))
-            return value, {key: self._mark_state(state) for key, state in named.items()}
+            trained = {key: p for key, p in named.items() if self._trace.requires_grad(p)}
+            return value, {key: self._mark_state(state) for key, state in trained.items()}
         if isinstance(value, list | tuple | dict):
             value = run.plain(value)
             parts = value.values() if isinstance(value, dict) else value
@@ -101,7 +115,7 @@ class _Marked:
                 "Pass its `.value`, which is an array, to get a gradient for each vertex or edge.",
             )
         if state not in self._states:
-            before = self._trace.read(state).node
+            before = self._trace.present(state)
             self.variables.append(variable(before))
             self._states[state] = before, len(self.variables) - 1
         return self._states[state][1]
@@ -110,7 +124,8 @@ class _Marked:
     def in_force(self) -> Iterator[None]:
         values = self._trace.state_values
         values |= {state: self.variables[i] for state, (_, i) in self._states.items()}
-        yield
+        with self._trace.thawing(self._states):
+            yield
         for state, (before, i) in self._states.items():
             if values[state] is self.variables[i]:
                 values[state] = before
@@ -184,7 +199,7 @@ class Gradient(Function):
 def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Any:
     """The gradient of a function that gives one number, or `(number, aux)` with `has_aux`.
 
-    For a module, it is a dict by parameter name. Gradients nest.
+    For a module, it is a dict by name of the parameters that are not frozen. Gradients nest.
     """
     return Gradient(f, argnums, has_aux)
 

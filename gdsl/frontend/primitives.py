@@ -8,18 +8,25 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError, DataError, DataTypeError
-from gdsl.frontend import indexing, inputs, literal, numbers
+from gdsl.frontend import indexing, inputs, literal, numbers, trees
 from gdsl.frontend.arithmetic import as_float, elementwise
-from gdsl.frontend.context import active_trace, assumed_float
-from gdsl.frontend.edge_arrays import itemwise
+from gdsl.frontend.context import active_trace, assumed_float, current
+from gdsl.frontend.edge_arrays import EdgeArray, itemwise
+from gdsl.frontend.edge_reductions import mapped
 from gdsl.frontend.python_api import takes_traced_values
 from gdsl.frontend.scopes import Scope
-from gdsl.frontend.state import randomness, values_of
-from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.sequences import Edges, varies
+from gdsl.frontend.state import State, randomness, values_of
+from gdsl.frontend.tracer import Tracer, as_tracer, described, is_numeric
+from gdsl.frontend.versions import stopped
+from gdsl.graph.host_views import as_array
+from gdsl.graph.untraced import is_tensor
 from gdsl.ir import elementwise as ew
 from gdsl.ir import random
 from gdsl.ir.core import INT32
-from gdsl.ir.leaves import ROW_ID, STOP_GRADIENT, constant, iota
+from gdsl.ir.leaves import ROW_ID, constant, iota
+from gdsl.ir.relations import DENSIFY
+from gdsl.runtime.foreign import is_cuda_array
 
 
 @takes_traced_values
@@ -35,6 +42,8 @@ def floats(x: Any) -> Any:
         return as_float(trace.interpreter.outside.adopt(x))
     x = values_of(x)
     array = x if inputs.is_sparse(x) else inputs.array_from(x, "x")
+    if is_tensor(x) and isinstance(array, np.ndarray):
+        array = array.copy()  # the caller may return it, and a view must not outlive the call
     from_python = isinstance(x, list | tuple) or (type(x) is float and not literal.running.get())
     if not inputs.is_sparse(x):
         inputs.stored_dtype("x", array)
@@ -53,12 +62,33 @@ def sigmoid(x: Any) -> Any:
 
 
 @takes_traced_values
-@itemwise
 def stop_gradient(x: Any) -> Any:
-    if not is_compiling():
-        return values_of(x)
-    tracer = as_tracer(x)
-    return tracer.like(STOP_GRADIENT(tracer.node))
+    """`x`, through which no gradient passes. It may be a tuple, a list or a dict of arrays."""
+    if isinstance(x, State) or is_tensor(x):
+        return x.detach()
+    trace = active_trace.get()
+    if isinstance(x, EdgeArray):
+        return x.each(stop_gradient)
+    if isinstance(x, Tracer):
+        node = as_tracer(x).node  # a sparse matrix has no gradient, and is to stay sparse
+        return x if node.op is DENSIFY else x.sharing(stopped(node))
+    if isinstance(x, tuple | list | dict):
+        x = trace.interpreter.plain(x) if trace else x
+        if varies(x):
+            return Edges(mapped(stop_gradient, x[:]))
+        return trees.like(x, [stop_gradient(part) for part in trees.parts(x)])
+    if x is None or is_numeric(x) or inputs.is_sparse(x) or is_cuda_array(x):
+        return x
+    raise DataTypeError(
+        f"`stop_gradient` takes arrays, not {described(x)}. Put a generator in a list. To freeze "
+        "a module, call its `requires_grad_(False)`."
+    )
+
+
+def detach(x: Tracer) -> Tracer:
+    """NumPy's arrays lack the method, so the "python" device has to evaluate the trace."""
+    current().differentiates = True
+    return stop_gradient(x)
 
 
 @takes_traced_values
@@ -81,7 +111,7 @@ def checked_ids(ids: Any, count: Any, limit: str, name: str) -> Any:
         if tracer.node.is_float:
             raise DataTypeError(f"{label} must hold integers, but it is {tracer.dtype}.")
         return tracer.like(indexing.checked(tracer, int(count), limit, from_end=False))
-    array = np.asarray(values_of(ids))
+    array = as_array(values_of(ids), name)
     if array.dtype.kind not in "iub" and array.size:
         raise DataTypeError(f"`{name}` must hold integers, but it is {array.dtype}.")
     if (wrong := array[(array < 0) | (array >= count)]).size:

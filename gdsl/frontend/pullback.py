@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gdsl.errors import CompileError, DataTypeError, Error
 from gdsl.frontend.trace import Trace
+from gdsl.frontend.versions import reached, to_earlier_version
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, at_line, substitute, walk
@@ -40,7 +41,9 @@ class Gradients(NamedTuple):
         if not marked:
             return cls(variables, seeds, {})
         terms = (_total(ew.times(x, marked[seed])) for x, seed in zip(results, seeds) if seed)
-        used = {port: node for port, node in variables.items() if node in order}
+        # One that is only detached gets no gradient, not zeros, so that no optimiser decays it.
+        attached = reached(results).intersection(order)
+        used = {port: node for port, node in variables.items() if node in attached}
         nodes = pipeline.gradients(functools.reduce(ew.add, terms), list(used.values()))
         return cls(variables | marked, seeds, dict(zip(used, nodes)))
 
@@ -50,12 +53,13 @@ class Gradients(NamedTuple):
         trained = {node for state, node in trace.states.items() if state._is_trained}
         checks = dict(trace.checks)
         try:
-            for node in walk(results) if variables and trained else ():
-                if node in trained:
+            attached = reached(results) if variables and trained else set()
+            for node in trace.states.values():
+                if node in trained and node in attached:
                     raise DataTypeError(
                         f"A tensor needs a gradient, but `{node.name}` is a parameter of gdsl's, "
-                        "which PyTorch would never train. Use `gdsl.torch.wrap(module)`, or call "
-                        "under `torch.no_grad()`."
+                        "which PyTorch would never train. Use `gdsl.torch.wrap(module)`, freeze "
+                        "it, or call under `torch.no_grad()`."
                     )
             found = cls.of(results, variables)
             added = [check.fault for key, check in trace.checks.items() if key not in checks]
@@ -111,7 +115,8 @@ class Pullback:
     def again(self, wanted: tuple[Port, ...]) -> Pullback:
         """For second derivatives: its forward part gives these gradients from inputs and seeds."""
         if wanted not in self._again:
-            if any(node.op is OWN_GRADIENT for node in walk(self._gradients)):
+            rules = {x.attrs["rule"] for x in walk(self._gradients) if x.op is OWN_GRADIENT}
+            if rules - {to_earlier_version}:
                 raise CompileError(
                     "PyTorch cannot take a second derivative through a hand-written gradient.",
                     "Nest `gdsl.grad`, or leave out `create_graph=True`.",

@@ -5,24 +5,41 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from gdsl.errors import DataError, DataTypeError
+from gdsl.errors import DataError, DataTypeError, Error
 from gdsl.frontend.context import active_trace
 from gdsl.frontend.inputs import stored_dtype
+from gdsl.graph.host_views import as_array
+from gdsl.graph.untraced import is_tensor
 from gdsl.runtime.residency import on_host
+
+# Inside a trace these are the state's own. Any other attribute is that of its value.
+OWN_ATTRIBUTES = ("value", "data", "requires_grad", "requires_grad_")
+_AUTOGRAD = frozenset(
+    """grad grad_fn grad_dtype is_leaf retain_grad retains_grad register_hook
+    register_post_accumulate_grad_hook""".split()
+)
+_READ_ONLY = frozenset("shape dtype strides flat real imag device is_cuda".split())
+
+
+class UnsupportedAttributeError(Error, AttributeError):
+    """An attribute that has an effect in PyTorch or NumPy, and would have none here."""
 
 
 class State(NDArrayOperatorsMixin):
     """An array that a compiled step may replace. It can be used wherever an array can."""
 
     _is_trained = False
+    _requires_grad = False
 
     def __init__(self, value: Any) -> None:
+        value = _off_tensor(value)
         array = np.asanyarray(value)
         dtype = stored_dtype("value", array)
         from_python = array.dtype.kind == "f" and not isinstance(
@@ -42,6 +59,11 @@ class State(NDArrayOperatorsMixin):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stored": self._array}
 
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        if "requires_grad" in fields:  # from a release in which it was a plain attribute
+            self._requires_grad = bool(vars(self).pop("requires_grad")) and self._is_trained
+
     @property
     def value(self) -> Any:
         """The array itself, which training changes in place. After a step on a GPU, ask again."""
@@ -52,10 +74,70 @@ class State(NDArrayOperatorsMixin):
     def value(self, new: Any) -> None:
         if trace := active_trace.get():
             trace.write(self, new)
-        elif np.shape(new) != self._array.shape:
-            raise DataError(f"The new value has shape {np.shape(new)}, not {self._array.shape}.")
         else:
-            self._array[...] = new
+            self._array[...] = self._fitting(new)
+
+    @property
+    def data(self) -> Any:
+        """As `value`, with no gradient. Setting it leaves an array that was read before alone."""
+        trace = active_trace.get()
+        return self._array if trace is None else trace.read(self, frozen=True)
+
+    @data.setter
+    def data(self, new: Any) -> None:
+        if trace := active_trace.get():
+            trace.write(self, new)
+        elif new is not self._stored:  # as it is after `p.data -= step`
+            self._array = np.array(self._fitting(new), self._stored.dtype, order="C")
+            self._announce("data")
+
+    def _fitting(self, new: Any) -> Any:
+        if (shape := tuple(np.shape(new))) != self._stored.shape:
+            raise DataError(f"The new value has shape {shape}, not {self._stored.shape}.")
+        return _off_tensor(new)
+
+    @property
+    def requires_grad(self) -> bool:
+        """Set it to False to freeze a parameter."""
+        trace = active_trace.get()
+        return self._requires_grad if trace is None else trace.requires_grad(self)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        trace = active_trace.get()
+        flag = trace.interpreter.for_native(wanted) if trace else wanted
+        if not isinstance(flag, bool | np.bool_):
+            raise DataTypeError(f"`requires_grad` is True or False, not {flag!r}.")
+        if flag and not self._is_trained:
+            raise DataError("A buffer has no gradient. To train it, make it an `nn.Parameter`.")
+        if trace:
+            trace.interpreter.outside.write(self, "_requires_grad", bool(flag))
+        else:
+            self._requires_grad = bool(flag)
+            self._announce("requires_grad")
+
+    def detach(self) -> Any:
+        """The present value, with no gradient. It is a copy, and so cannot be written."""
+        if active_trace.get():
+            return self.data
+        copy = self._array.copy()
+        copy.flags.writeable = False
+        return copy
+
+    def _announce(self, name: str) -> None:
+        for reference in _followers.get(self, ()):
+            if follower := reference():
+                follower(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _AUTOGRAD:
+            raise _no_autograd(name)
+        if name in _READ_ONLY:
+            raise UnsupportedAttributeError(
+                f"The `{name}` of a {type(self).__name__} cannot be set. Use `.value` for its "
+                "contents, `module.astype` for its dtype and `gdsl.device` for where it is used."
+            )
+        super().__setattr__(name, value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.value, dtype=dtype, copy=copy)
@@ -74,6 +156,8 @@ class State(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in _AUTOGRAD:
+            raise _no_autograd(name)
         if name in ("shape", "dtype", "ndim", "size") and active_trace.get() is None:
             return getattr(self._stored, name)
         return getattr(self.value, name)
@@ -82,7 +166,7 @@ class State(NDArrayOperatorsMixin):
         return self.value[index]
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        self.value[index] = new
+        self.value[index] = _off_tensor(new)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -101,6 +185,26 @@ class State(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self._stored.shape}, dtype={self._stored.dtype})"
+
+
+_followers: weakref.WeakKeyDictionary[State, list[Any]] = weakref.WeakKeyDictionary()
+
+
+def follow(state: State, method: Callable[[State, str], None]) -> None:
+    """Call `method(state, name)` when `data` or `requires_grad` is set, while its object lives."""
+    living = [reference for reference in _followers.get(state, ()) if reference()]
+    _followers[state] = [*living, weakref.WeakMethod(method)]
+
+
+def _off_tensor(value: Any) -> Any:
+    return as_array(value, "value") if is_tensor(value) else value
+
+
+def _no_autograd(name: str) -> UnsupportedAttributeError:
+    return UnsupportedAttributeError(
+        f"A parameter has no `{name}`, since gradients are not kept on it. Take them with "
+        "`gdsl.grad`, change them as you like, and pass them to `optimizer.update`."
+    )
 
 
 def values_of(value: Any) -> Any:

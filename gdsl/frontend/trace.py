@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from gdsl.frontend.recorder import Recorder, Source
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.state import State
 from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.versions import Version, new_leaf, stopped
 from gdsl.graph.validation import MOST_IDS
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
@@ -62,12 +63,14 @@ class Trace:
         self.checks: dict[Node, Check] = {}
         self.states: dict[State, Node] = {}  # the input of each that the trace has met
         self.state_values: dict[State, Node] = {}
+        self.versions: dict[State, tuple[Version, ...]] = {}
+        self.thawed: frozenset[State] = frozenset()  # frozen, but their gradient is asked for
         # The enclosing decorated functions, edge loops and conditions on data, outermost first.
         self.control: list[Scope | Tracer] = []
         self.unusable: dict[Node, CompileError] = {}
         self.effects = Effects(self)
         self.user_line: SourceLine | None = None
-        self.differentiates = False
+        self.differentiates = False  # or detaches: plain Python on NumPy's arrays can do neither
         self.empty_shapes: dict[Any, list[Any]] = {}  # for the literal run, by call site
         self.indexed_by: dict[Node, Any] = {}  # a handle that has indexed each array
         self.rules: list[Any] = []  # for hand-written gradients
@@ -163,27 +166,52 @@ class Trace:
         self.recorder.require(same, name)
         port = Port(name, Type(None, array.shape, array.dtype), "state")
         self.states[state] = self.state_values[state] = self.add_input(port, fetched)
+        self.versions[state] = (Version(self.states[state]),)
 
-    def read(self, state: State) -> Tracer:
+    def present(self, state: State) -> Node:
+        """Its value at this point of the step."""
         if state not in self.states:
             raise CompileError(
                 "A parameter is created inside a compiled function, so it would never train.",
                 "Create modules and parameters outside, and pass them in or close over them.",
             )
-        return Tracer(self.state_values[state], argument=self.states[state].name)
+        return self.state_values[state]
+
+    def requires_grad(self, state: State) -> bool:
+        self.present(state)
+        return state._is_trained and self.interpreter.outside.attribute(state, "_requires_grad")
+
+    def read(self, state: State, frozen: bool = False) -> Tracer:
+        node, name = self.present(state), self.states[state].name
+        if state._is_trained and state not in self.thawed:
+            frozen = frozen or not self.requires_grad(state)
+        return Tracer(stopped(node) if frozen else node, argument=name)
 
     def write(self, state: State, value: Any) -> None:
-        old = self.read(state).node
+        old, name = self.present(state), self.states[state].name
         if self.scope is not None:
             raise CompileError(
-                f"`{old.name}` would be changed once for each vertex or edge.",
+                f"`{name}` would be changed once for each vertex or edge.",
                 "Change state outside the decorated function.",
             )
         new = ew.cast(as_tracer(value, old.dtype).whole(), old.dtype)
         if new.shape != old.shape:
-            raise ShapeError(f"`{old.name}` has shape {old.shape}, not {new.shape}.")
+            raise ShapeError(f"`{name}` has shape {old.shape}, not {new.shape}.")
         conditions = [entry.whole() for entry in self.control if isinstance(entry, Tracer)]
-        self.state_values[state] = ew.where(ew.all_of(conditions), new, old) if conditions else new
+        condition = ew.all_of(conditions) if conditions else None
+        new = new_leaf(new, old) if state._is_trained else stopped(new)
+        self.versions[state] += (Version(new, condition),)
+        self.state_values[state] = ew.where(condition, new, old) if condition else new
+
+    @contextlib.contextmanager
+    def thawing(self, states: Iterable[State]) -> Iterator[None]:
+        """In the block, those that are frozen now have a gradient all the same."""
+        before = self.thawed
+        self.thawed |= {state for state in states if not self.requires_grad(state)}
+        try:
+            yield
+        finally:
+            self.thawed = before
 
     def check(self, wrong: Node, value: Node, error: Callable[..., Error]) -> None:
         """Make the call raise `error(value, sizes)` if `wrong` holds for any element."""

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import warnings
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gdsl.errors import DataError, DataTypeError
+from gdsl.errors import CompileError, DataError, DataTypeError
 from gdsl.frontend import literal, trees
 from gdsl.frontend.context import active_trace
 from gdsl.frontend.functions import Function, jit
 from gdsl.frontend.python_api import at_each_call, takes_traced_values
-from gdsl.frontend.state import State
+from gdsl.frontend.state import State, UnsupportedAttributeError
+from gdsl.graph.host_views import as_array
 from gdsl.graph.untraced import torch_is_compiling
 from gdsl.io import weights
+from gdsl.nn.detaching import forward_detaches
 from gdsl.runtime import foreign
 
 
@@ -24,11 +28,16 @@ class Parameter(State):
     """An array that training changes. Use it as an array; `.value` reads and sets it."""
 
     _is_trained = True
+    _requires_grad = True
 
     def __init__(self, value: Any) -> None:
         super().__init__(value)
         if self._array.dtype.kind != "f":
             self._array = self._array.astype(np.float32)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
 
 
 _owners: weakref.WeakKeyDictionary[Parameter, Any] = weakref.WeakKeyDictionary()
@@ -64,6 +73,12 @@ class Module:
     def parameters(self) -> list[Parameter]:
         return list(self.named_parameters().values())
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze every parameter, or thaw it."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
     def train(self, mode: bool = True) -> Self:
         for module in members(self, Module).values():
             module.training = mode
@@ -90,7 +105,7 @@ class Module:
         states = members(self, State)
         faults = [f"`{name}` is missing" for name in states if name not in arrays]
         faults += [f"`{name}` is not in the module" for name in arrays if name not in states]
-        new = {name: np.asarray(arrays[name]) for name in states if name in arrays}
+        new = {name: as_array(arrays[name], name) for name in states if name in arrays}
         for name, array in new.items():
             if array.shape != states[name].shape or array.dtype.kind not in "fiub":
                 faults.append(f"`{name}` is {array.dtype} {array.shape}, not {states[name].shape}")
@@ -107,9 +122,26 @@ class Module:
         self.load_state_dict(weights.load(path))
         return self
 
+    if not TYPE_CHECKING:  # a type checker would take it to allow any attribute
+
+        @takes_traced_values
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name == "requires_grad" and value is False:
+                _warn_if_trained(self)
+            super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         inner = [f"{name}={value!r}" for name, value in vars(self).items() if name != "training"]
         return f"{type(self).__name__}({', '.join(inner)})"
+
+
+def _warn_if_trained(module: Module) -> None:
+    """Not an error, since a module may keep an option of its own under that name."""
+    if any(parameter._requires_grad for parameter in members(module, Parameter).values()):
+        warnings.warn(
+            "Setting a module's `requires_grad` freezes nothing. Call `requires_grad_(False)`.",
+            stacklevel=3,
+        )
 
 
 @takes_traced_values
@@ -124,7 +156,18 @@ def _call(module: Module, forward: Any, args: tuple[Any, ...], keywords: dict[st
     is_compiled = Function in type(getattr(forward, "__func__", forward)).__mro__
     if not is_compiled and any(map(foreign.is_tensor, trees.leaves([args, keywords]))):
         return jit(forward)(*args, **keywords)  # since its own code is written for NumPy
-    return forward(*args, **keywords)
+    if not is_compiled and forward_detaches(type(module)):
+        with contextlib.suppress(CompileError):  # plain Python may never come to that line
+            return jit(forward)(*args, **keywords)
+    try:
+        return forward(*args, **keywords)
+    except AttributeError as error:
+        if error.name != "detach" or not isinstance(error.obj, np.ndarray | np.generic):
+            raise
+        raise UnsupportedAttributeError(
+            f"`{type(module).__name__}` runs on NumPy's arrays here, which have no `detach`. "
+            "Write `gdsl.stop_gradient(x)`, or call it inside `gdsl.jit`."
+        ) from error
 
 
 @jit

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, ShapeError
-from gdsl.frontend.primitives import floats, refuse_inside_layer, stop_gradient
+from gdsl.frontend.primitives import floats, refuse_inside_layer
 from gdsl.graph.batching import Batch
 from gdsl.nn.aggregation import readout
 from gdsl.nn.arguments import checked_choice, checked_probability, checked_size
@@ -68,7 +68,7 @@ class BatchNorm(_Norm):
         mean = x.mean(0)
         variance = np.square(x - mean).mean(0)
         if self.track_running_stats:
-            self._track(stop_gradient(mean), stop_gradient(variance) * (len(x) / (len(x) - 1)))
+            self._track(mean, variance * (len(x) / (len(x) - 1)))
         return self._scaled(x - mean, np.sqrt(variance + self.eps))
 
     def _track(self, mean: Any, variance: Any) -> None:

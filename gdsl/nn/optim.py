@@ -3,51 +3,98 @@
 from __future__ import annotations
 
 import abc
+import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from gdsl.errors import CompileError, DataError, DataTypeError
 from gdsl.frontend import primitives
+from gdsl.frontend.context import active_trace
 from gdsl.frontend.functions import jit
 from gdsl.frontend.gradients import gradients_of
-from gdsl.frontend.python_api import at_each_call
+from gdsl.frontend.python_api import at_each_call, takes_traced_values
+from gdsl.frontend.state import UnsupportedAttributeError
+from gdsl.frontend.tracer import described
+from gdsl.graph.host_views import as_array
 from gdsl.nn.module import Buffer, Parameter, owners
+
+# Names that change a step in PyTorch. One that an optimiser does not have must not pass unnoticed.
+_OPTIONS = frozenset(
+    """lr learning_rate momentum dampening nesterov betas eps weight_decay amsgrad maximize
+    decoupled_weight_decay differentiable""".split()
+)
 
 
 class Optimizer(abc.ABC):
     """`params` are a module's parameters, or dicts of `"params"` and options for that group."""
 
     _moments: ClassVar[tuple[str, ...]]  # the arrays kept for each parameter
+    _option_names: ClassVar[tuple[str, ...]]
 
     def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
         given = list(params.values() if isinstance(params, Mapping) else params)
         groups = given if given and isinstance(given[0], Mapping) else [{"params": given}]
         self.param_groups = [_checked_group(group, defaults) for group in groups]
-        self._parameters = [p for group in self.param_groups for p in group["params"]]
-        if not self._parameters or len(set(self._parameters)) < len(self._parameters):
-            raise DataError(
-                "An optimiser needs at least one parameter, and each of them only once."
-            )
-        self._state = [
-            [
-                Buffer(np.zeros((), np.int64)),
-                *(Buffer(np.zeros_like(p.value)) for _ in self._moments),
-            ]
-            for p in self._parameters
-        ]
+        self._defaults = defaults
+        self._state: dict[Parameter, list[Buffer]] = {}
+        parameters = self._parameters()
+        if not parameters:
+            raise DataError("An optimiser needs at least one parameter.")
+        for parameter in parameters:
+            _state_of(self, parameter)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        if "_parameters" in fields:  # from a release that kept state by position, and no defaults
+            self._state = dict(zip(vars(self).pop("_parameters"), fields["_state"]))
+            first, groups = self.param_groups[0], self.param_groups
+            self._defaults = {
+                name: first[name] if all(g[name] == first[name] for g in groups) else None
+                for name in self._option_names
+            }
+
+    if not TYPE_CHECKING:  # a type checker would take it to allow any attribute
+
+        @takes_traced_values
+        def __setattr__(self, name: str, value: Any) -> None:
+            # A subclass may have a use of its own for these.
+            is_ours = type(self).__module__ == __name__
+            if is_ours and name != "lr" and (name in _OPTIONS or name in ("state", "defaults")):
+                raise UnsupportedAttributeError(
+                    f"Setting an optimiser's `{name}` would have no effect. Its options are in "
+                    "each of its `param_groups`, and `load_state_dict` sets its moments."
+                )
+            super().__setattr__(name, value)
 
     @property
     def lr(self) -> float:
         """The first group's learning rate. Setting it sets every group's, and compiles nothing."""
+        _complete_groups(self)
         return self.param_groups[0]["lr"]
 
     @lr.setter
     def lr(self, value: float) -> None:
         _check_option("lr", value)
+        _complete_groups(self)
+        if len(self.param_groups) > 1:
+            _warn_if_flattened(*[group["lr"] for group in self.param_groups])
         for group in self.param_groups:
             group["lr"] = value
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """The options that it leaves out are those that the optimiser was made with."""
+        group = _checked_group(param_group, self._defaults)
+        _require_distinct([*self._parameters(), *group["params"]])
+        self.param_groups.append(group)
+
+    def _parameters(self) -> list[Parameter]:
+        """Those that the groups list now."""
+        _complete_groups(self)
+        parameters = [p for group in self.param_groups for p in group["params"]]
+        _require_distinct(parameters)
+        return parameters
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of each parameter's step count and moments, and of each group's options."""
@@ -57,7 +104,7 @@ class Optimizer(abc.ABC):
 
     def load_state_dict(self, arrays: Mapping[str, Any]) -> None:
         """Nothing is changed unless every name and shape fits."""
-        own, new = self.state_dict(), {name: np.asarray(array) for name, array in arrays.items()}
+        own, new = self.state_dict(), {name: as_array(x, name) for name, x in arrays.items()}
         faults = [f"`{name}` is missing" for name in own if name not in new]
         for name, array in new.items():
             if name not in own:
@@ -78,8 +125,8 @@ class Optimizer(abc.ABC):
     def _buffers(self) -> dict[str, Buffer]:
         return {
             f"state.{position}.{name}": buffer
-            for position, state in enumerate(self._state)
-            for name, buffer in zip(("step", *self._moments), state)
+            for position, parameter in enumerate(self._parameters())
+            for name, buffer in zip(("step", *self._moments), _state_of(self, parameter))
         }
 
     def _options(self) -> dict[str, tuple[dict[str, Any], str]]:
@@ -87,7 +134,7 @@ class Optimizer(abc.ABC):
             f"group.{position}.{key}": (group, key)
             for position, group in enumerate(self.param_groups)
             for key in group
-            if key != "params"
+            if key != "params" and np.asarray(group[key]).dtype.kind in "fiub"  # not a label
         }
 
     def minimize(self, loss: Any) -> None:
@@ -102,28 +149,23 @@ class Optimizer(abc.ABC):
 
     @jit
     def _minimize(self, loss: Any) -> None:
-        grads = gradients_of(loss, self._parameters)
-        if all(grad is None for grad in grads):
-            raise CompileError(
-                "The loss does not depend on any of this optimiser's parameters.",
-                "Make the optimiser from the parameters of the model that gives the loss.",
-            )
-        self._apply(grads)
+        self._apply(gradients_of(loss, self._parameters()))
 
     @jit
     def update(self, grads: Mapping[str, Any]) -> None:
         """Take one step, given a module's gradients by parameter name, as from `gdsl.grad`."""
         if not isinstance(grads, dict):
             raise DataTypeError("`grads` must be a dict by parameter name, as `gdsl.grad` gives.")
-        names = _names_among(self, tuple(grads))
+        names = _names_among(tuple(grads), *self._parameters())
         self._apply([None if name is None else grads[name] for name in names])
 
     def _apply(self, grads: list[Any]) -> None:
-        groups = [group for group in self.param_groups for _ in group["params"]]
-        for parameter, grad, group, state in zip(self._parameters, grads, groups, self._state):
-            if grad is not None:
+        listed = [(p, group) for group in self.param_groups for p in group["params"]]
+        for (parameter, group), grad in zip(listed, grads):
+            if grad is not None and parameter.requires_grad:
                 if grad.shape != parameter.shape:
                     raise DataError(f"A gradient has shape {grad.shape}, not {parameter.shape}.")
+                state = _state_of(self, parameter)
                 state[0].value = state[0] + 1
                 parameter.value = self._stepped(parameter.value, grad, group, *state)
 
@@ -133,19 +175,71 @@ class Optimizer(abc.ABC):
 
 
 @at_each_call
-def _names_among(optimizer: Optimizer, names: tuple[str, ...]) -> list[str | None]:
+def _state_of(optimizer: Optimizer, parameter: Parameter) -> list[Buffer]:
+    """Its step count and moments. They are kept while it is frozen, or in no group."""
+    try:
+        return optimizer._state[parameter]
+    except KeyError:
+        moments = (Buffer(np.zeros_like(parameter._stored)) for _ in optimizer._moments)
+        return optimizer._state.setdefault(parameter, [Buffer(np.zeros((), np.int64)), *moments])
+
+
+@at_each_call
+def _complete_groups(optimizer: Optimizer) -> None:
+    """Bring the groups that the user has added or edited into the form that the others have."""
+    defaults = optimizer._defaults
+    for group in optimizer.param_groups:
+        if not isinstance(group, dict) or "params" not in group:
+            raise DataError("Each of `param_groups` must be a dict with 'params'.")
+        if type(group["params"]) is not list:
+            group["params"] = _as_list(group["params"])
+        if len(group) == len(defaults) + 1 and group.keys() >= defaults.keys():
+            continue
+        for name in _OPTIONS.intersection(group).difference(defaults):
+            if group[name]:
+                raise DataError(
+                    f"`{type(optimizer).__name__}` has no option {name!r}. Take it out of "
+                    f"`param_groups`; the options are {list(defaults)}."
+                )
+        group |= {name: _option(name, group, defaults) for name in defaults if name not in group}
+
+
+@at_each_call
+def _warn_if_flattened(*rates: float) -> None:
+    if len(set(rates)) > 1:
+        warnings.warn(
+            "The groups have different learning rates, and setting `.lr` gives them all one. To "
+            "keep their ratios, change `group['lr']` for each group in `param_groups`.",
+            stacklevel=3,
+        )
+
+
+@takes_traced_values
+def _require_distinct(parameters: list[Any]) -> None:
+    for parameter in parameters:
+        if not isinstance(parameter, Parameter):
+            kind = described(parameter) if active_trace.get() else f"a {type(parameter).__name__}"
+            raise DataTypeError(f"An optimiser takes `nn.Parameter`s, not {kind}.")
+    if len(set(parameters)) < len(parameters):
+        raise DataError("An optimiser takes each parameter only once, in one group.")
+
+
+@at_each_call
+def _names_among(names: tuple[str, ...], *parameters: Parameter) -> list[str | None]:
     """The name under which each parameter's gradient is given, if it is.
 
     Gradients carry only names. Each parameter knows the modules that have listed it, so the names
     are matched against those modules' own.
     """
+    if not any(parameter._requires_grad for parameter in parameters):
+        return [None] * len(parameters)
     matches = set()
-    for module in {id(m): m for p in optimizer._parameters for m in owners(p)}.values():
+    for module in {id(m): m for p in parameters for m in owners(p)}.values():
         named = module.named_parameters()
         if named.keys() >= set(names):
             name_of = {named[name]: name for name in names}
-            matches.add(tuple(name_of.get(parameter) for parameter in optimizer._parameters))
-    matches.discard((None,) * len(optimizer._parameters))
+            matches.add(tuple(name_of.get(parameter) for parameter in parameters))
+    matches.discard((None,) * len(parameters))
     if len(matches) != 1:
         raise DataError(
             f"The gradients {list(names)} fit {'several' if matches else 'none'} of this "
@@ -157,16 +251,22 @@ def _names_among(optimizer: Optimizer, names: tuple[str, ...]) -> list[str | Non
 def _checked_group(group: Mapping[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     if "params" not in group or group.keys() - {"params", *defaults}:
         raise DataError(f"A group takes 'params' and any of {list(defaults)}, not {list(group)}.")
-    params = [group["params"]] if isinstance(group["params"], Parameter) else list(group["params"])
-    for parameter in params:
-        if not isinstance(parameter, Parameter):
-            raise DataTypeError(
-                f"An optimiser takes `nn.Parameter`s, not a {type(parameter).__name__}."
-            )
-    options = {**defaults, **group}
-    for name in defaults:
-        _check_option(name, options[name])
-    return options | {"params": params}
+    options = {name: _option(name, group, defaults) for name in defaults}
+    return options | {"params": _as_list(group["params"])}
+
+
+def _as_list(params: Any) -> list[Any]:
+    if isinstance(params, Mapping):
+        return list(params.values())
+    is_one = isinstance(params, Parameter) or not isinstance(params, Iterable)
+    return [params] if is_one else list(params)
+
+
+def _option(name: str, group: Mapping[str, Any], defaults: dict[str, Any]) -> Any:
+    if (value := group.get(name, defaults[name])) is None:
+        raise DataError(f"This optimiser has no default for {name!r}. Give it in each group.")
+    _check_option(name, value)
+    return value
 
 
 def _check_option(name: str, value: Any) -> None:
@@ -178,6 +278,7 @@ def _check_option(name: str, value: Any) -> None:
 
 class SGD(Optimizer):
     _moments = ("velocity",)
+    _option_names = ("lr", "momentum", "weight_decay", "nesterov")
 
     def __init__(
         self,
@@ -205,6 +306,7 @@ class Adam(Optimizer):
     """Weight decay is added to the gradient."""
 
     _moments = ("mean", "square")
+    _option_names = ("lr", "betas", "eps", "weight_decay")
 
     def __init__(
         self,

@@ -11,9 +11,10 @@ from gdsl.errors import DataTypeError
 from gdsl.frontend import compiled
 from gdsl.frontend.functions import Function, Jit
 from gdsl.frontend.interpreter import Interpreter
-from gdsl.frontend.state import State
+from gdsl.frontend.state import State, follow
 from gdsl.frontend.tracer import Tracer, as_tracer
-from gdsl.ir.leaves import STOP_GRADIENT
+from gdsl.frontend.versions import Version, stopped
+from gdsl.graph.untraced import torch_is_compiling
 from gdsl.nn.module import Module, Parameter, members
 
 
@@ -26,22 +27,26 @@ class _Held:
 
 
 class _WithTensors(Function):
-    """Calls a module with tensors for its arrays. It also gives the new values of buffers."""
+    """Calls a module with tensors for its arrays. It also gives the values that it writes."""
 
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         held, _, named, *args = args  # the flag is there for `torch.compile` to see
         tensors = run.plain(named).values()
-        states, values = run.attribute(held, "states"), run.trace.state_values
+        states, trace = run.attribute(held, "states"), run.trace
+        values, versions = trace.state_values, trace.versions
         given = {state: as_tracer(tensor).whole() for state, tensor in zip(states, tensors)}
-        before = {state: values[state] for state in states}
+        before = {state: (values[state], versions[state]) for state in states}
         values |= given
-        result = run.call(run.attribute(held, "module"), args, keywords)
+        versions |= {state: (Version(node),) for state, node in given.items()}
+        with trace.thawing(states):  # whether one is frozen is for its tensor to say
+            result = run.call(run.attribute(held, "module"), args, keywords)
         changed = {
-            place: Tracer(STOP_GRADIENT(values[state]))
+            place: Tracer(stopped(values[state]))
             for place, state in enumerate(states)
             if values[state] is not given[state]
         }
-        values |= before
+        for state in states:
+            values[state], versions[state] = before[state]
         return result, changed
 
     def argument_names(self, args: Sequence[Any]) -> list[str]:
@@ -65,7 +70,7 @@ class Wrapped(torch.nn.Module):
         super().__init__()
         self._held = _Held(module)
         self._paths = [name.split(".") for name in self._held.names]
-        self._is_buffer = [not isinstance(state, Parameter) for state in self._held.states]
+        self._look_for_writes_afresh()
         for (*parents, name), state in zip(self._paths, self._held.states):
             owner: Any = self
             for parent in parents:
@@ -75,10 +80,27 @@ class Wrapped(torch.nn.Module):
             tensor = torch.from_numpy(state._array)
             # Not by `register_parameter`, which refuses a name such as `type` or `float`.
             if isinstance(state, Parameter):
-                owner._parameters[name] = torch.nn.Parameter(tensor)
+                owner._parameters[name] = torch.nn.Parameter(tensor, state.requires_grad)
             else:
                 owner._buffers[name] = tensor
+            follow(state, self._follow)
         self.training = module.training
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        super().__setstate__(fields)
+        self._look_for_writes_afresh()
+
+    def _look_for_writes_afresh(self) -> None:
+        self._is_written = [not isinstance(state, Parameter) for state in self._held.states]
+        self._modes_seen: set[bool] = set()
+
+    def _follow(self, state: State, name: str) -> None:
+        """What is set on the module's own arrays holds for the tensors too."""
+        tensor = self._tensor(self._paths[self._held.states.index(state)])
+        if name == "requires_grad":
+            tensor.requires_grad_(state.requires_grad)
+        else:
+            tensor.data = torch.from_numpy(state._array).to(tensor)
 
     def _tensor(self, path: list[str]) -> torch.Tensor:
         owner: Any = self
@@ -89,13 +111,23 @@ class Wrapped(torch.nn.Module):
 
     def forward(self, *args: Any, **keywords: Any) -> Any:
         tensors = [self._tensor(path) for path in self._paths]
-        # Autograd may keep what it is given, and training changes the buffers.
-        named = zip(self._held.names, tensors, self._is_buffer)
-        given = {name: x.clone() if is_buffer else x for name, x, is_buffer in named}
+        if not torch_is_compiling() and self.training not in self._modes_seen:
+            self._look_for_writes(tensors, args, keywords)
+        # Autograd may keep what it is given, so it gets a copy of what is about to change.
+        named = zip(self._held.names, tensors, self._is_written)
+        given = {name: x.clone() if is_written else x for name, x, is_written in named}
         result, changed = _with_tensors(self._held, self.training, given, *args, **keywords)
         for place, value in changed.items():
             tensors[place].detach().copy_(value.detach())
         return result
+
+    def _look_for_writes(self, tensors: list[torch.Tensor], args: Any, keywords: Any) -> None:
+        """Note the parameters that `forward` sets, as one that limits their norm does."""
+        args = self._held, self.training, dict(zip(self._held.names, tensors)), *args
+        call = compiled.find(_with_tensors, _with_tensors.key, args, keywords)
+        for place in call.compiled.template[1]:
+            self._is_written[place] = True
+        self._modes_seen.add(self.training)
 
     def train(self, mode: bool = True) -> Any:
         self._held.module.train(mode)
