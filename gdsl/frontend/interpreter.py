@@ -38,7 +38,7 @@ from gdsl.frontend.numbers import Number
 from gdsl.frontend.outside import CONTAINERS, Outside
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.sequences import Each, Edges, Position, varies
-from gdsl.frontend.state import State
+from gdsl.frontend.state import OWN_ATTRIBUTES, State
 from gdsl.frontend.statements import Statements
 from gdsl.frontend.trace import Trace
 from gdsl.frontend.tracer import Tracer, as_tracer, described
@@ -236,7 +236,7 @@ class Interpreter:
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, State | Number):
-            return getattr(owner if name == "value" else as_tracer(owner), name)
+            return getattr(owner if name in OWN_ATTRIBUTES else as_tracer(owner), name)
         if isinstance(owner, super):
             return self._inherited(owner, name)
         if owner is os and name == "environ":
@@ -266,7 +266,7 @@ class Interpreter:
         found = inspect.getattr_static(type(owner), name, None)
         if isinstance(found, property) and _is_ours_to_run(found.fset):
             self.call_with(found.fset, owner, value)
-        elif isinstance(owner, State):
+        elif isinstance(owner, State) and name in OWN_ATTRIBUTES:
             setattr(owner, name, value)
         elif id(owner) in self.outside.origins:
             self.outside.write(owner, name, value)

@@ -200,6 +200,11 @@ class Tracer(NDArrayOperatorsMixin):
     def flatten(self) -> Any:
         return self.reshape(-1).copy()
 
+    def detach(self) -> Tracer:
+        from gdsl.frontend.primitives import detach
+
+        return detach(self)
+
     def item(self) -> Any:
         return self.reshape(())
 
