@@ -272,32 +272,47 @@ class Custom(Reducer):
     def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
         return self.running(groups, *operands)[0]
 
-    def running(
-        self, groups: Groups, values: np.ndarray, *extras: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The result, and for each edge the combination of those before it."""
-        space = Space("groups")
-        inputs = [placeholder(p.type._replace(space=space)) for p in self.parameters]
-        body = self.combine(inputs[0], inputs[1], inputs[1:])
-        extras = tuple(np.broadcast_to(x, (groups.number, *x.shape[1:])) for x in extras)
-        state, before = extras[0].copy(), np.empty_like(values)
+    def running(self, groups: Groups, *operands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The result, and for each edge the state before it."""
+        space, values = Space("groups"), operands[: self.arity]
+        inputs = {p: placeholder(p.type._replace(space=space)) for p in self.parameters}
+        (body,) = substitute([self.body], inputs)
+        extras = [np.broadcast_to(x, (groups.number, *x.shape[1:])) for x in operands[self.arity :]]
+        state, before = extras[0].copy(), np.empty_like(values[0])
         order = np.argsort(groups.of, kind="stable")
         ranks = np.arange(len(order)) - np.searchsorted(groups.of[order], groups.of[order])
         for rank in range(ranks.max(initial=-1) + 1):
             edges = order[ranks == rank]
             at = groups.of[edges]
             before[edges] = state[at]
-            given = dict(zip(inputs, [state[at], values[edges], *(x[at] for x in extras[1:])]))
-            state[at] = evaluate([body], given, {space: len(edges)})[0]
+            arrays = [state[at], *(x[edges] for x in values), *(x[at] for x in extras[1:])]
+            state[at] = evaluate([body], dict(zip(inputs.values(), arrays)), {space: len(edges)})[0]
         return state, before
 
     def start(self, item: Item, extras: Nodes) -> list[Field]:
         return [Field((self, item.active, *item.values, *extras), "state", extras[0])]
 
     def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
-        return [ew.where(item.active, self.merge(state, item.values, extras)[0], state[0])]
+        return [ew.where(item.active, self._applied(state[0], *item.values, *extras[1:]), state[0])]
 
     def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
+        return [self._applied(first[0], second[0], *extras[1:])]
+
+    def _applied(self, *arguments: Node) -> Node:
         # No pass looks inside the body, whose markers matter only to its gradient.
-        unmarked = Custom(self.parameters, *rewrite([self.body], drop_markers))
-        return [unmarked.combine(first[0], second[0], extras)]
+        unmarked = rewrite([self.body], drop_markers)
+        return substitute(unmarked, dict(zip(self.parameters, arguments)))[0]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Recurrence(Custom):
+    """`state = body(state, a, b)` at each edge in turn. Only a scan, which is never split, has one.
+
+    Two runs of edges cannot be joined. The second has to start from the state that the first left.
+    """
+
+    name = "recurrence"
+    arity = 2
+
+    def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
+        return second
