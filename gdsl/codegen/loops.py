@@ -87,7 +87,8 @@ class LoopNest:
         kernel = self.kernel
         steps = [s.stepped for s in (*self.reductions.states, *self.edge_totals.states)]
         inner = self.work([*self.edge_stores, *steps])
-        own = [x for x in inner if x.op is GATHER and x.args[1] is kernel.index]
+        needed = dict.fromkeys([*inner, *(s.start for s in self.reductions.states)])
+        own = [x for x in needed if x.op is GATHER and x.args[1] is kernel.index]
         self.prologue = [x for x in own if x not in kernel.reads]
         self.edges = [x for x in inner if x.space and x not in self.prologue]
         outer = self.work([*self.row_stores, *(s.stepped for s in self.row_totals.states)])

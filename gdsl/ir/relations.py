@@ -6,7 +6,6 @@ clamps and checks any that does not come from a graph.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,7 @@ def _reduce_meaning(node: Node, count: int, *arrays: np.ndarray) -> np.ndarray:
 
 
 def _reduce_gradient(grad: Node, node: Node) -> list[Node | None]:
-    index, active, value, *extras = node.args
+    index, active, value = node.args[:3]
     reducer, space = node.attrs["reducer"], node.attrs["space"]
     incoming = gather(grad, index)
 
@@ -80,22 +79,10 @@ def _reduce_gradient(grad: Node, node: Node) -> list[Node | None]:
         offset = ew.subtract(value, alongside(reducers.CENTRE))
         incoming = ew.times(gather(ew.multiply(2, grad), index), offset)
     elif isinstance(reducer, reducers.Custom):
-        return [None, None, *_custom_gradients(ew.where(active, incoming, 0), node, extras)]
+        from gdsl.ir.custom_gradient import gradients
+
+        return [None, None, *gradients(grad, node)]
     return [None, None, ew.where(active, incoming, 0)]
-
-
-def _custom_gradients(incoming: Node, node: Node, extras: Sequence[Node]) -> list[Node | None]:
-    """An edge's gradient is that of `combine(combine(before, value), after)`."""
-    from gdsl.ir.autodiff import backpropagate
-    from gdsl.ir.leaves import variable
-
-    (index, _, value), combine = node.args[:3], node.attrs["reducer"].combine
-    before, after = (SCAN(*node.args, **node.attrs, backwards=way) for way in (False, True))
-    inputs = [variable(x) for x in (value, *extras[1:])]
-    inner = combine(before, inputs[0], [gather(x, index) for x in inputs])
-    outer = combine(inner, after, [gather(x, index) for x in extras])
-    found = backpropagate(outer, incoming, inputs)
-    return [found.get(inputs[0]), None, *map(found.get, inputs[1:])]
 
 
 REDUCE = Op(
@@ -126,12 +113,15 @@ def reduce(
 
 
 def _scan_meaning(node: Node, count: int, index: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
-    number = max(int(index.max(initial=0)) + 1, *(len(extra) for extra in arrays[2:]))
-    groups, (values, *extras) = _active_edges(node, number, index, *arrays)
+    reducer = node.attrs["reducer"]
+    extras = arrays[1 + reducer.arity :]
+    number = max(int(index.max(initial=0)) + 1, *map(len, extras))
+    groups, operands = _active_edges(node, number, index, *arrays)
     way = slice(None, None, -1 if node.attrs["backwards"] else 1)
     groups = Groups(groups.ids[way], groups.of[way], number)
     scanned = np.zeros((count, *node.shape), dtype=node.dtype)
-    scanned[groups.ids] = node.attrs["reducer"].running(groups, values[way], *extras)[1]
+    values = [x[way] for x in operands[: reducer.arity]]
+    scanned[groups.ids] = reducer.running(groups, *values, *extras)[1]
     return scanned
 
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import INT32, Node, Space, Type, at_line, substitute
 from gdsl.ir.leaves import ROW_ID, Port, input_of, placeholder
@@ -157,6 +158,8 @@ class Local:
             self._load(x, "near") if self._partition.is_cut(x) else self._new[x]
             for x in node.args[last:]
         ]
+        if isinstance(reducer, reducers.Recurrence):
+            return self._resumed(reducer, active, values, extras)
         numbered = isinstance(reducer, Winner)  # a tie goes to the least original id
         ids = self._load(ROW_ID(space=node.args[0].space), "edges") if numbered else active
         fields = reducer.start(Item(active, values, ids), extras)
@@ -183,6 +186,26 @@ class Local:
         within = SCAN(index, active, *values, *extras, **node.attrs | {"space": near})
         carried, *at_edges = (gather(x, index) for x in (*before, *extras))
         return self._either(within, reducer.merge([carried], [within], at_edges)[0])
+
+    def _resumed(self, reducer: Reducer, active: Node, values: Nodes, extras: Nodes) -> Node:
+        """A backward scan that starts where the chunk before it ended."""
+        near, index = self.spaces["near"], input_of(self.ends[0])
+        ids = ROW_ID(space=self.spaces["edges"])
+        last = REDUCE(index, active, ids, reducer=reducers.MIN, space=near)
+
+        def scanned(start: Node) -> tuple[Node, Node]:
+            operands = index, active, *values, start, *extras[1:]
+            within = SCAN(*operands, reducer=reducer, space=near, backwards=True)
+            at_edges = [gather(x, index) for x in extras]
+            (after,) = reducer.step([within], Item(active, values, ids), at_edges)
+            is_last = ew.equal(ids, gather(last, index))
+            end = REDUCE(index, is_last, after, reducer=reducers.SUM, space=near)
+            return within, ew.where(ew.equal(last, reducers.NO_WINNER), start, end)
+
+        self.states.append(Port("state", values[0].type._replace(space=near)))
+        alone, continued = scanned(extras[0]), scanned(input_of(self.states[-1]))
+        self.outputs.append(self._either(alone[1], continued[1]))
+        return self._either(alone[0], continued[0])
 
     def _either(self, alone: Node, continued: Node) -> Node:
         # A user's `combine` may give a constant, or one of its arguments.
