@@ -11,8 +11,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import secrets
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -30,7 +28,7 @@ from gdsl.graph.validation import MOST_IDS
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, UNLABELLED, Dataset
 from gdsl.io.formats.arrays import npy_header
 from gdsl.io.sparse_parts import matrix_from
-from gdsl.native.files import flush
+from gdsl.native.files import clear_drafts, replacing_folder
 from gdsl.runtime.streaming.ranks import current_ranks
 
 MANIFEST = "gdsl.json"
@@ -46,25 +44,16 @@ def write(data: Dataset, folder: str | os.PathLike[str], overwrite: bool = False
     """The folder appears whole or not at all."""
     folder = Path(os.path.expanduser(folder)).resolve()
     refuse_to_replace(folder, overwrite)
-    draft, old = (folder.with_name(f".{folder.name}.{secrets.token_hex(6)}.tmp") for _ in range(2))
     try:
-        draft.mkdir(parents=True)
-        _write_files(data, draft)
-        for file in draft.iterdir():
-            flush(file)
-        if folder.exists():
-            folder.rename(old)
-        draft.rename(folder)
+        with replacing_folder(folder) as draft:
+            _write_files(data, draft)
     except OSError as error:
         raise DataError(f"Cannot write {folder}: {error.strerror or error}.") from None
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        shutil.rmtree(draft, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)
 
 
 def refuse_to_replace(folder: Path, overwrite: bool) -> None:
+    """It first clears up after a run that was killed, which may have moved the folder aside."""
+    clear_drafts(Path(os.path.expanduser(folder)).resolve())
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     if not (folder / MANIFEST).is_file():

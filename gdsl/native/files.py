@@ -1,15 +1,17 @@
-"""Writing a file so that readers see the old content or the new, never a part."""
+"""Writing a file or a folder so that readers see the old content or the new, never a part."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
-import secrets
 import shutil
+import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
-_LONGEST_NAME = 58  # characters of a name that its draft repeats; they may take four bytes each
+from gdsl.native.drafts import abandoned, new_draft
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -18,22 +20,63 @@ def write_atomically(path: Path, content: bytes) -> None:
         path.write_bytes(content)  # a pipe or a device must not be replaced, and a folder raises
         return
     path = Path(os.path.realpath(path))
-    draft = path.with_name(f".{path.name[:_LONGEST_NAME]}.{secrets.token_hex(6)}.tmp")
+    clear_drafts(path)
+    draft, file = new_draft(path)
     try:
-        draft.write_bytes(content)
-        flush(draft)
-        with contextlib.suppress(OSError):
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
+        with file:
+            file.write(content)
+            _flush(file)
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, draft)
+            if sys.platform == "win32":  # it cannot rename an open file
+                file.close()
+            os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def flush(path: Path) -> None:
-    """Some file systems say only now that they are full, and a crash may empty a file till then."""
-    with path.open("r+b") as file:
+@contextlib.contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """An empty folder to fill with files, which takes the place of `folder` if all goes well."""
+    draft, lock = new_draft(folder, is_folder=True)
+    with lock:
         try:
-            os.fsync(file.fileno())
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # it has no such call
-                raise
+            (new := draft / "new").mkdir()
+            yield new
+            for path in new.iterdir():
+                with path.open("r+b") as file:
+                    _flush(file)
+            if folder.exists():
+                (draft / "old").mkdir()
+                folder.rename(draft / "old" / folder.name)
+            new.rename(folder)
+        finally:
+            if sys.platform == "win32":  # it cannot remove an open file
+                lock.close()
+            _remove_folder(draft)
+
+
+def clear_drafts(path: Path) -> None:
+    """Remove what killed writers of `path` left. A live writer's draft is left alone."""
+    for draft in abandoned(path):
+        with contextlib.suppress(OSError):
+            _remove_folder(draft) if draft.is_dir() else draft.unlink()
+
+
+def _remove_folder(draft: Path) -> None:
+    """What was moved aside goes back first, unless the new folder has taken its place."""
+    if (draft / "new").exists():
+        for old in draft.glob("old/*"):
+            if not (home := draft.with_name(old.name)).exists():
+                old.rename(home)
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+def _flush(file: BinaryIO) -> None:
+    """Some file systems say only now that they are full, and a crash may empty a file till then."""
+    file.flush()
+    try:
+        os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # it has no such call
+            raise
