@@ -112,6 +112,7 @@ class State(NDArrayOperatorsMixin):
             raise DataError("A buffer has no gradient. To train it, make it an `nn.Parameter`.")
         if trace:
             trace.interpreter.outside.write(self, "_requires_grad", bool(flag))
+            trace.thawed -= {self}
         else:
             self._requires_grad = bool(flag)
             self._announce("requires_grad")

@@ -26,11 +26,15 @@ class _Held:
         self.module, self.names, self.states = module, tuple(named), tuple(named.values())
 
 
+class _WritesParameters(BaseException):
+    """The call must start again, with copies of the parameters at these places."""
+
+
 class _WithTensors(Function):
     """Calls a module with tensors for its arrays. It also gives the values that it writes."""
 
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        held, _, named, *args = args  # the flag is there for `torch.compile` to see
+        held, _, copied, named, *args = args  # the flag is there for `torch.compile` to see
         tensors = run.plain(named).values()
         states, trace = run.attribute(held, "states"), run.trace
         values, versions = trace.state_values, trace.versions
@@ -45,13 +49,15 @@ class _WithTensors(Function):
             for place, state in enumerate(states)
             if values[state] is not given[state]
         }
+        if copied is not None and not copied.issuperset(changed):
+            raise _WritesParameters(*changed)
         for state in states:
             values[state], versions[state] = before[state]
         return result, changed
 
     def argument_names(self, args: Sequence[Any]) -> list[str]:
-        inner = Jit(args[0].module.forward).argument_names(args[3:])
-        return ["self", "training", "parameters", *inner]
+        inner = Jit(args[0].module.forward).argument_names(args[4:])
+        return ["self", "training", "copied", "parameters", *inner]
 
     def on_python(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         call = compiled.find(self, self.key, args, keywords)
@@ -65,12 +71,16 @@ def _wrapped_module() -> None:
 _with_tensors = _WithTensors(_wrapped_module)
 
 
+def _buffers_of(held: _Held) -> frozenset[int]:
+    return frozenset(i for i, state in enumerate(held.states) if not isinstance(state, Parameter))
+
+
 class Wrapped(torch.nn.Module):
     def __init__(self, module: Module) -> None:
         super().__init__()
         self._held = _Held(module)
         self._paths = [name.split(".") for name in self._held.names]
-        self._look_for_writes_afresh()
+        self._copied = _buffers_of(self._held)
         for (*parents, name), state in zip(self._paths, self._held.states):
             owner: Any = self
             for parent in parents:
@@ -88,11 +98,7 @@ class Wrapped(torch.nn.Module):
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         super().__setstate__(fields)
-        self._look_for_writes_afresh()
-
-    def _look_for_writes_afresh(self) -> None:
-        self._is_written = [not isinstance(state, Parameter) for state in self._held.states]
-        self._modes_seen: set[bool] = set()
+        self._copied = _buffers_of(self._held)
 
     def _follow(self, state: State, name: str) -> None:
         """What is set on the module's own arrays holds for the tensors too."""
@@ -111,23 +117,20 @@ class Wrapped(torch.nn.Module):
 
     def forward(self, *args: Any, **keywords: Any) -> Any:
         tensors = [self._tensor(path) for path in self._paths]
-        if not torch_is_compiling() and self.training not in self._modes_seen:
-            self._look_for_writes(tensors, args, keywords)
         # Autograd may keep what it is given, so it gets a copy of what is about to change.
-        named = zip(self._held.names, tensors, self._is_written)
-        given = {name: x.clone() if is_written else x for name, x, is_written in named}
-        result, changed = _with_tensors(self._held, self.training, given, *args, **keywords)
+        named = enumerate(zip(self._held.names, tensors))
+        given = {name: x.clone() if i in self._copied else x for i, (name, x) in named}
+        copied = None if torch_is_compiling() else self._copied
+        try:
+            result, changed = _with_tensors(
+                self._held, self.training, copied, given, *args, **keywords
+            )
+        except _WritesParameters as found:
+            self._copied = self._copied.union(found.args)
+            return self.forward(*args, **keywords)
         for place, value in changed.items():
             tensors[place].detach().copy_(value.detach())
         return result
-
-    def _look_for_writes(self, tensors: list[torch.Tensor], args: Any, keywords: Any) -> None:
-        """Note the parameters that `forward` sets, as one that limits their norm does."""
-        args = self._held, self.training, dict(zip(self._held.names, tensors)), *args
-        call = compiled.find(_with_tensors, _with_tensors.key, args, keywords)
-        for place in call.compiled.template[1]:
-            self._is_written[place] = True
-        self._modes_seen.add(self.training)
 
     def train(self, mode: bool = True) -> Any:
         self._held.module.train(mode)

@@ -238,6 +238,18 @@ def test_settings_hold_through_wrap(torch, model):
     assert model.now() == [2, 0]
 
 
+def test_a_forward_that_freezes_does_so_at_every_call_through_wrap(torch):
+    class Freezing(Pair):
+        def forward(self):
+            self.a.requires_grad = False
+            return super().forward()
+
+    wrapped = gdsl.torch.wrap(Freezing())
+    for _ in range(2):
+        wrapped().backward()
+    assert (wrapped.a.grad, wrapped.b.grad) == (None, 4)
+
+
 def test_a_frozen_module_needs_no_wrapping(torch):
     layer, x = nn.Linear(2, 1), torch.ones(1, 2, requires_grad=True)
     layer.requires_grad_(False)(x).backward()
