@@ -111,8 +111,7 @@ class State(NDArrayOperatorsMixin):
         if flag and not self._is_trained:
             raise DataError("A buffer has no gradient. To train it, make it an `nn.Parameter`.")
         if trace:
-            trace.interpreter.outside.write(self, "_requires_grad", bool(flag))
-            trace.thawed -= {self}
+            trace.set_requires_grad(self, bool(flag))
         else:
             self._requires_grad = bool(flag)
             self._announce("requires_grad")

@@ -64,7 +64,8 @@ class Trace:
         self.states: dict[State, Node] = {}  # the input of each that the trace has met
         self.state_values: dict[State, Node] = {}
         self.versions: dict[State, tuple[Version, ...]] = {}
-        self.thawed: frozenset[State] = frozenset()  # frozen, but their gradient is asked for
+        self._requires_grad: dict[State, bool] = {}
+        self._thawed: frozenset[State] = frozenset()  # frozen, but their gradient is asked for
         # The enclosing decorated functions, edge loops and conditions on data, outermost first.
         self.control: list[Scope | Tracer] = []
         self.unusable: dict[Node, CompileError] = {}
@@ -179,11 +180,21 @@ class Trace:
 
     def requires_grad(self, state: State) -> bool:
         self.present(state)
-        return state._is_trained and self.interpreter.outside.attribute(state, "_requires_grad")
+        if state._is_trained and state not in self._requires_grad:
+            self._requires_grad[state] = flag = state._requires_grad
+            source, name = self.interpreter.outside.source_of(state), self.states[state].name
+            self.recorder.require(f"{source}._requires_grad is {flag}", f"{name}.requires_grad")
+        return self._requires_grad.get(state, False)
+
+    def set_requires_grad(self, state: State, flag: bool) -> None:
+        self.present(state)
+        self.interpreter.outside.write(state, "_requires_grad", flag)
+        self._requires_grad[state] = flag
+        self._thawed -= {state}
 
     def read(self, state: State, frozen: bool = False) -> Tracer:
         node, name = self.present(state), self.states[state].name
-        if state._is_trained and state not in self.thawed:
+        if state._is_trained and state not in self._thawed:
             frozen = frozen or not self.requires_grad(state)
         return Tracer(stopped(node) if frozen else node, argument=name)
 
@@ -206,12 +217,12 @@ class Trace:
     @contextlib.contextmanager
     def thawing(self, states: Iterable[State]) -> Iterator[None]:
         """In the block, those that are frozen now have a gradient all the same."""
-        before = self.thawed
-        self.thawed |= {state for state in states if not self.requires_grad(state)}
+        before = self._thawed
+        self._thawed |= {state for state in states if not self.requires_grad(state)}
         try:
             yield
         finally:
-            self.thawed = before
+            self._thawed = before
 
     def check(self, wrong: Node, value: Node, error: Callable[..., Error]) -> None:
         """Make the call raise `error(value, sizes)` if `wrong` holds for any element."""

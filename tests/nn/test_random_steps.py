@@ -5,6 +5,6 @@ import pytest
 
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_step_matches_pytorch(seed, torch):
-    import random_steps
+    from nn import random_steps
 
     random_steps.check(seed, "cpu" if seed < 2 else "python")
