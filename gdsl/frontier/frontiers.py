@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
+from gdsl.graph import host_views
 from gdsl.runtime.foreign import off_the_gpu
 
 
 def as_array(frontier: Any) -> np.ndarray:
     frontier = off_the_gpu(frontier)
     try:
-        ids = np.asarray(list(frontier) if isinstance(frontier, set | frozenset) else frontier)
+        listed = list(frontier) if isinstance(frontier, set | frozenset) else frontier
+        ids = host_views.as_array(listed, "frontier")
     except ValueError:
         raise DataError("`frontier` is not a flat list of ids.") from None
     if ids.ndim != 1:

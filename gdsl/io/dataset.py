@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.graph.graph import Graph
+from gdsl.graph.host_views import as_array
 
 UNLABELLED = -1
 SPLITS = ("train", "val", "test")
@@ -76,7 +77,7 @@ class Dataset:
     @property
     def labelled(self) -> np.ndarray:
         """Whether each row of `y` holds a label."""
-        y = np.asarray(self.y)
+        y = as_array(self.y, "y")
         known = y != UNLABELLED if self.label_type == "classes" else ~np.isnan(y)
         return np.asarray(known.any(tuple(range(1, y.ndim))))
 

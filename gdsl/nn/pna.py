@@ -12,6 +12,7 @@ from gdsl.errors import DataError
 from gdsl.frontend.functions import jit
 from gdsl.frontend.layers import vertex
 from gdsl.graph.graph import Graph
+from gdsl.graph.host_views import as_array
 from gdsl.nn.aggregation import aggregate, checked_aggrs
 from gdsl.nn.arguments import (
     checked_choice,
@@ -64,7 +65,7 @@ class PNAConv(Module):
         self.divide_input = divide_input
         self.edge_dim = None if edge_dim is None else checked_size("edge_dim", edge_dim)
 
-        counts = np.asarray(deg, dtype=np.float64)
+        counts = as_array(deg, "deg").astype(np.float64)
         if counts.ndim != 1 or not (counts >= 0).all() or not counts[1:].any():
             raise DataError("`deg` must be a histogram of in-degrees, with some above zero.")
         degrees, state = np.arange(len(counts)), Parameter if train_norm else Buffer

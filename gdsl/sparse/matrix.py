@@ -15,6 +15,7 @@ from gdsl.frontend.python_api import takes_traced_values
 from gdsl.frontend.trace import GIVEN
 from gdsl.frontend.tracer import Tracer, described
 from gdsl.graph.graph import Graph
+from gdsl.graph.host_views import as_array
 from gdsl.runtime import foreign
 from gdsl.runtime.binding import same_contents
 
@@ -41,7 +42,7 @@ class Matrix:
 
     def to_scipy(self, values: Any = None) -> Any:
         """A CSR array with this pattern, and these or other `values`."""
-        data = np.array(self.values if values is None else values)
+        data = np.array(as_array(self.values if values is None else values, "values"))
         if data.shape != (self.nnz,):
             raise DataError(f"`values` has shape {data.shape}, but there are {self.nnz} entries.")
         return scipy.sparse.csr_array((data, (self._entries.dst, self._entries.src)), self.shape)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
+from gdsl.graph.host_views import as_array
 
 INTEGERS, FLOATS, DATES = np.dtype("int64"), np.dtype("float64"), np.dtype("datetime64[ns]")
 _INT64_END = 2.0**63
@@ -18,7 +19,7 @@ _LAST_INTEGER = 2**63 - 1
 def checked_times(name: str, values: Any) -> np.ndarray:
     """One time or many, as a new flat array of INTEGERS, FLOATS or DATES."""
     try:
-        times = np.array(values, ndmin=1)
+        times = np.array(as_array(values, name), ndmin=1)
     except ValueError as error:
         raise DataError(f"`{name}` is not a flat list of times: {error}") from None
     if times.ndim != 1:

@@ -11,6 +11,7 @@ import numpy as np
 from gdsl.errors import DataError
 from gdsl.frontend.functions import jit
 from gdsl.graph.graph import Graph
+from gdsl.graph.host_views import as_array
 from gdsl.io.dataset import SPLITS, Dataset
 from gdsl.nn.module import Module
 from gdsl.training import checks
@@ -49,7 +50,7 @@ def without_held_out(data: Dataset) -> Dataset:
     held_out = [pairs[ids] for name, ids in splits.items() if name != "train"]
     kept = np.flatnonzero(~np.isin(pairs, np.concatenate([pairs[:0], *held_out])))
     visible = Graph(graph.src[kept], graph.dst[kept], graph.num_nodes)
-    edge_attr = None if data.edge_attr is None else np.asarray(data.edge_attr)[kept]
+    edge_attr = None if data.edge_attr is None else as_array(data.edge_attr, "edge_attr")[kept]
     return Dataset(visible, data.x, edge_attr=edge_attr)
 
 

@@ -92,6 +92,28 @@ def test_sparse_tensors_and_torch_compile():
     assert resizable(x, out, *torch.autograd.grad(out.sum(), x))
 
 
+def test_tensors_that_are_only_read_into_arrays():
+    ids, counts, times, x = torch.tensor([0, 1]), torch.tensor([1, 2]), torch.ones(2), torch.ones(2)
+    graph = gdsl.Graph(ids, ids)
+    gdsl.sample_neighbors(graph, ids, [1])
+    gdsl.frontier.filter(graph, lambda v, x: x[v] > 0, x, frontier=ids)
+    gdsl.temporal.DynamicGraph().insert(ids, ids, times)
+    gdsl.nn.PNAConv(1, 1, ["mean"], ["identity"], counts)
+    gdsl.nn.Embedding(2, 1)(ids)
+    gdsl.nn.Parameter(x).value = times
+    kept = gdsl.constant(x)
+    assert resizable(ids, counts, times, x)
+    x.zero_()
+    assert kept.tolist() == [1, 1]
+
+
+def test_a_data_set_from_pyg_leaves_its_tensors():
+    pyg = pytest.importorskip("torch_geometric.data", reason="needs PyG")
+    (edges, x), y = case(5), torch.tensor([0, 1, 0, 1, 1])
+    data = gdsl.load_dataset(pyg.Data(x, edges, y=y))
+    assert resizable(edges, x, y) and data.y.tolist() == y.tolist()
+
+
 def test_a_reversible_layer_trains_as_it_does_unpatched():
     pyg = pytest.importorskip("torch_geometric.nn", reason="needs PyG")
     edges, x = case(6)

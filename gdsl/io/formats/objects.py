@@ -12,6 +12,7 @@ import scipy.sparse
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.batching import batch
 from gdsl.graph.graph import Graph
+from gdsl.graph.host_views import as_array
 from gdsl.io import labels
 from gdsl.io.dataset import Dataset
 from gdsl.io.formats.arrays import SPLIT_KEYS, add_split, checked_features
@@ -47,9 +48,9 @@ def _array(tensor: Any) -> Any:
     tensor = tensor.detach().cpu()
     if "sparse" in str(tensor.layout):
         entries = tensor.to_sparse_coo().coalesce()
-        parts = _array(entries.values()), tuple(entries.indices().numpy())
+        parts = _array(entries.values()), tuple(_array(entries.indices()))
         return scipy.sparse.coo_matrix(parts, tuple(tensor.shape))
-    return (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
+    return as_array(tensor.float() if "bfloat" in str(tensor.dtype) else tensor, "a tensor")
 
 
 def _from_pyg(graphs: Sequence[Any], options: Options) -> Dataset:
