@@ -79,7 +79,7 @@ class Optimizer(abc.ABC):
         _check_option("lr", value)
         _complete_groups(self)
         if len(self.param_groups) > 1:
-            _warn_if_flattened(*[group["lr"] for group in self.param_groups])
+            _warn_if_rates_differ(self)
         for group in self.param_groups:
             group["lr"] = value
 
@@ -205,8 +205,11 @@ def _complete_groups(optimizer: Optimizer) -> None:
 
 
 @at_each_call
-def _warn_if_flattened(*rates: float) -> None:
-    if len(set(rates)) > 1:
+def _warn_if_rates_differ(optimizer: Optimizer) -> None:
+    rates = [group["lr"] for group in optimizer.param_groups]
+    # A buffer's value cannot be read while a step is traced.
+    first, *rest = (rate._array if isinstance(rate, Buffer) else rate for rate in rates)
+    if any(rate != first for rate in rest):
         warnings.warn(
             "The groups have different learning rates, and setting `.lr` gives them all one. To "
             "keep their ratios, change `group['lr']` for each group in `param_groups`.",

@@ -218,6 +218,13 @@ def test_lr_warns_when_it_flattens_the_groups(wrap, model):
     assert [group["lr"] for group in optimizer.param_groups] == [0.25, 0.25]
 
 
+def test_a_rate_may_be_an_array(model):
+    optimizer = nn.SGD([{"params": model.a}, {"params": model.b}], lr=np.array(1.0))
+    optimizer.lr = np.array(0.5)
+    by_minimize(model, optimizer)
+    assert model.now() == [-0.5, -1]
+
+
 def test_settings_hold_through_wrap(torch, model):
     model.a.requires_grad = False
     wrapped = gdsl.torch.wrap(model)
