@@ -14,7 +14,7 @@ from gdsl.errors import CompileError
 from gdsl.frontend import python_types
 from gdsl.frontend.context import current
 from gdsl.frontend.numbers import Number
-from gdsl.frontend.state import State
+from gdsl.frontend.state import OWN_ATTRIBUTES, State
 from gdsl.frontend.tracer import as_tracer, described
 
 
@@ -39,14 +39,14 @@ def of_stand_in(owner: Any, name: str, is_optional: bool) -> Any:
 
 def is_set_on(state: State, name: str) -> bool:
     """Whether it belongs to the object, as a tag of the user's does, and not to its array."""
-    if name == "value" or hasattr(np.ndarray, name):
+    if name in OWN_ATTRIBUTES or hasattr(np.ndarray, name):
         return False
     return name in vars(state) or hasattr(type(state), name)
 
 
 def of_state(state: State, name: str, is_optional: bool) -> Any:
     """What it has as an array."""
-    if name in ("value", "__class__"):
+    if name in (*OWN_ATTRIBUTES, "__class__"):
         return getattr(state, name)
     if is_optional and not hasattr(np.ndarray, name):
         trace = current()

@@ -218,6 +218,11 @@ class Tracer(NDArrayOperatorsMixin):
     def flatten(self) -> Any:
         return self.reshape(-1).copy()
 
+    def detach(self) -> Tracer:
+        from gdsl.frontend.primitives import detach
+
+        return detach(self)
+
     def item(self) -> Any:
         number = self.reshape(())
         number = number.like(number.node)

@@ -11,9 +11,10 @@ from gdsl.errors import DataTypeError
 from gdsl.frontend import compiled
 from gdsl.frontend.functions import Function, Jit
 from gdsl.frontend.interpreter import Interpreter
-from gdsl.frontend.state import State
+from gdsl.frontend.state import State, follow
 from gdsl.frontend.tracer import Tracer, as_tracer
-from gdsl.ir.leaves import STOP_GRADIENT
+from gdsl.frontend.versions import Version, stopped
+from gdsl.graph.untraced import torch_is_compiling
 from gdsl.nn.module import Module, Parameter, members
 
 
@@ -25,28 +26,38 @@ class _Held:
         self.module, self.names, self.states = module, tuple(named), tuple(named.values())
 
 
+class _WritesParameters(BaseException):
+    """The call must start again, with copies of the parameters at these places."""
+
+
 class _WithTensors(Function):
-    """Calls a module with tensors for its arrays. It also gives the new values of buffers."""
+    """Calls a module with tensors for its arrays. It also gives the values that it writes."""
 
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        held, _, named, *args = args  # the flag is there for `torch.compile` to see
+        held, _, copied, named, *args = args  # the flag is there for `torch.compile` to see
         tensors = run.plain(named).values()
-        states, values = run.attribute(held, "states"), run.trace.state_values
+        states, trace = run.attribute(held, "states"), run.trace
+        values, versions = trace.state_values, trace.versions
         given = {state: as_tracer(tensor).whole() for state, tensor in zip(states, tensors)}
-        before = {state: values[state] for state in states}
+        before = {state: (values[state], versions[state]) for state in states}
         values |= given
-        result = run.call(run.attribute(held, "module"), args, keywords)
+        versions |= {state: (Version(node),) for state, node in given.items()}
+        with trace.thawing(states):  # whether one is frozen is for its tensor to say
+            result = run.call(run.attribute(held, "module"), args, keywords)
         changed = {
-            place: Tracer(STOP_GRADIENT(values[state]))
+            place: Tracer(stopped(values[state]))
             for place, state in enumerate(states)
             if values[state] is not given[state]
         }
-        values |= before
+        if copied is not None and not copied.issuperset(changed):
+            raise _WritesParameters(*changed)
+        for state in states:
+            values[state], versions[state] = before[state]
         return result, changed
 
     def argument_names(self, args: Sequence[Any]) -> list[str]:
-        inner = Jit(args[0].module.forward).argument_names(args[3:])
-        return ["self", "training", "parameters", *inner]
+        inner = Jit(args[0].module.forward).argument_names(args[4:])
+        return ["self", "training", "copied", "parameters", *inner]
 
     def on_python(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         call = compiled.find(self, self.key, args, keywords)
@@ -60,12 +71,16 @@ def _wrapped_module() -> None:
 _with_tensors = _WithTensors(_wrapped_module)
 
 
+def _buffers_of(held: _Held) -> frozenset[int]:
+    return frozenset(i for i, state in enumerate(held.states) if not isinstance(state, Parameter))
+
+
 class Wrapped(torch.nn.Module):
     def __init__(self, module: Module) -> None:
         super().__init__()
         self._held = _Held(module)
         self._paths = [name.split(".") for name in self._held.names]
-        self._is_buffer = [not isinstance(state, Parameter) for state in self._held.states]
+        self._copied = _buffers_of(self._held)
         for (*parents, name), state in zip(self._paths, self._held.states):
             owner: Any = self
             for parent in parents:
@@ -75,10 +90,23 @@ class Wrapped(torch.nn.Module):
             tensor = torch.from_numpy(state._array)
             # Not by `register_parameter`, which refuses a name such as `type` or `float`.
             if isinstance(state, Parameter):
-                owner._parameters[name] = torch.nn.Parameter(tensor)
+                owner._parameters[name] = torch.nn.Parameter(tensor, state.requires_grad)
             else:
                 owner._buffers[name] = tensor
+            follow(state, self._follow)
         self.training = module.training
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        super().__setstate__(fields)
+        self._copied = _buffers_of(self._held)
+
+    def _follow(self, state: State, name: str) -> None:
+        """What is set on the module's own arrays holds for the tensors too."""
+        tensor = self._tensor(self._paths[self._held.states.index(state)])
+        if name == "requires_grad":
+            tensor.requires_grad_(state.requires_grad)
+        else:
+            tensor.data = torch.from_numpy(state._array).to(tensor)
 
     def _tensor(self, path: list[str]) -> torch.Tensor:
         owner: Any = self
@@ -89,10 +117,17 @@ class Wrapped(torch.nn.Module):
 
     def forward(self, *args: Any, **keywords: Any) -> Any:
         tensors = [self._tensor(path) for path in self._paths]
-        # Autograd may keep what it is given, and training changes the buffers.
-        named = zip(self._held.names, tensors, self._is_buffer)
-        given = {name: x.clone() if is_buffer else x for name, x, is_buffer in named}
-        result, changed = _with_tensors(self._held, self.training, given, *args, **keywords)
+        # Autograd may keep what it is given, so it gets a copy of what is about to change.
+        named = enumerate(zip(self._held.names, tensors))
+        given = {name: x.clone() if i in self._copied else x for i, (name, x) in named}
+        copied = None if torch_is_compiling() else self._copied
+        try:
+            result, changed = _with_tensors(
+                self._held, self.training, copied, given, *args, **keywords
+            )
+        except _WritesParameters as found:
+            self._copied = self._copied.union(found.args)
+            return self.forward(*args, **keywords)
         for place, value in changed.items():
             tensors[place].detach().copy_(value.detach())
         return result
