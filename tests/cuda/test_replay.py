@@ -80,3 +80,20 @@ def test_a_constant_edge_array_is_read_in_the_order_of_each_pass(on_device, grap
             found = both(other, x, *constants)
         for mine, theirs in zip(found, expected):
             np.testing.assert_allclose(mine, theirs, rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(5,), (100,), (37, 41)])
+def test_folds_over_a_whole_parameter_are_shared_by_a_block(cuda, shape, rng):
+    weight = nn.Parameter(rng.normal(size=shape))
+
+    @gdsl.jit
+    def folds():
+        W = weight.value
+        return W / np.sqrt((W * W).sum()), W.max(), (W > 3).any(), (W > 0).sum(), W.sum(axis=0)
+
+    with gdsl.device(cuda):
+        found = folds()
+    W = weight.value
+    expected = W / np.linalg.norm(W), W.max(), (W > 3).any(), (W > 0).sum(), W.sum(axis=0)
+    for mine, theirs in zip(found, expected):
+        np.testing.assert_allclose(mine, theirs, rtol=1e-5)

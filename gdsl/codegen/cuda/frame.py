@@ -15,6 +15,7 @@ from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Parameter, Source, Writer
 from gdsl.ir.core import Node
 from gdsl.ir.printer import label
+from gdsl.ir.rows import Fold
 from gdsl.passes.kernels import buffer_of
 
 IMPORT = "import gdsl.codegen.cuda.language as gpu"
@@ -26,7 +27,7 @@ class Printed(NamedTuple):
     source: Source
     lanes: int
     scratch: dict[np.dtype, int]  # elements for each worker
-    folds: bool = False
+    is_one_block: bool = False  # whose groups fold a global together
     block: int = BLOCK  # threads
 
     @property
@@ -54,7 +55,9 @@ class Frame:
         shift = self.lanes.count.bit_length() - 1
         self.worker = Value(self._root.let("worker", f"gpu.global_id() >> {shift}").name, self.top)
         self.workers = Value("workers", self.top)
-        self.folds = False
+        # Other blocks would only repeat the folds.
+        has_folds = any(isinstance(node.op, Fold) for node in nest.epilogue)
+        self.is_one_block = self.kernel.space is None and has_folds
         self._copies: dict[tuple[Node, Scope], Memory] = {}
         self._scratch: dict[np.dtype, int] = collections.defaultdict(int)
 
@@ -64,7 +67,7 @@ class Frame:
         self._root.write()
         self.top.write()
         source = finished(self.out, name)
-        return Printed(source, self.lanes.count, self._scratch, self.folds, self._block)
+        return Printed(source, self.lanes.count, self._scratch, self.is_one_block, self._block)
 
     @property
     def group(self) -> Value:

@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
+from gdsl.codegen.cpu.strided import type_name
 from gdsl.codegen.cuda.elements import Elements, spelled
 from gdsl.codegen.cuda.frame import Frame
-from gdsl.codegen.cuda.homes import Home, Memory, Registers
+from gdsl.codegen.cuda.homes import Home, Memory, Registers, plain_load, plain_store
 from gdsl.codegen.cuda.lanes import Stripe
 from gdsl.codegen.cuda.positions import Position
 from gdsl.codegen.cuda.scopes import Scope, Value
@@ -173,7 +174,6 @@ class Level(Elements):
         length, *after = x.shape[node.attrs["axis"] :]
         layout, stride = lanes.layout(node.size), math.prod(after)
         sharers = length // layout.vector
-        self.frame.folds = True
         if node.size == 1 and x.size and lanes.layout(x.size).repeat == 1:
             self.keep(node, lambda scope, stripe: [self._fold_row(node)])
         elif (
@@ -190,10 +190,23 @@ class Level(Elements):
     def _fold_row(self, node: Node) -> Value:
         """Each lane folds its own elements, and then the lanes exchange their results."""
         total = self.scope.variable(label(node), self._unit(node).name)
-        for scope, stripe in self._sweep(node.args[0].size):
+        is_shared = self.frame.is_one_block and self._lanes.is_wide(node.args[0].size)
+        for scope, stripe in self._sweep(node.args[0].size, is_shared):
             own = self._or_unit(node, scope, stripe, self._fold_stripe(node, scope, stripe))
             scope.line(f"{total} = {_combined(node, total, own)}", node.line)
-        return self._exchanged(node, total, self._lanes.count)
+        total = self._exchanged(node, total, self._lanes.count)
+        return self._across_groups(node, total) if is_shared else total
+
+    def _across_groups(self, node: Node, value: Value) -> Value:
+        """Every thread of the block folds the results of all its groups, in their order."""
+        scope, groups, name = self.scope, self.frame.groups, label(node)
+        array = f"gpu.shared_array({groups}, gpu.{type_name(node.dtype)})"
+        shared = scope.variable(f"{name}_shared", array).name
+        with scope.block(f"if {self._lanes.lane} == 0") as first:
+            first.line(plain_store(node, shared, self.frame.group.name, value))
+        scope.line("gpu.sync_block()")
+        parts = [scope.let(name, plain_load(node, shared, str(i))) for i in range(groups)]
+        return self._folded(node, scope, parts)
 
     def _fold_heads(self, node: Node, part: Stripe, own: Stripe, sharers: int) -> Value:
         value = self._fold_stripe(node, self.scope, part)

@@ -16,9 +16,10 @@ from gdsl.codegen.source import Parameter
 from gdsl.ir.core import INT32, INT64, Node
 from gdsl.ir.printer import label
 from gdsl.ir.relations import SCAN
+from gdsl.ir.rows import Fold
 from gdsl.passes.memory import row_bytes
 
-_TOTALS_BLOCK = 512
+_LARGE_BLOCK = 512  # for work that one block does alone
 _SHARED_BYTES = 20 << 10  # for one merge. A kernel may have two, and 48 KB in all
 
 Place = Callable[[Node], Memory]  # where each field of a saved state lies
@@ -143,8 +144,10 @@ class Printer:
 
 def print_rows(nest: LoopNest, name: str) -> Printed:
     """A kernel with no pass over edges."""
-    printer = Printer(nest)
-    frame, space = printer.frame, nest.kernel.space
+    space, folds = nest.kernel.space, [x for x in nest.epilogue if isinstance(x.op, Fold)]
+    is_long = space is None and any(x.size == 1 and x.args[0].size > BLOCK for x in folds)
+    printer = Printer(nest, block=_LARGE_BLOCK if is_long else BLOCK)
+    frame = printer.frame
     if space is None:
         printer.row(printer.top)
     else:
@@ -159,7 +162,7 @@ def print_totals(nest: LoopNest, name: str) -> Printed:
 
     A launch of one block gives the results. One of several leaves partial totals for the next.
     """
-    printer = Printer(nest, block=_TOTALS_BLOCK)
+    printer = Printer(nest, block=_LARGE_BLOCK)
     frame, (states, results) = printer.frame, nest.totals
     parts, run = (frame.number(Parameter(role), role) for role in ("parts", "run"))
     first = frame.top.let("first", f"{frame.worker} * {run}")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.ir.core import Node
+from gdsl.ir.core import Node, Type
 from gdsl.ir.leaves import CONSTANT, constant_array
 from gdsl.passes.memory import row_bytes
 from gdsl.runtime import residency
@@ -84,7 +84,12 @@ class Loaded:
             if kind == "given" and of.op is CONSTANT:
                 kind = "constant"
             elif kind == "given":
-                of = of, of.attrs["port"]
+                port = of.attrs["port"]
+                is_number = port.type == Type(None, (), of.dtype) and port.kind in (
+                    "data",
+                    "scalar",
+                )
+                of = of, port, is_number
             self.by_kind[kind].append((slot, of))
 
 
@@ -113,16 +118,17 @@ class Replay:
         """The commands for this call. They hold until the recording's next."""
         code, driver, held, addresses = self._code, call.driver, call.given, self._table.copy()
         given, loans, numbers = call.binding.arrays, residency.loans, dict[int, bytes]()
-        for slot, (node, port) in code.by_kind["given"]:
-            loan = loans.get(id(given[port]))
-            if loan and loan.copy.driver is driver and given[port].size:
-                held[node] = memory = loan.copy
-            elif type(memory := _given(driver, node, given[port])) is bytes:
-                numbers[slot] = memory.ljust(_NUMBER_BYTES, b"\0")
+        for slot, (node, port, is_number) in code.by_kind["given"]:
+            array = given[port]
+            loan = loans.get(id(array))
+            if loan and loan.copy.driver is driver and array.size:
+                memory = loan.copy
+            elif is_number and not loan and type(array) is np.ndarray:
+                numbers[slot] = array.tobytes().ljust(_NUMBER_BYTES, b"\0")
                 continue
             else:
-                held[node] = memory
-            addresses[slot] = memory.address
+                memory = _given(driver, node, array)
+            held[node], addresses[slot] = memory, memory.address
         for slot, node in code.by_kind["output"]:
             addresses[slot] = outputs[node].address
         for slot, (node, step) in code.by_kind["sorted"]:
@@ -151,7 +157,7 @@ def _spare_row(driver: Driver, like: Node) -> DeviceArray:
 
 
 def _given(driver: Driver, node: Node, array: Any) -> Any:
-    """An input on the device, or the bytes of a number that is yet to be sent."""
+    """An input, as something with an address on the device."""
     port = node.attrs["port"]
     if not array.size:
         return _spare_row(driver, node)
@@ -161,8 +167,6 @@ def _given(driver: Driver, node: Node, array: Any) -> Any:
         return array.copy
     if port.kind == "fixed":
         return arrays.resident(driver, array)
-    if port.kind != "state" and node.space is None and not array.shape:
-        return residency.on_host(array).tobytes()
     copy = arrays.uploaded(driver, residency.on_host(array))
     if port.kind == "state":
         residency.lend(array, copy, is_newer=False)

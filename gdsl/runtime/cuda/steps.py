@@ -140,9 +140,9 @@ class Step:
         printed, space = self.main(), self.kernel.space
         if space:
             return self.workers(printed, sizes[space])
-        # The workers share a global's elements, but each would have to repeat a fold.
+        # The workers share a global's elements.
         stripes = -(-max((x.size for x in self.kernel.writes), default=1) // printed.lanes)
-        return 1 if printed.folds else self.workers(printed, stripes)
+        return printed.groups if printed.is_one_block else self.workers(printed, stripes)
 
     def worker_loads(self, binding: Binding, balance: str, of: str = "work") -> list[np.ndarray]:
         """For each launch, the "work" or the "edges" of each worker."""
