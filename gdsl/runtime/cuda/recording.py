@@ -16,6 +16,7 @@ from gdsl.codegen.cuda.frame import Printed
 from gdsl.codegen.cuda.mappings.schedule import Schedule
 from gdsl.codegen.loops import State
 from gdsl.ir.core import Node, Space
+from gdsl.ir.leaves import CONSTANT
 from gdsl.ir.products import LINEAR
 from gdsl.passes.kernels import dense_operands, is_given
 from gdsl.passes.memory import Arena, row_bytes
@@ -50,7 +51,7 @@ class Source(NamedTuple):
     A "shaped" one is a function of the `Shapes`, and gives a number or an array of a graph's.
     """
 
-    kind: Literal["given", "output", "empty", "sorted", "shaped"]
+    kind: Literal["given", "constant", "output", "empty", "sorted", "shaped"]
     of: Any
 
 
@@ -138,7 +139,7 @@ class Recording:
             elif role == "scratch":
                 value = self._temporary(workers * printed.scratch[of] * of.itemsize)
             elif role == "sorted":
-                value = self._slot((of, given[role]), Source(role, (of, given[role])))
+                value = self._slot((of, given[role]), Source("sorted", (of, given[role])))
             elif isinstance(value := given[role], dict):
                 value = value[of]
             elif callable(value):
@@ -235,7 +236,7 @@ class Recording:
 
     def _buffer(self, node: Node) -> Slot:
         if is_given(node):
-            return self._slot(node, Source("given", node))
+            return self._slot(node, Source("constant" if node.op is CONSTANT else "given", node))
         if self._is_empty(node):
             return self._slot(node, Source("empty", node))
         if self._arena is None or node not in self._arena.starts:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.ir.core import Node, Type
-from gdsl.ir.leaves import CONSTANT, constant_array
+from gdsl.ir.leaves import constant_array
 from gdsl.passes.memory import row_bytes
 from gdsl.runtime import residency
 from gdsl.runtime.binding import Binding
@@ -81,9 +81,7 @@ class Loaded:
         self.commands = Commands(items, self.words.copy())
         self.by_kind: dict[str, list[tuple[int, Any]]] = collections.defaultdict(list)
         for slot, (kind, of) in recording.sources.items():
-            if kind == "given" and of.op is CONSTANT:
-                kind = "constant"
-            elif kind == "given":
+            if kind == "given":
                 port = of.attrs["port"]
                 is_number = port.type == Type(None, (), of.dtype) and port.kind in (
                     "data",
