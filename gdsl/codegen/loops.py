@@ -18,6 +18,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from gdsl.ir import reducers, rows
+from gdsl.ir.compensated import COMPENSATED_SUM
 from gdsl.ir.core import Node, Space, Type, at_line, rewrite
 from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, constant_array, placeholder
 from gdsl.ir.products import OUTER
@@ -25,6 +26,8 @@ from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, always, gather, is_gr
 from gdsl.passes import simplify
 from gdsl.passes.kernels import Kernel, cone, operands_of
 from gdsl.passes.quick import quickened
+
+_WIDEST_COMPENSATED = 256
 
 
 def is_spelled_out(node: Node) -> bool:
@@ -126,8 +129,17 @@ class LoopNest:
                 results[member] = self._add_fields(member, fields)
         return Accumulator(list(fields.values()), results)
 
+    def _is_long_sum(self, member: Node) -> bool:
+        """Whether a total repays a second state. Wider ones are the gradients of weights."""
+        if member.op is not TOTAL or member.attrs["reducer"] is not reducers.SUM:
+            return False
+        widest = 1 if member in self.kernel.on_edges else _WIDEST_COMPENSATED
+        return member.is_float and member.size <= widest
+
     def _add_fields(self, member: Node, known: dict[Hashable, State]) -> State:
         reducer = member.attrs.get("reducer", reducers.SUM)
+        if self._is_long_sum(member):
+            reducer = COMPENSATED_SUM
         space = member.args[0].space or Space("product")
         extras: list[Node]
         if member.op is OUTER:  # BLAS does the stepping, so only `merged` is used

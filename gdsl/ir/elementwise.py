@@ -133,6 +133,8 @@ minimum = Elementwise(
 )
 
 CAST = Elementwise("cast", lambda x: x, "{dtype}({0})", lambda g, y, x: [cast(g, x.dtype)])
+# A cast to the call's float type that the user did not write, and that tracing may yet undo.
+ADOPT = Elementwise("adopt", lambda x: x, "{dtype}({0})", lambda g, y, x: [cast(g, x.dtype)])
 
 
 def cast(x: Node, dtype: np.dtype) -> Node:

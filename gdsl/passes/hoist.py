@@ -17,6 +17,7 @@ from gdsl.ir.core import Node, Rule
 from gdsl.ir.leaves import INPUT
 from gdsl.ir.products import LINEAR
 from gdsl.ir.relations import GATHER, gather
+from gdsl.passes import differences
 from gdsl.passes.factors import scaled, unwrapped
 from gdsl.passes.notes import note
 
@@ -60,7 +61,7 @@ def _splits(joined: Node, axis: int) -> bool:
 
 
 def split_products(node: Node) -> Node | None:
-    """concat(a, b) @ W = a @ W[:k] + b @ W[k:], and (s * a - b) @ W = s * (a @ W) - b @ W"""
+    """concat(a, b) @ W = a @ W[:k] + b @ W[k:], and (s * a + b) @ W = s * (a @ W) + b @ W"""
     if node.op is not LINEAR or not node.on_edges:
         return None
     (x, weight), product = node.args, node.with_args
@@ -73,9 +74,11 @@ def split_products(node: Node) -> Node | None:
         return None
     if row.scalars:
         return row.with_core(product(row.core, weight))
-    if x.op in (ew.add, ew.subtract):
-        return x.op(*(product(side, weight) for side in x.args))
-    return None
+    if x.op not in (ew.add, ew.subtract):
+        return None
+    if differences.may_cancel(x, node.attrs["derived"]):
+        return differences.split(node)
+    return x.op(*(product(side, weight) for side in x.args))
 
 
 def split_sums(node: Node) -> Node | None:

@@ -10,8 +10,9 @@ from gdsl.ir import rows
 from gdsl.ir.autodiff import backpropagate
 from gdsl.ir.core import Node, Rule, rewrite, walk
 from gdsl.ir.leaves import VARIABLE, constant, drop_markers
-from gdsl.passes import hoist, kinds, simplify, sparse, swap
+from gdsl.passes import differences, hoist, kinds, simplify, sparse, swap
 from gdsl.passes.expand import expand_products
+from gdsl.passes.long_sums import sum_in_blocks
 
 # Rules look at a node and its arguments, never at its users. So a value gets the same form here
 # whether it is on the way to a gradient or is returned, and the two share their work.
@@ -23,7 +24,8 @@ BEFORE_GRADIENTS: dict[str, tuple[Rule, ...]] = {
 AFTER_GRADIENTS: dict[str, tuple[Rule, ...]] = {
     "unmark": (drop_markers, *hoist.RULES),
     "save passes": (swap.one_pass_softmax, swap.pull_gradient),
-    "expand": (expand_products, hoist.sink),
+    "expand": (differences.narrow_gradient, expand_products, hoist.sink),
+    "long sums": (sum_in_blocks,),
 }
 
 

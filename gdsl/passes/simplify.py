@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.core import Node, Rule
+from gdsl.ir.core import FLOAT32, FLOAT64, Node, Rule
 from gdsl.ir.evaluate import evaluate
 from gdsl.ir.leaves import CONSTANT, constant
 from gdsl.ir.products import LINEAR
@@ -33,6 +33,18 @@ def fold_constants(node: Node) -> Node | None:
     if foldable and all(arg.op is CONSTANT for arg in node.args):
         return constant(evaluate([node], {}, {})[0], node.dtype)
     return None
+
+
+def plain_casts(node: Node) -> Node | None:
+    """Drop what only tracing needs to know of a cast, and a float's trip through a wider type."""
+    if node.op not in (ew.CAST, ew.ADOPT):
+        return None
+    (x,) = node.args
+    if x.op is CONSTANT:  # at any size, or each call would convert it again
+        return constant(evaluate([node], {}, {})[0], node.dtype)
+    if x.op is ew.CAST and x.dtype == FLOAT64 and x.args[0].dtype == node.dtype == FLOAT32:
+        return x.args[0]
+    return ew.cast(x, node.dtype)
 
 
 def empty_sums(node: Node) -> Node | None:
@@ -146,6 +158,7 @@ def layouts(node: Node) -> Node | None:
 
 RULES: tuple[Rule, ...] = (
     fold_constants,
+    plain_casts,
     empty_sums,
     identities,
     join_branches,

@@ -45,6 +45,8 @@ def sparse_work(node: Node) -> Node | None:
         if op is LINEAR:
             return _row_sums(matrix, ew.multiply(values, _by_column(args[1], matrix)))
         return rows.reshape(_row_sums(matrix, values), node.shape)
+    if op is ew.CAST and node.is_float:
+        return args[0].with_args(ew.cast(args[0].args[0], node.dtype), *args[0].args[1:])
     # These leave a zero as zero.
     keeps_zeros = {
         ew.multiply: [position for position in (0, 1) if args[1:] and args[1 - position].size == 1],

@@ -14,6 +14,7 @@ from gdsl.ir.core import Node, Rule, walk
 from gdsl.ir.leaves import constant
 from gdsl.ir.products import LINEAR, linear
 from gdsl.ir.relations import DENSIFY, GATHER, REDUCE, gather, is_graph_end
+from gdsl.passes import differences
 from gdsl.passes.bounds import is_moderate, is_positive
 from gdsl.passes.factors import Factor, Scaled, factors, product, scaled, unwrapped
 from gdsl.passes.notes import note
@@ -72,6 +73,9 @@ def product_before_both(node: Node) -> Node | None:
         return None
     sides = outer.core.args
     if any(side.type != x.type for side in sides):
+        return None
+    # A mean less the vertex's own row is small, where each product is as large as their offset.
+    if differences.is_difference(outer.core) and not any(map(_is_sparse, sides)):
         return None
     for summed, own in (sides, sides[::-1]):
         total = scaled(summed).core
