@@ -171,45 +171,50 @@ class Moments(Reducer):
     """Welford's running mean, or the sum of squared distances from it.
 
     Equal values give exactly their value and exactly zero, which sums of squares would not.
+    The mean is kept from the first value, its origin, so that a common offset costs no digits.
     """
 
-    def __init__(self, name: str, fields: int) -> None:
-        self.name, self._fields = name, fields
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def meaning(self, groups: Groups, *operands: np.ndarray) -> np.ndarray:
         values = operands[0]
         origin = groups.reduce(np.maximum, values, 0)
         counts = groups.reduce(np.add, np.ones_like(values), 1)
-        mean = origin + groups.reduce(np.add, values - origin[groups.of], 0) / counts
+        values = values - origin[groups.of]
+        mean = groups.reduce(np.add, values, 0) / counts
         if self is CENTRE:
-            return mean
+            return origin + mean
         return groups.reduce(np.add, (values - mean[groups.of]) ** 2, 0)
 
     def start(self, item: Item, extras: Nodes) -> list[Field]:
         value = item.values[0]
         count = Field(("count", item.active), "count", constant(0, INT32))
-        rest = (Field((n, item.active, value), n, _row_of(0, value)) for n in ("mean", "spread"))
-        return [count, *rest][: self._fields]
+        names = "origin", "mean", self.name
+        return [count, *(Field((n, item.active, value), n, _row_of(0, value)) for n in names)]
 
     def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
-        value = ew.where(item.active, item.values[0], state[1])
+        origin = ew.where(ew.and_(item.active, ew.equal(state[0], 0)), item.values[0], state[1])
+        value = ew.where(item.active, ew.subtract(item.values[0], origin), state[2])
         count = ew.add(state[0], ew.cast(item.active, INT32))
-        offset = ew.subtract(value, state[1])
-        mean = ew.add(state[1], ew.multiply(offset, ew.normaliser(ew.cast(count, value.dtype))))
-        gain = ew.multiply(offset, ew.subtract(value, mean))
-        return [count, mean, *(ew.add(spread, gain) for spread in state[2:])]
+        offset = ew.subtract(value, state[2])
+        mean = ew.add(state[2], ew.multiply(offset, ew.normaliser(ew.cast(count, value.dtype))))
+        spread = ew.add(state[3], ew.multiply(offset, ew.subtract(value, mean)))
+        return [count, origin, mean, ew.add(origin, mean) if self is CENTRE else spread]
 
     def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
         count, dtype = ew.add(first[0], second[0]), first[1].dtype
         share = ew.divide(ew.cast(second[0], dtype), ew.cast(ew.maximum(count, 1), dtype))
-        offset = ew.subtract(second[1], first[1])
+        origin = ew.where(ew.equal(first[0], 0), second[1], first[1])
+        apart = ew.where(ew.equal(second[0], 0), 0, ew.subtract(second[1], origin))
+        offset = ew.add(apart, ew.subtract(second[2], first[2]))
         moved = ew.multiply(offset, share)
         gain = ew.multiply(moved, ew.multiply(offset, ew.cast(first[0], dtype)))
-        spreads = (ew.add(ew.add(a, b), gain) for a, b in zip(first[2:], second[2:]))
-        return [count, ew.add(first[1], moved), *spreads]
+        mean, spread = ew.add(first[2], moved), ew.add(ew.add(first[3], second[3]), gain)
+        return [count, origin, mean, ew.add(origin, mean) if self is CENTRE else spread]
 
 
-CENTRE, SPREAD = Moments("centre", 2), Moments("spread", 3)
+CENTRE, SPREAD = Moments("centre"), Moments("spread")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
