@@ -8,6 +8,7 @@ import re
 import shutil
 import warnings
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,8 +21,6 @@ from gdsl.io.dataset import SPLITS
 from gdsl.runtime import tuning
 from gdsl.training.checkpoint import Checkpoint, fingerprint
 
-resource = pytest.importorskip("resource")
-
 CASES = 1500 if os.environ.get("GDSL_TEST_FULL") else 40
 CHECKSUMMED = ("gzip", "zip")
 MOST_KIB = 2**17  # by which a file of a few hundred bytes may raise the peak of memory
@@ -31,9 +30,22 @@ def generators(name, count=CASES):
     return [np.random.default_rng([zlib.crc32(name.encode()), case]) for case in range(count)]
 
 
+def peak_kib():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def restart_peak():
+    """Linux can forget the process's peak, which an earlier test may have put out of reach."""
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return None
+    return peak_kib()
+
+
 @contextlib.contextmanager
 def sound_or_refused(folder, files):
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = restart_peak()
     try:
         with warnings.catch_warnings(action="error"):
             yield fuzzing.write_files(folder, files)
@@ -44,7 +56,18 @@ def sound_or_refused(folder, files):
         raise
     finally:
         shutil.rmtree(folder)
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < MOST_KIB, files
+    assert before is None or peak_kib() - before < MOST_KIB, f"memory, reading {files!r:.3000}"
+
+
+def test_the_memory_bound_holds_below_an_earlier_peak(tmp_path):
+    if restart_peak() is None:
+        pytest.skip("this system cannot restart the peak of memory, so no test here bounds it")
+    np.ones(3 * MOST_KIB * 1024, np.uint8)
+    with (
+        pytest.raises(AssertionError, match="memory"),
+        sound_or_refused(tmp_path / "damaged", {"file": b"0"}),
+    ):
+        np.ones(2 * MOST_KIB * 1024, np.uint8)
 
 
 def check_fields(data):
