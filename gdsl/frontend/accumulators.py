@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import custom_reduction
+from gdsl.frontend import casts, custom_reduction, integers
 from gdsl.frontend.arithmetic import as_bool, elementwise, promoted, where
 from gdsl.frontend.context import current
 from gdsl.frontend.control import Unusable, memory_of, unshared
@@ -21,7 +21,7 @@ from gdsl.frontend.scopes import Scope
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.core import Node, Type, walk
+from gdsl.ir.core import FLOAT64, Node, Type, walk
 from gdsl.ir.leaves import placeholder
 
 
@@ -73,6 +73,8 @@ class Carried:
             initial = as_tracer(unshared(self.initial))
             node = placeholder(Type(self._loop.space, initial.example_shape, initial.dtype))
             current().unusable[node] = order_dependent(self.name)
+            if casts.is_weak(initial):  # as `total = 0.0` is, which takes the type of its terms
+                current().precision.unrounded[node] = functools.partial(ew.cast, node, FLOAT64)
             self._stand_in = Tracer(node, self._loop, initial.argument if initial.ndim else "")
             self._stand_in.memory += memory_of(self.initial)
         return self._stand_in
@@ -97,14 +99,15 @@ class Carried:
         except _NoReduction:
             return Unusable(current().unusable[carry])
         start = unshared(self.initial)
-        return functools.reduce(functools.partial(self._apply, filters), terms, start)
+        total = functools.reduce(functools.partial(self._apply, filters), _paired(terms), start)
+        return total if casts.is_wide(new) else casts.adopted(total)
 
     def _terms(self, node: Node) -> list[_Term]:
         terms: list[_Term] = []
         while self._stand_in is not None and node is not self._stand_in.node:
             mine = [arg for arg in node.args if arg in self._depends]
             others = [arg for arg in node.args if arg not in self._depends]
-            if node.op is rows.BROADCAST or (node.op is ew.CAST and _widens(node)):
+            if node.op is rows.BROADCAST or _widens(node):
                 node = mine[0]
             elif node.op is ew.where:
                 return [*self._branch_terms(*node.args), *reversed(terms)]
@@ -172,7 +175,8 @@ class Carried:
         if term.op is ew.multiply:
             return total * custom_reduction.reduce_loop(np.multiply, value, loop, active, 1.0)
         if reducer:
-            return elementwise(term.op, total, over_edges(reducer, value, loop, active))
+            result = elementwise(term.op, total, over_edges(reducer, value, loop, active))
+            return integers.typed(result, [total, value], may_grow=term.op is ew.add)
         if value.dtype.kind != "b":
             raise order_dependent(self.name)
         votes = promoted([value if term.op is ew.or_ else ~value], "i")[0]
@@ -183,11 +187,26 @@ class Carried:
 _COMBINING = (ew.add, ew.multiply, ew.maximum, ew.minimum, ew.or_, ew.and_)
 
 
-def _widens(cast: Node) -> bool:
-    return "bif".index(cast.dtype.kind) >= "bif".index(cast.args[0].dtype.kind)
+def _paired(terms: list[_Term]) -> list[_Term]:
+    """`total + a - b` sums `a - b`. Two sums would lose the digits that the difference has."""
+    paired: list[_Term] = []
+    for term in terms:
+        last = paired[-1] if paired else None
+        alike = last and (last.conditions, last.value.dtype) == (term.conditions, term.value.dtype)
+        if last and alike and term.op is ew.add and ew.negative in (last.value.op, term.value.op):
+            paired[-1] = term._replace(value=ew.add(last.value, term.value))
+        else:
+            paired.append(term)
+    return paired
+
+
+def _widens(node: Node) -> bool:
+    if node.op not in (ew.CAST, ew.ADOPT):
+        return False
+    return "bif".index(node.dtype.kind) >= "bif".index(node.args[0].dtype.kind)
 
 
 def _bare(node: Node) -> Node:
-    while node.op is ew.CAST and _widens(node):
+    while _widens(node):
         node = node.args[0]
     return node

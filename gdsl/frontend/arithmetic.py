@@ -10,22 +10,48 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError, ShapeError
+from gdsl.frontend import casts, integers
 from gdsl.frontend.context import current
-from gdsl.frontend.numbers import Number
+from gdsl.frontend.numbers import Number, is_number
+from gdsl.frontend.precision import Origin
 from gdsl.frontend.scopes import Scope, innermost
 from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
-from gdsl.ir.core import BOOL, INT64, Node
+from gdsl.ir.core import BOOL, FLOAT32, INT64, Node
 from gdsl.ir.products import linear
 
 
 def promoted(values: Sequence[Any], least: str = "b") -> list[Tracer]:
     """In one dtype, which is at least of the kind `least`."""
     kind = max([least, *map(kind_of, values)], key="bif".index)
-    dtype = current().float if kind == "f" else INT64 if kind == "i" else BOOL
-    tracers = [as_tracer(value, dtype) for value in values]
-    return [x if x.dtype == dtype else x.like(ew.cast(x.node, dtype)) for x in tracers]
+    if kind != "f":
+        dtype = INT64 if kind == "i" else BOOL
+        tracers = [as_tracer(value, dtype) for value in values]
+        return [x if x.dtype == dtype else x.like(ew.cast(x.node, dtype)) for x in tracers]
+    tracers = _floats(values)
+    if not any(map(casts.is_wide, tracers)) and Origin.ROUNDED in _origins(tracers):
+        tracers = list(map(casts.rounded, tracers))
+    return list(map(casts.widened, tracers)) if any(map(casts.is_wide, tracers)) else tracers
+
+
+def _floats(values: Sequence[Any]) -> list[Tracer]:
+    dtype = current().float
+    return [as_tracer(x, dtype) if is_number(x) else casts.floating(x) for x in values]
+
+
+def _origins(tracers: Sequence[Tracer]) -> set[Origin]:
+    return {current().precision.origin(x.node) for x in tracers if x.dtype == FLOAT32}
+
+
+def _operands(values: Sequence[Any], least: str, selects: bool) -> tuple[list[Tracer], bool]:
+    """`values` promoted, and whether they are float64 only to keep an integer's digits."""
+    if least == "f" or "f" in map(kind_of, values):
+        tracers = _floats(values)
+        origins = _origins(tracers)
+        if Origin.EXACT in origins and (selects or Origin.ROUNDED not in origins):
+            return list(map(casts.widened, tracers)), not any(map(casts.is_wide, tracers))
+    return promoted(values, least), False
 
 
 def shapes_differ(what: str, tracers: Sequence[Tracer], advice: str = "") -> ShapeError:
@@ -58,31 +84,52 @@ def aligned(tracers: Sequence[Tracer]) -> tuple[list[Node], Scope | None]:
     return nodes, None
 
 
-def elementwise(build: Callable[..., Node], *values: Any, least: str = "b") -> Tracer:
-    nodes, scope = aligned(promoted(values, least))
-    return Tracer(build(*nodes), scope)
+def elementwise(
+    build: Callable[..., Node], *values: Any, least: str = "b", selects: bool = False
+) -> Tracer:
+    """An op that only compares or `selects` never has to round an integer that it passes over."""
+    tracers, adopts = _operands(values, least, selects)
+    nodes, scope = aligned(tracers)
+    result = Tracer(build(*nodes), scope)
+    return casts.adopted(result) if adopts else integers.typed(result, values)
 
 
 def as_bool(value: Any) -> Tracer:
-    x = as_tracer(value)
+    x = casts.finest(value)
     return x.like(ew.cast(x.node, BOOL))
 
 
 def as_float(value: Any) -> Tracer:
-    return promoted([value], "f")[0]
+    """In the call's float type, unless it was cast to a wider one."""
+    return casts.rounded(casts.floating(value))
 
 
 def where(condition: Any, a: Any, b: Any) -> Tracer:
-    nodes, scope = aligned([as_bool(condition), *promoted([a, b])])
-    return Tracer(ew.where(*nodes), scope)
+    sides, adopts = _operands([a, b], "b", selects=True)
+    nodes, scope = aligned([as_bool(condition), *sides])
+    result = Tracer(ew.where(*nodes), scope)
+    return casts.adopted(result) if adopts else integers.typed(result, [a, b])
+
+
+def divide(a: Any, b: Any) -> Tracer:
+    """No digit of a quotient hangs on the last digits of its divisor, so any integer will do."""
+    if kind_of(b) == "i" and not is_number(b) and _origins(_floats([a])) == {Origin.ROUNDED}:
+        b = (divisor := as_tracer(b)).like(ew.cast(divisor.node, FLOAT32))
+    return elementwise(ew.divide, a, b, least="f")
 
 
 def power(base: Any, exponent: Any) -> Tracer:
     if isinstance(exponent, Number) and kind_of(exponent) != "f":
         exponent = exponent.pinned()
-    if kind_of(base) != "f" and isinstance(exponent, int | np.integer) and 1 <= exponent <= 8:
+    is_fixed = isinstance(exponent, int | np.integer)
+    if "f" in (kind_of(base), kind_of(exponent)) or (is_fixed and exponent < 1):
+        return elementwise(ew.power, base, exponent, least="f")
+    if is_fixed and exponent <= 8:
         return functools.reduce(operator.mul, [as_tracer(base)] * int(exponent))
-    return elementwise(ew.power, base, exponent, least="f")
+    # A float, since an exponent may be negative, but checked as the integer that NumPy has.
+    result = elementwise(ew.power, casts.widened(as_tracer(base)), exponent)
+    integers.require_in_range(result, integers.result_type([base, exponent]))
+    return casts.as_whole_number(result)
 
 
 def matmul(left: Any, right: Any) -> Tracer:
@@ -99,10 +146,12 @@ def matmul(left: Any, right: Any) -> Tracer:
     if a.scope is None and b.scope and b.ndim <= 2 and _is_weight(a) and a.node.is_float:
         return matmul(b.T, Tracer(rows.transpose(a.whole(), range(a.ndim)[::-1]))).T
     if b.ndim == 1:
-        return (a * b).sum(-1)
-    if a.ndim == 1:
-        return (a[:, None] * b).sum(-2)
-    return (a[..., None] * b[..., None, :, :]).sum(-2)
+        total = (a * b).sum(-1)
+    elif a.ndim == 1:
+        total = (a[:, None] * b).sum(-2)
+    else:
+        total = (a[..., None] * b[..., None, :, :]).sum(-2)
+    return integers.typed(total, [left, right], may_grow=True)
 
 
 def _is_weight(x: Tracer) -> bool:
@@ -139,7 +188,7 @@ def einsum(subscripts: Any, *operands: Any, optimize: Any = None) -> Tracer:
         needed = result + "".join(term for _, term in pending)
         x, have = _contract(x, have, y, theirs, needed)
     x = _laid_out(x, have, result + "".join(c for c in have if c not in result))
-    return x.sum(tuple(range(len(result), len(have))))
+    return integers.typed(x.sum(tuple(range(len(result), len(have)))), operands, may_grow=True)
 
 
 def explicit_subscripts(subscripts: str, tracers: Sequence[Tracer]) -> tuple[list[str], str]:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, GradientError
-from gdsl.frontend import inputs, trees
+from gdsl.frontend import compiled, inputs, trees
 from gdsl.frontend.functions import Jit
 from gdsl.frontend.gradients import Gradient
 from gdsl.frontend.state import State, randomness
 from gdsl.graph.untraced import is_tensor
+from gdsl.ir.core import FLOAT32, walk
 
 _DIRECTIONS = 3
 # The steps to try, and the tolerance relative to the gradient's length.
@@ -124,8 +125,12 @@ def _check(f: Any, graph: Any, args: Any, keywords: Any, dtype: np.dtype) -> Non
             changes = [(after - before) * w for after, before, w in zip(moved, centre, weights)]
         return sum(np.sum(x, where=np.isfinite(x), dtype=np.float64) for x in changes) / step
 
-    steps, tolerance = _PRECISE if dtype == np.float64 else _ROUGH
-    noise = np.finfo(dtype).eps * np.sqrt(
+    # A cast to float32 rounds in a float64 call too, and would swallow a small step.
+    work = walk(compiled.find(forward, forward.key, (varied,), {}).compiled.results)
+    rounds = any(node.dtype == FLOAT32 and not node.fixed for node in work)
+    coarsest = FLOAT32 if rounds else dtype
+    steps, tolerance = _PRECISE if coarsest == np.float64 else _ROUGH
+    noise = np.finfo(coarsest).eps * np.sqrt(
         sum(np.sum(np.square(x), where=np.isfinite(x)) for x in centre)
     )
     wrong = []

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gdsl.errors import CompileError, ShapeError
-from gdsl.frontend import arithmetic, edge_reductions, numpy_api, shaping
+from gdsl.frontend import arithmetic, casts, edge_reductions, integers, numpy_api, shaping
 from gdsl.frontend.context import current
 from gdsl.frontend.control import unshared
 from gdsl.frontend.edge_reductions import mapped
@@ -24,6 +24,7 @@ from gdsl.frontend.sequences import Each, varies, zipped
 from gdsl.frontend.tracer import Tracer, as_tracer
 from gdsl.frontend.ufuncs import sqrt_or_zero
 from gdsl.ir import reducers
+from gdsl.ir.leaves import STOP_GRADIENT
 
 
 class _Edges:
@@ -120,7 +121,8 @@ def _sample(item: Any) -> Tracer:
     """A value of the item's type."""
     while isinstance(item, Each):
         item = item.value
-    return as_tracer(np.zeros(item.example_shape, item.dtype))
+    zeros = as_tracer(np.zeros(item.example_shape, item.dtype))
+    return casts.widened(zeros) if casts.is_wide(item) else zeros
 
 
 def _refused(what: str) -> CompileError:
@@ -216,7 +218,7 @@ def _or_nan(reduction: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]
 
 
 _OVER: dict[Any, Callable[[list[Any]], Any]] = {
-    np.sum: edge_reductions.total,
+    np.sum: lambda xs: edge_reductions.total(mapped(integers.in_64_bits, xs)),
     np.max: functools.partial(edge_reductions.extreme, reducers.MAX),
     np.min: functools.partial(edge_reductions.extreme, reducers.MIN),
     np.mean: _or_nan(edge_reductions.mean),
@@ -256,7 +258,13 @@ def _softmax(x: EdgeArray, axis: Any = None) -> Any:
 
 
 def _log_softmax(x: EdgeArray, axis: Any = None) -> Any:
-    return x - _fold(numpy_api.logsumexp, x, axis, keepdims=True)
+    peak = _fold(np.max, x, axis, keepdims=True)
+    x = x - itemwise(_as_shift)(peak)  # a large one would round the small logarithm away
+    return x - np.log(np.sum(np.exp(x), axis, keepdims=True))
+
+
+def _as_shift(peak: Tracer) -> Tracer:
+    return arithmetic.where(np.isinf(peak), 0, peak.like(STOP_GRADIENT(peak.node)))
 
 
 def _average(a: EdgeArray, axis: Any = None, weights: Any = None) -> Any:
@@ -340,6 +348,9 @@ _OF_SEVERAL: dict[Any, Callable[..., Any]] = {np.concatenate: _concatenate, np.e
 def call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """A library's function, on arguments of which some run over edges."""
     found = _OF_SEVERAL.get(function)
+    if function in (np.sum, np.mean, np.var, np.std) and keywords.get("dtype") is not None:
+        keywords = dict(keywords)
+        args = [_array(args[0]).astype(keywords.pop("dtype")), *args[1:]]
     if found is None:
         args, found = list(map(_array, args)), _FUNCTIONS.get(function)
         if not any(isinstance(x, EdgeArray) for x in args):

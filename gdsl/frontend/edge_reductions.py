@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend.arithmetic import as_float, elementwise, promoted, shapes_differ, where
+from gdsl.frontend import integers
+from gdsl.frontend.arithmetic import elementwise, promoted, shapes_differ, where
+from gdsl.frontend.casts import finest, floating
 from gdsl.frontend.context import current
 from gdsl.frontend.control import select
 from gdsl.frontend.handles import Handle
@@ -68,7 +70,8 @@ def reduced(item: Any, step: Callable[[Any, Scope, Sequence[Tracer]], Any], unit
 
 def _plain(reducer: reducers.Plain, items: Sequence[Any]) -> list[Any]:
     def step(value: Any, loop: Scope, conditions: Sequence[Tracer]) -> Tracer:
-        return over_edges(reducer, promoted([value], "i")[0], loop, conditions)
+        result = over_edges(reducer, promoted([value], "i")[0], loop, conditions)
+        return integers.typed(result, [value], may_grow=reducer is reducers.SUM)
 
     def unit(value: Any) -> Any:
         return reducer.fold.unit(promoted([value], "i")[0].dtype)
@@ -77,6 +80,9 @@ def _plain(reducer: reducers.Plain, items: Sequence[Any]) -> list[Any]:
 
 
 def total(items: Sequence[Any], start: Any = 0) -> Any:
+    start = current().interpreter.plain(start)
+    # Python's `sum` keeps the type of small integers, unless `start` has a wider one.
+    items = items if type(start) is int else mapped(integers.in_64_bits, items)
     terms = map(current().interpreter.plain, [start, *_plain(reducers.SUM, items)])
     return functools.reduce(operator.add, terms)
 
@@ -95,13 +101,15 @@ def count(items: Sequence[Any]) -> Any:
 
 
 def mean(items: Sequence[Any]) -> Tracer:
-    return as_float(total(items)) / np.maximum(count(items), 1)
+    return floating(total(mapped(integers.in_64_bits, items))) / np.maximum(count(items), 1)
 
 
 def unbounded_extreme(reducer: reducers.Plain, items: Sequence[Any]) -> Tracer:
     """Infinite where there are no items."""
     parts = _plain(reducer, items)
-    return functools.reduce(functools.partial(elementwise, reducer.fold.combine), parts)
+    return functools.reduce(
+        functools.partial(elementwise, reducer.fold.combine, selects=True), parts
+    )
 
 
 def extreme(reducer: reducers.Plain, items: Sequence[Any], default: Any = 0) -> Tracer:
@@ -118,7 +126,7 @@ def at_extreme(reducer: reducers.Plain, items: Sequence[Any], key: Any, default:
         loop, *conditions = trace.control[depth:]
         assert isinstance(loop, Scope)
         filters: Any = conditions
-        score = as_tracer(key(value))
+        score = finest(key(value))
         if score.node.size != 1:
             raise shapes_differ("order the edges by", [score], "A key must be one number.")
         ids = Tracer(ROW_ID(space=loop.space), loop)
@@ -142,12 +150,17 @@ def at_extreme(reducer: reducers.Plain, items: Sequence[Any], key: Any, default:
 
 
 def var(items: Sequence[Any]) -> Tracer:
-    items = mapped(as_float, items)
+    items = mapped(floating, items)
     if any(isinstance(item, Each) and isinstance(item.value, Each) for item in items):
         raise CompileError(
             "A variance over nested edge loops cannot be compiled.",
             "Take `gdsl.mean` of the values and of their squares.",
         )
+
+    if len(items) > 1:  # the parts' means are rounded, which matters less once they are small
+        origin = mean(items)
+        origin = origin.like(STOP_GRADIENT(origin.node))
+        items = mapped(lambda x: x - origin, items)
 
     def moment(reducer: reducers.Reducer, item: Any) -> Any:
         if reducer is reducers.SPREAD and not getattr(item, "loop", None):
@@ -172,7 +185,7 @@ def std(items: Sequence[Any]) -> Tracer:
 
 
 def _weights(items: Sequence[Any]) -> tuple[list[Any], Tracer, Tracer]:
-    items = mapped(as_float, items)
+    items = mapped(floating, items)
     peak = as_tracer(unbounded_extreme(reducers.MAX, items))
     peak = peak.like(STOP_GRADIENT(peak.node))
     weights = mapped(lambda score: elementwise(ew.softmax_weight, score, peak), items)

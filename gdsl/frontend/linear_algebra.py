@@ -10,12 +10,13 @@ import numpy as np
 
 from gdsl.errors import CompileError
 from gdsl.frontend import arithmetic, shaping
-from gdsl.frontend.arithmetic import as_float, where
+from gdsl.frontend.arithmetic import where
+from gdsl.frontend.casts import floating
 from gdsl.frontend.tracer import Tracer, as_tracer
 
 
 def _square(name: str, a: Any, largest: float) -> tuple[Tracer, int]:
-    x = as_float(a)
+    x = floating(a)
     if x.ndim < 2 or x.example_shape[-1] != x.example_shape[-2]:
         raise arithmetic.shapes_differ(f"apply `{name}` to", [x], "It needs a square matrix.")
     n = operator.index(x.shape[-1])
@@ -44,7 +45,7 @@ def _det(a: Any) -> Any:
 
 def _solve(a: Any, b: Any) -> Any:
     """Gauss-Jordan elimination, with the largest pivot in each column."""
-    (x, n), right = _square("solve", a, 8), as_float(b)
+    (x, n), right = _square("solve", a, 8), floating(b)
     if right.ndim == 1:
         return _solve(x, right[:, None])[..., 0]
     sides = x + np.zeros_like(right[..., :1]), right + np.zeros_like(x[..., :1])

@@ -13,14 +13,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend import arithmetic, linear_algebra, numbers, shaping
-from gdsl.frontend.arithmetic import as_bool, as_float, where
+from gdsl.frontend import arithmetic, integers, linear_algebra, numbers, shaping
+from gdsl.frontend.arithmetic import as_bool, where
+from gdsl.frontend.casts import floating
 from gdsl.frontend.context import current
 from gdsl.frontend.control import memory_of
 from gdsl.frontend.indexing import checked
-from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
 from gdsl.frontend.ufuncs import UFUNCS, Traced, sqrt_or_zero
 from gdsl.ir import reducers
+from gdsl.ir.core import INT64
 from gdsl.ir.leaves import STOP_GRADIENT
 
 
@@ -36,7 +38,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = as_float(x)
+    x = floating(x)
     if ord is None or ord == "fro" or (ord == 2 and len(shaping.axes_of(x, axis)) == 1):
         return sqrt_or_zero((x * x).sum(axis, keepdims=keepdims))
     if len(shaping.axes_of(x, axis)) != 1:
@@ -46,7 +48,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     if ord in (math.inf, -math.inf):
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
-        return as_float(x != 0).sum(axis, keepdims=keepdims)
+        return floating(x != 0).sum(axis, keepdims=keepdims)
     return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
 
 
@@ -105,7 +107,8 @@ def _sort(a: Any, axis: int = -1) -> Any:
     smaller = (theirs < mine) | (np.isnan(mine) & ~np.isnan(theirs))
     tied = (theirs == mine) | (np.isnan(mine) & np.isnan(theirs))
     rank = (smaller | (tied & np.tri(length, k=-1, dtype=bool))).sum(-1)
-    return shaping.moveaxis(where(rank[..., None] == np.arange(length), mine, 0).sum(-2), -1, axis)
+    ordered = where(rank[..., None] == np.arange(length), mine, 0).sum(-2)
+    return shaping.moveaxis(integers.typed(ordered, [x]), -1, axis)
 
 
 def _diff(a: Any, *, axis: int = -1) -> Any:
@@ -123,8 +126,13 @@ def _cross(a: Any, b: Any) -> Any:
 
 
 def _array(value: Any, dtype: Any = None, copy: Any = None) -> Tracer:
+    if dtype is not None and isinstance(value, list | tuple) and len(value):
+        # Each item by itself, since joining them would round to the type that they have now.
+        items = current().interpreter.fixed_items(value, "An array")
+        if not all(isinstance(item, numbers.PLAIN_NUMBERS) for item in items):
+            value = [_array(item, dtype) for item in items]
     x = as_tracer(value)
-    return x.astype(x.dtype if dtype is None else dtype)
+    return x.like(x.node) if dtype is None else x.astype(dtype)
 
 
 def _same_array(value: Any, dtype: Any = None) -> Tracer:
@@ -138,7 +146,9 @@ def _like(fill: Any) -> Traced:
 
 def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Tracer:
     x = as_tracer(a)
-    return shaping.full(x.shape, fill_value, x.dtype if dtype is None else dtype)
+    filled = shaping.full(x.shape, fill_value, x.dtype if dtype is None else dtype)
+    is_small = dtype is None and x.dtype.kind == "i" and integers.numpy_type(x.node) != INT64
+    return integers.declared(filled, integers.numpy_type(x.node)) if is_small else filled
 
 
 def _at_least(ndim: int) -> Traced:
@@ -156,37 +166,59 @@ def _where(condition: Any, *sides: Any) -> Tracer:
             "The length of `np.where(condition)` would depend on the data.",
             "Write `np.where(condition, a, b)`.",
         )
-    return where(condition, *sides)
+    # NumPy gives a Python integer the type of the other side, even if it does not fit.
+    has_number = any(map(numbers.is_number, sides))
+    return integers.typed(where(condition, *sides), sides, may_grow=has_number)
 
 
 def _nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = as_float(x)
+    if kind_of(x) != "f":
+        return _array(x)
+    x = as_tracer(x)
     largest = np.finfo(x.dtype).max
     x = where(x == math.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
     return where(x == -math.inf, -largest if neginf is None else neginf, x)
 
 
-def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    x = as_float(a)
+def _below_peak(a: Any, axis: Any) -> tuple[Any, Any]:
+    x = floating(a)
     peak = x.max(axis, keepdims=True)
     shift = where(np.isinf(peak), 0, peak.like(STOP_GRADIENT(peak.node)))
-    result = shift + np.log(np.exp(x - shift).sum(axis, keepdims=True))
+    return x - shift, shift
+
+
+def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    x, shift = _below_peak(a, axis)
+    result = shift + np.log(np.exp(x).sum(axis, keepdims=True))
     return result if keepdims else shaping.squeeze(result, shaping.axes_of(x, axis))
 
 
 def log_softmax(x: Any, axis: Any = None) -> Any:
-    return x - logsumexp(x, axis, keepdims=True)
+    """The peak is never added back, since a large one would round the small logarithm away."""
+    x, _ = _below_peak(x, axis)
+    return x - np.log(np.exp(x).sum(axis, keepdims=True))
 
 
 def softmax(x: Any, axis: Any = None) -> Any:
     return np.exp(log_softmax(x, axis))
 
 
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    a, b = arithmetic.promoted([a, b], "f")
+    return (a == b) | (np.isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+
+
+def _round(a: Any, decimals: Any = 0) -> Any:
+    if not decimals or (kind_of(a) != "f" and decimals > 0):
+        return np.rint(a)
+    return np.rint(a * 10.0**decimals) / 10.0**decimals
+
+
 def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
-    x = as_float(a)
+    x = floating(a)
     if weights is None:
         return x.mean(axis)
-    weights = as_float(weights)
+    weights = floating(weights)
     if weights.ndim < x.ndim:
         weights = shaping.moveaxis(weights[(*[None] * (x.ndim - 1), ...)], -1, axis)
     return (x * weights).sum(axis) / weights.sum(axis)
@@ -197,11 +229,11 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
     length = operator.index(x.shape[-1])
     places = ids.like(checked(ids, length, f"{x.name} has length {{bound}} on that axis"))
     picked = where(places[..., None] == np.arange(length), x[..., None, :], 0).sum(-1)
-    return shaping.moveaxis(picked, -1, axis)
+    return shaping.moveaxis(integers.typed(picked, [x]), -1, axis)
 
 
 def _median(a: Any, axis: int | None = None) -> Any:
-    x = as_float(a).reshape(-1) if axis is None else shaping.moveaxis(as_float(a), axis, -1)
+    x = floating(a).reshape(-1) if axis is None else shaping.moveaxis(floating(a), axis, -1)
     ordered, length = _sort(x), operator.index(x.shape[-1])
     middle = (ordered[..., (length - 1) // 2] + ordered[..., length // 2]) / 2
     return where(np.isnan(ordered[..., -1]), math.nan, middle)
@@ -216,9 +248,8 @@ FUNCTIONS: dict[Any, Traced] = {
     np.max: _fold(reducers.MAX),
     np.min: _fold(reducers.MIN),
     np.array: _array,
+    np.astype: _array,
     np.asarray: _same_array,
-    np.float32: as_float,
-    np.int32: lambda x: as_tracer(x).astype(int),
     np.sum: _fold(reducers.SUM),
     np.mean: lambda a, axis=None, *, keepdims=False: shaping.mean(a, axis, keepdims),
     np.prod: lambda a, axis=None, *, keepdims=False: shaping.prod(a, axis, keepdims),
@@ -241,7 +272,7 @@ FUNCTIONS: dict[Any, Traced] = {
         x, None if ord == 2 else ord, axis, keepdims
     ),
     np.pad: lambda array, pad_width: _rearranging(np.pad)(array, pad_width),
-    np.polyval: lambda p, x: functools.reduce(lambda y, c: y * x + c, p, 0 * as_float(x)),
+    np.polyval: lambda p, x: functools.reduce(lambda y, c: y * x + c, p, 0 * floating(x)),
     np.column_stack: lambda tup: shaping.concatenate([np.reshape(x, (len(x), -1)) for x in tup], 1),
     np.where: _where,
     np.clip: _clip,
@@ -257,18 +288,14 @@ FUNCTIONS: dict[Any, Traced] = {
     np.outer: lambda a, b: np.ravel(as_tracer(a))[:, None] * np.ravel(as_tracer(b)),
     np.inner: lambda a, b: arithmetic.tensordot(a, b, ([-1], [-1])),
     np.vdot: lambda a, b: np.ravel(as_tracer(a)) @ np.ravel(as_tracer(b)),
-    np.trace: lambda a: arithmetic.einsum("ii...->...", a),
+    np.trace: lambda a: arithmetic.einsum("ii...->...", integers.in_64_bits(a)),
     np.diff: _diff,
     np.hsplit: lambda ary, parts: _split(ary, parts, min(as_tracer(ary).ndim - 1, 1)),
     np.vsplit: _split,
     np.ravel: lambda a: shaping.reshape(a, -1),
-    np.round: lambda a, decimals=0: (
-        np.rint(a * 10**decimals) / 10**decimals if decimals else np.rint(a)
-    ),
+    np.round: _round,
     np.sinc: lambda x: where(x == 0, 1, np.sin(math.pi * x) / (math.pi * x)),
-    np.isclose: lambda a, b, rtol=1e-5, atol=1e-8: (
-        (a == b) | (np.isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
-    ),
+    np.isclose: _isclose,
     np.append: lambda arr, values, axis=None: shaping.concatenate([arr, values], axis),
     np.hstack: _hstack,
     np.vstack: lambda tup: shaping.concatenate(list(map(_at_least(2), tup))),
@@ -288,15 +315,19 @@ FUNCTIONS: dict[Any, Traced] = {
 # These stand apart because mypy takes minutes over NumPy's overloads in a dict that has `**`.
 _SAME_AS = {
     "amax": "max", "amin": "min", "copy": "array", "ascontiguousarray": "asarray",
-    "float64": "float32", "int64": "int32",
 }  # fmt: skip
 FUNCTIONS |= {getattr(np, name): FUNCTIONS[getattr(np, same)] for name, same in _SAME_AS.items()}
 FUNCTIONS |= {
     getattr(np, name): _rearranging(getattr(np, name))
     for name in "roll flip tile diag diagonal tril triu".split()
 }
+FUNCTIONS |= {
+    kind: functools.partial(_array, dtype=kind)
+    for kind in (np.float32, np.float64, np.int32, np.int64)
+}
 FUNCTIONS |= {getattr(np, name): getattr(shaping, name) for name in _SHAPING.split()}
 FUNCTIONS |= {getattr(np, x): getattr(arithmetic, x) for x in ("dot", "tensordot", "einsum")}
+_ACCUMULATING = (np.sum, np.mean, np.prod, np.var, np.std, np.cumsum)
 _UFUNC_REDUCTIONS: dict[str, Any] = {
     "add": np.sum,
     "maximum": np.max,
@@ -326,6 +357,9 @@ def call_ufunc(
         return result
     if "out" in keywords:
         raise CompileError("An array is changed in place.", "Assign the result to a name instead.")
+    is_cast = keywords.keys() == {"dtype"} and np.dtype(keywords["dtype"]).kind == "f"
+    if is_cast and method == "__call__" and name in UFUNCS:
+        return UFUNCS[name](*(_array(x, keywords["dtype"]) for x in inputs))
     return _unknown(
         name if method == "__call__" else f"{name}.{method}",
         getattr(ufunc, method),
@@ -335,8 +369,8 @@ def call_ufunc(
 
 
 def call_function(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    if function in (np.sum, np.mean, np.prod) and (dtype := keywords.pop("dtype", None)):
-        args = [as_tracer(args[0]).astype(dtype), *args[1:]]
+    if function in _ACCUMULATING and (dtype := keywords.pop("dtype", None)) is not None:
+        return call_function(function, [_array(args[0], dtype), *args[1:]], keywords).astype(dtype)
     if function in FUNCTIONS and accepts(FUNCTIONS[function], args, keywords):
         return FUNCTIONS[function](*args, **keywords)
     try:
@@ -369,7 +403,8 @@ def _unknown(name: str, function: Traced, args: Sequence[Any], keywords: dict[st
         if type(value) in (list, tuple):
             return type(value)(map(concrete, value))
         if isinstance(value, Tracer):
-            return value.concrete(purpose, advice)
+            array = value.concrete(purpose, advice)
+            return array.astype(integers.numpy_type(value.node)) if kind_of(value) == "i" else array
         return value.pinned() if isinstance(value, numbers.Number) else value
 
     return function(*concrete(list(args)), **{key: concrete(x) for key, x in keywords.items()})

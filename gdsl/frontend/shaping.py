@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gdsl.errors import ShapeError
-from gdsl.frontend import arithmetic
+from gdsl.frontend import arithmetic, casts, integers
 from gdsl.frontend.context import current
 from gdsl.frontend.numbers import Number, example_of
 from gdsl.frontend.scopes import innermost
@@ -194,7 +194,7 @@ def fold(reducer: reducers.Plain, a: Any, axis: Any = None, keepdims: bool = Fal
 
 
 def mean(a: Any, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> Tracer:
-    x = arithmetic.as_float(a)
+    x = casts.floating(a)
     count = math.prod(x.shape[axis] for axis in axes_of(x, axis))
     return fold(reducers.SUM, x, axis, keepdims) / (count - ddof)
 
@@ -211,10 +211,10 @@ def along(a: Any, axis: int) -> list[Tracer]:
 
 
 def prod(a: Any, axis: Any = None, keepdims: bool = False) -> Tracer:
-    (x,) = arithmetic.promoted([a], "i")
+    x = integers.in_64_bits(arithmetic.promoted([a], "i")[0])
     axes = axes_of(x, axis)
     for folded in axes:
-        x = math.prod(along(x, folded))  # type: ignore[assignment]
+        x = math.prod(along(x, folded))
     return x if keepdims else squeeze(x, axes)
 
 
@@ -227,5 +227,6 @@ def arg_extreme(
         return flat.reshape((1,) * x.ndim) if keepdims else flat
     (axis,) = axes_of(x, axis)
     node, skipped = row_of(x, [axis])
-    found = x.like(ew.cast(rows.first_best(reducer.fold, node, axis - skipped), INT64))
+    first = rows.first_best(reducer.fold, current().precision.finest(node), axis - skipped)
+    found = x.like(ew.cast(first, INT64))
     return found if keepdims else squeeze(found, axis)
