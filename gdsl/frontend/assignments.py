@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend import control, indexing
+from gdsl.frontend import casts, control, indexing
 from gdsl.frontend.context import current
 from gdsl.frontend.expressions import OPERATORS, Expressions
 from gdsl.frontend.state import State
@@ -93,7 +93,8 @@ class Assignments(Expressions):
         if not isinstance(whole, Tracer) or whole.rows:
             return False
         zeros, key = np.zeros(whole.example_shape), self.run.plain(self.value(target.slice))
-        spread = indexing.with_item(zeros, key, self.run.plain(term)).astype(whole.dtype)
+        dtype = casts.receiving(whole, term).dtype
+        spread = indexing.with_item(zeros, key, self.run.plain(term)).astype(dtype)
         self._replace(target.value, whole, self.operate(node.op, whole, spread))
         return True
 

@@ -21,7 +21,8 @@ from gdsl.frontend import (
     sequences,
     trees,
 )
-from gdsl.frontend.arithmetic import as_float, shapes_differ, where
+from gdsl.frontend.arithmetic import shapes_differ, where
+from gdsl.frontend.casts import python_float
 from gdsl.frontend.control import select, usable
 from gdsl.frontend.frames import Generator
 from gdsl.frontend.handles import Handle
@@ -74,7 +75,7 @@ for _name, _traced in ieee.FUNCTIONS.items():
         f"math.{_name}", getattr(ieee.ieee_math, _name), _traced
     )
 HANDLERS |= {
-    float: _on_scalars("float", float, as_float),
+    float: _on_scalars("float", float, python_float),
     int: _on_scalars("int", int, lambda x: x.astype(int)),
     round: _on_scalars("round", round, lambda x, digits=0: np.round(x, int(digits))),
     bool: lambda run, x=False: run.truth(x),
@@ -92,7 +93,9 @@ HANDLERS |= {
         | (abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol))
         & np.isfinite(a - b)
     ),
-    math.fsum: lambda run, values: reductions.sum(values, 0.0),
+    math.fsum: lambda run, values: reductions.sum(
+        edge_reductions.mapped(lambda x: run.call_with(float, x), run.items(values)), 0.0
+    ),
     math.prod: lambda run, values, *, start=1: _product(run.items(values), start),
     any: lambda run, values: _how_many(run, values, run.truth) > 0,
     all: lambda run, values: _how_many(run, values, lambda x: 1 - run.truth(x)) == 0,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import trees
+from gdsl.frontend import casts, fit_checks, trees
 from gdsl.frontend.context import active_trace, assumed_float, setting
 from gdsl.frontend.handles import TracedGraph
 from gdsl.frontend.interpreter import Interpreter
@@ -22,7 +22,7 @@ from gdsl.frontend.pullback import Gradients, Pullback
 from gdsl.frontend.recorder import Recorder
 from gdsl.frontend.state import State, randomness
 from gdsl.frontend.trace import NO_FAULT, Check, FloatType, OtherFloatType, Trace
-from gdsl.frontend.tracer import Tracer, as_tracer, described
+from gdsl.frontend.tracer import Tracer, described
 from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node, at_line
 from gdsl.ir.leaves import Port
@@ -60,6 +60,7 @@ class Compiled:
         self.template = trees.mapped(lambda value: self._slot(trace, value), result)
         self.differentiates, self.empty_shapes = trace.differentiates, trace.empty_shapes
         self.notes: dict[notes.Note, None] = {}
+        self.literal_run_differs = trace.precision.literal_run_differs
         self.keys, self.float = trace.keys, trace.float
         self.tensor_ports = list(trace.tensors)
         # Taken now, since a hand-written gradient is traced like any other code.
@@ -68,6 +69,7 @@ class Compiled:
         # Checks on integer arguments run before any kernel. The others are further outputs, and
         # hold back the new state when they fail.
         early = [c for c in trace.checks.values() if Formulas([c.fault]).integers_only]
+        early = [check for check in early if not fit_checks.runs_in_kernels(check)]
         self._early = [(c, f := Formulas([c.fault]), Memo[list[np.ndarray]](f)) for c in early]
         self._late = [check for check in trace.checks.values() if check not in early]
         written = {
@@ -115,7 +117,7 @@ class Compiled:
     def _slot(self, trace: Trace, value: Any) -> Any:
         origin = trace.interpreter.outside.origins.get(id(value))
         if isinstance(value, Tracer | State):
-            self.results.append(as_tracer(value).node)
+            self.results.append(casts.returned(value).node)
             return _Slot(True, len(self.results) - 1)
         if isinstance(value, Number | TracedGraph) or origin:
             self._passed_on.append(origin.source if origin else value.source)
@@ -157,6 +159,12 @@ class Compiled:
     def check_arguments(self, binding: Binding) -> None:
         for check, formulas, memo in self._early:
             _raise_fault(check, memo.get(binding, formulas)[0], binding)
+
+    def check_numbers(self, binding: Binding) -> None:
+        """For the literal run, which has no kernels to check that numbers fit their types."""
+        for check in filter(fit_checks.runs_in_kernels, self._late):
+            self.draw_keys(binding, advance=False)
+            _raise_fault(check, Formulas([check.fault])(binding)[0], binding)
 
     def draw_keys(self, binding: Binding, advance: bool = True) -> None:
         if self.keys:

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import edge_reductions, shaping
+from gdsl.frontend import casts, edge_reductions, shaping
 from gdsl.frontend.arithmetic import promoted
 from gdsl.frontend.context import current
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.sequences import Each
-from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Space, Type, substitute, walk
 from gdsl.ir.evaluate import evaluate
-from gdsl.ir.leaves import CONSTANT, placeholder
+from gdsl.ir.leaves import CONSTANT, constant, placeholder
 from gdsl.passes.expand import expand_products
 from gdsl.passes.pipeline import run_pass
 
@@ -51,12 +51,14 @@ def reduce_loop(
 ) -> Any:
     is_tuple = isinstance(value, tuple | list)
     values, units = (list(x) if is_tuple else [x] for x in (value, initial))
+    is_whole = all(kind_of(x) == "i" for x in values)  # combined in float64, to keep their digits
+    values = [casts.widened(as_tracer(x)) if is_whole else casts.finest(x) for x in values]
     values = promoted([*values, *units], "f")[: len(values)]
-    shapes = [x.example_shape for x in values]
+    shapes, dtype = [x.example_shape for x in values], values[0].dtype
 
     # A tuple travels as one flat row.
     def packed(parts: Sequence[Any]) -> Tracer:
-        full = [shaping.full(shape, x, float) for shape, x in zip(shapes, parts, strict=True)]
+        full = [shaping.full(shape, x, dtype) for shape, x in zip(shapes, parts, strict=True)]
         return shaping.concatenate([x.reshape(-1) for x in full]) if is_tuple else full[0]
 
     def unpacked(row: Any) -> Any:
@@ -78,7 +80,8 @@ def reduce_loop(
     extras = [packed(units).within(parent), *captured]
     _spot_check(reducer, extras)
     extras = [loop.at_vertex(extra) for extra in extras]
-    return unpacked(edge_reductions.over_edges(reducer, message, loop, conditions, *extras))
+    total = edge_reductions.over_edges(reducer, message, loop, conditions, *extras)
+    return unpacked(casts.as_whole_number(total) if is_whole else total)
 
 
 def _closed(body: Node, pair: list[Node]) -> tuple[reducers.Custom, list[Node]]:
@@ -110,7 +113,7 @@ def _spot_check(reducer: reducers.Custom, extras: list[Node]) -> None:
 
     def known(extra: Node) -> Node | None:
         source = None if extra.space else trace.on_host(extra)
-        return as_tracer(trace.recorder.value(source)).node if source else None
+        return constant(trace.recorder.value(source), extra.dtype) if source else None
 
     initial = known(extras[0])
     if initial is None:

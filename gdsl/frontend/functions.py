@@ -60,7 +60,7 @@ class Function(Traceable):
     def on_python(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Plain Python cannot take a gradient, so then NumPy evaluates the trace instead."""
         call = self.traced_if_possible(args, keywords)
-        if call and call.compiled.differentiates:
+        if call and (call.compiled.differentiates or call.compiled.literal_run_differs):
             return call.compiled.run(call, "python")
         with setting(assumed_float, call.compiled.float if call else assumed_float.get()):
             given = call.tensors if call else trees.leaves([args, keywords])
@@ -85,6 +85,7 @@ class Function(Traceable):
                 raise
             return None  # it can still be run, and debugged
         call.compiled.check_arguments(call.binding)
+        call.compiled.check_numbers(call.binding)
         return call
 
     def argument_names(self, args: Sequence[Any]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError, DataError, DataTypeError, ShapeError
-from gdsl.frontend import arithmetic, shaping
+from gdsl.frontend import arithmetic, casts, integers, shaping
 from gdsl.frontend.context import current
 from gdsl.frontend.handles import Edge, Handle
 from gdsl.frontend.numbers import Number, source_of
@@ -100,6 +100,7 @@ def _is_rounded(node: Node) -> bool:
     """`math.floor` and `round` give Python an integer. Here it stays a float, which keeps a NaN."""
     rounding = (ew.floor, ew.ceil, ew.trunc, ew.rint)
     keeping = (ew.add, ew.subtract, ew.multiply, ew.where, ew.maximum, ew.minimum, rows.RESHAPE)
+    node = current().precision.finest(node)
     ends = [x for x in walk([node], stop=lambda x: x.op not in keeping) if x.op not in keeping]
     varying = [x for x in ends if x.is_float and x.op is not ew.CAST and (x.space or not x.fixed)]
     return any(x.op in rounding for x in ends) and all(x.op in rounding for x in varying)
@@ -244,7 +245,7 @@ def _by_comparison(x: Tracer, key: Tracer) -> Tracer:
     ids = key.like(checked(key, length, f"{x.name} has length {{bound}}"))
     hits = ids[(..., *[None] * x.ndim)] == np.arange(length).reshape(-1, *[1] * (x.ndim - 1))
     picked = arithmetic.where(hits, x, 0).sum(key.ndim)
-    return picked.astype(x.dtype)
+    return integers.typed(picked, [x]).astype(x.dtype)
 
 
 def _pairs(x: Tracer, first: Any, second: Any) -> Tracer:
@@ -253,7 +254,7 @@ def _pairs(x: Tracer, first: Any, second: Any) -> Tracer:
     length = taken.example_shape[1]
     ids = columns.like(checked(columns, length, f"{x.name} has {{bound}} columns"))
     hits = (ids[:, None] == np.arange(length))[(..., *[None] * (x.ndim - 2))]
-    return arithmetic.where(hits, taken, 0).sum(1).astype(x.dtype)
+    return integers.typed(arithmetic.where(hits, taken, 0).sum(1), [x]).astype(x.dtype)
 
 
 def checked(ids: Tracer, bound: Space | int, limit: str, from_end: bool = True) -> Node:
@@ -300,7 +301,7 @@ def _is_related(condition: Tracer, value: Tracer) -> bool:
 
 def with_item(x: Any, key: Any, value: Any) -> Tracer:
     """What `x` would be after `x[key] = value`."""
-    target = as_tracer(x)
+    target = casts.receiving(as_tracer(x), value)
     if isinstance(key, Tracer) and key.dtype.kind == "b" and not np.ndim(as_tracer(value)):
         return arithmetic.where(key[(..., *[None] * (target.ndim - key.ndim))], value, target)
     if isinstance(key, Tracer) and not key.ndim:

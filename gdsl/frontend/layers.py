@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError, DataTypeError, ShapeError
-from gdsl.frontend import compiled, inputs, literal, trees
+from gdsl.frontend import casts, compiled, inputs, literal, trees
 from gdsl.frontend.context import assumed_float, current
 from gdsl.frontend.definitions import definition_of, remember_file
 from gdsl.frontend.functions import Function
@@ -190,7 +190,8 @@ class GraphCall:
                 function, [*self.before, handle, *first, *self.args], self.keywords
             )
             try:
-                return _whole_results(result, scope)
+                given = trees.leaves([first, self.args, self.keywords])
+                return _whole_results(result, scope, any(map(casts.is_wide, given)))
             except CompileError as error:
                 error.at = error.at or _last_line(function)
                 raise
@@ -260,7 +261,7 @@ class GraphCall:
                 "Return the gradient of what the handle indexes, or of the whole argument.",
                 _last_line(rule),
             )
-        node = rows.broadcast(with_zero_winning(result.node, grad), wanted)
+        node = rows.broadcast(ew.cast(with_zero_winning(result.node, grad), of.dtype), wanted)
         if handle is None:
             node = TOTAL(node, reducer=reducers.SUM)
         if of.space and node.space is None:
@@ -288,12 +289,12 @@ def _last_line(function: Any) -> Any:
     return None
 
 
-def _whole_results(result: Any, scope: Scope) -> Any:
+def _whole_results(result: Any, scope: Scope, is_wide: bool) -> Any:
     """What all the rows give together."""
     result = current().interpreter.outside.contents(result)
     if isinstance(result, tuple | dict):
         parts = (
-            _whole_results(part, scope)
+            _whole_results(part, scope, is_wide)
             for part in (result.values() if isinstance(result, dict) else result)
         )
         if isinstance(result, dict):
@@ -302,8 +303,8 @@ def _whole_results(result: Any, scope: Scope) -> Any:
     if result is None:
         raise CompileError("The function returns nothing.", "Return an array or a number.")
     node = as_tracer(result).within(scope)
-    if node.dtype.kind == "i" and not _is_position(node):
-        node = ew.cast(node, current().float)
+    if node.dtype.kind != "i" or not _is_position(node):
+        node = casts.row_result(Tracer(node, scope), is_wide)
     node = rows.broadcast(node, node.shape, scope.space)
     return Tracer(STORED(node) if _is_dear_to_recompute(node) else node)
 

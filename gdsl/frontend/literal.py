@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
+from gdsl.frontend.casts import finest
 from gdsl.frontend.context import active_trace, current, setting
 from gdsl.frontend.definitions import definition_of, is_interpreted
 from gdsl.frontend.ieee import FUNCTIONS, ieee_math
@@ -55,7 +56,7 @@ def call_site() -> Any:
 def _zeros_like(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_zeros_like, value))
-    return np.zeros(value.example_shape, value.dtype) if isinstance(value, Tracer) else None
+    return np.zeros(value.example_shape, finest(value).dtype) if isinstance(value, Tracer) else None
 
 
 def note_shape(site: Any, result: Any) -> None:

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import inputs
+from gdsl.frontend import casts, inputs
+from gdsl.frontend.arithmetic import as_float
 from gdsl.frontend.definitions import is_interpreted, is_library
 from gdsl.frontend.handles import TracedGraph
 from gdsl.frontend.numbers import Number
@@ -26,7 +27,6 @@ from gdsl.frontend.state import State
 from gdsl.frontend.trace import CAPTURED, GIVEN, Trace
 from gdsl.frontend.tracer import Tracer
 from gdsl.graph.graph import Graph
-from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node, Type
 from gdsl.ir.leaves import Port, variable
 from gdsl.ir.relations import DENSIFY
@@ -162,6 +162,7 @@ class Outside:
         if firmness == CAPTURED:
             trace.captured.add(port)
         node = trace.add_input(port, recorder.call(inputs.prepared, source, hold(dtype)))
+        casts.note_input(node, source)
         return self._whole(node, source, name)
 
     def _tensor(self, source: Source, name: str, firmness: int) -> Tracer:
@@ -183,7 +184,7 @@ class Outside:
         trace.pin(columns)
         ends = entries.ends["dst"], entries.ends["src"]
         ends[0].name, ends[1].name = "row", "column"
-        node = DENSIFY(ew.cast(values, trace.float), *ends, space=space, columns=columns)
+        node = DENSIFY(as_float(Tracer(values)).node, *ends, space=space, columns=columns)
         node.name = name
         return self._whole(node, source, name)
 

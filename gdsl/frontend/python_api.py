@@ -22,6 +22,7 @@ from gdsl.frontend.context import current
 from gdsl.frontend.effects import CHANGING_METHODS
 from gdsl.frontend.handles import TracedGraph, as_id
 from gdsl.frontend.numbers import Number
+from gdsl.frontend.precision import as_asked
 from gdsl.frontend.sequences import Edges
 from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, described, kind_of
 from gdsl.graph.graph import Graph
@@ -138,7 +139,7 @@ def _call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str
         args = list(map(_read_only, args))
     try:
         with np.errstate(all="ignore"):
-            return function(*args, **keywords)
+            return as_asked(function(*args, **keywords), function, *args, *keywords.values())
     except CompileError as error:
         name = getattr(function, "__name__", "")
         error.problem = error.problem.replace(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gdsl.frontend import reductions, shaping
+from gdsl.frontend import integers, reductions, shaping
 from gdsl.frontend.tracer import Tracer
 
 _REDUCTIONS = (np.sum, np.mean, np.max, np.min, np.var, np.std)
@@ -53,7 +53,7 @@ def reduced(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any
     shapes = {x.example_shape for x in items[:] if isinstance(x, Tracer)}
     if len(shapes) != 1 or not all(isinstance(x, Tracer) for x in items):
         return None
-    result = getattr(reductions, function.__name__)(items)
+    result = getattr(reductions, function.__name__)(list(map(integers.in_64_bits, items)))
     if axis != 0 and (axis is not None or result.ndim):
         return None
     return result

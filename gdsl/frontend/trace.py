@@ -12,6 +12,7 @@ import numpy as np
 from gdsl.errors import CompileError, DataError, DataTypeError, Error, ShapeError, SourceLine
 from gdsl.frontend.effects import Effects
 from gdsl.frontend.numbers import Number
+from gdsl.frontend.precision import Precision
 from gdsl.frontend.recorder import Recorder, Source
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.state import State
@@ -19,7 +20,7 @@ from gdsl.frontend.tracer import Tracer, as_tracer
 from gdsl.graph.validation import MOST_IDS
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.core import FLOAT32, INT64, Node, Space, Type, walk
+from gdsl.ir.core import FLOAT32, FLOAT64, INT64, Node, Space, Type, walk
 from gdsl.ir.leaves import VARIABLE, Port, constant, input_of
 from gdsl.ir.relations import TOTAL
 from gdsl.runtime.binding import Binding, Formulas
@@ -66,6 +67,7 @@ class Trace:
         self.control: list[Scope | Tracer] = []
         self.unusable: dict[Node, CompileError] = {}
         self.effects = Effects(self)
+        self.precision = Precision()
         self.user_line: SourceLine | None = None
         self.differentiates = False
         self.empty_shapes: dict[Any, list[Any]] = {}  # for the literal run, by call site
@@ -116,7 +118,8 @@ class Trace:
         if key not in self._scalars:
             array = f"{self.recorder.hold(np.array)}({number.source}, {self.recorder.hold(dtype)})"
             port = Port(number.name, Type(None, (), dtype), "scalar")
-            self._scalars[key] = self.add_input(port, array)
+            self._scalars[key] = node = self.add_input(port, array)
+            self.precision.unrounded[node] = functools.partial(self.scalar, number, FLOAT64)
         return self._scalars[key]
 
     def random_key(self) -> Node:

@@ -13,12 +13,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from gdsl.errors import CompileError
 from gdsl.frontend.context import current
 from gdsl.frontend.numbers import PLAIN_NUMBERS, Number
+from gdsl.frontend.precision import fixed
 from gdsl.frontend.scopes import Scope, carried
 from gdsl.frontend.state import State
-from gdsl.ir import elementwise as ew
-from gdsl.ir import rows
 from gdsl.ir.core import BOOL, INT64, Node, Space
-from gdsl.ir.leaves import constant
 from gdsl.ir.relations import view
 from gdsl.runtime.binding import same_contents
 
@@ -201,16 +199,14 @@ class Tracer(NDArrayOperatorsMixin):
         return self.reshape(-1).copy()
 
     def item(self) -> Any:
-        return self.reshape(())
+        from gdsl.frontend.casts import python_number
+
+        return python_number(self.reshape(()))
 
     def astype(self, dtype: Any, copy: bool = True) -> Tracer:
-        wanted = np.dtype(dtype)
-        if wanted.kind == "u" or (wanted.kind in "fi" and wanted.itemsize < 4):
-            raise CompileError(
-                f"gdsl does not round or wrap values to {wanted}.",
-                "Use `float`, `int` or `bool`, and `np.round` or `%` for the effect.",
-            )
-        return self.like(ew.cast(self.node, traced_dtype(wanted)))
+        from gdsl.frontend.casts import converted
+
+        return converted(self, dtype)
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.example_shape}>"
@@ -268,10 +264,7 @@ def as_tracer(value: Any, dtype: np.dtype | None = None) -> Tracer:
         )
     array = np.asarray(value)
     dtype = dtype if dtype and not array.ndim else traced_dtype(array.dtype)
-    uniform = array.size > 1 and array.tobytes() == array.flat[0].tobytes() * array.size
-    tracer = Tracer(
-        rows.broadcast(constant(array.flat[0] if uniform else array, dtype), array.shape)
-    )
+    tracer = Tracer(fixed(value, dtype))
     tracer.memory = (value,) if array.ndim else ()
     current().effects.require_intact(tracer.memory)
     return tracer
