@@ -17,10 +17,11 @@ import scipy.sparse
 
 import gdsl
 from compiler import oracle
-from compiler.random_programs import KINDS, generate
+from compiler.random_programs import EPOCH, INTEGER_TYPES, KINDS, generate
 from gdsl.runtime.binding import Formulas
 
 _GRAPHS = ["plain"] * 6 + ["many_vertices", "no_edges", "no_vertices"]
+_OFFSETS = {np.float32: 2.0**17, np.float64: 2.0**33}
 
 
 def check(seed, folder, device=None):
@@ -33,7 +34,7 @@ def check(seed, folder, device=None):
     # Only kernels treat a hub differently, so the IR alone gets fewer of those slow graphs.
     more = ["hubs"] * 4 if device else ["hubs"] + ["plain"] * 20
     graph = graphs.GRAPHS[rng.choice(_GRAPHS + (more[4:] if program.nested else more))](rng)
-    dtype = np.float32 if rng.random() < 0.3 else np.float64
+    dtype = np.float32 if rng.random() < 0.5 else np.float64
     arrays = [_array(argument, graph, rng, dtype) for argument in program.arguments.values()]
 
     value = oracle.literally(model, graph, *arrays)
@@ -47,10 +48,15 @@ def check(seed, folder, device=None):
     _compare(step, args, [total, *grads], device)
     if value.dtype == np.float64:
         formula = Formulas(oracle.traced(step, *args)[0][:1])
+        movable = {at: x for at, x in zip(program.varying, grads) if not _has_offset(args[at])}
         oracle.assert_matches_differences(
-            lambda *moved: formula(oracle.traced(step, *moved)[1])[0],
-            args, dict(zip(program.varying, grads)), rng,
-        )  # fmt: skip
+            lambda *moved: formula(oracle.traced(step, *moved)[1])[0], args, movable, rng
+        )
+
+
+def _has_offset(x):
+    """Such an array has no digits to spare for a small step, and its differences are exact."""
+    return x.size and x.min() > 1000
 
 
 def _array(argument, graph, rng, dtype):
@@ -58,6 +64,13 @@ def _array(argument, graph, rng, dtype):
     values = graphs.array((*rows, *shape), graph, rng, dtype)
     if holds == "kinds":
         return rng.integers(0, KINDS, values.shape)
+    if holds in INTEGER_TYPES:
+        lowest = -3 if holds.startswith("int") else 0
+        return rng.integers(lowest, 2 if holds == "bool" else 4, values.shape).astype(holds)
+    if holds == "times":
+        return EPOCH + rng.integers(0, 100, values.shape)
+    if holds == "offset":
+        return values + dtype(_OFFSETS[dtype])
     if holds == "weight":
         return values * dtype(2 / np.sqrt(max(shape)))
     if holds == "sparse":
@@ -85,7 +98,9 @@ def _agree(actual, expected, what, function, args):
         try:
             oracle.assert_close(mine, theirs)
         except AssertionError:
-            slack = _sensitivity(function, args, position)
+            # A result that cancels to nothing is all rounding, of terms as large as the others.
+            noise = np.finfo(theirs.dtype).eps * max(np.abs(x).max(initial=0) for x in expected)
+            slack = _sensitivity(function, args, position) + 4 * noise
             oracle.assert_close(mine, theirs, f"result {position} {what}", slack)
 
 
@@ -94,7 +109,7 @@ def _sensitivity(function, args, position):
     rng = np.random.default_rng(0)
 
     def nudged(x):
-        if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
+        if not isinstance(x, np.ndarray) or x.dtype.kind != "f" or _has_offset(x):
             return x
         return np.asarray(x * (1 + 16 * np.finfo(x.dtype).eps * rng.normal(size=x.shape)), x.dtype)
 

@@ -41,10 +41,10 @@ def after_each_pass(nodes):
 
 
 def assert_close(actual, expected, what="", slack=0.0):
-    """Within rounding, measured against the largest finite element."""
+    """Within rounding, relative to the largest finite element however small that is."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), what
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     allowed = TOLERANCE.get(expected.dtype, 0) * scale + slack
     np.testing.assert_allclose(actual, expected, rtol=0, atol=allowed, err_msg=what)
 

@@ -3,6 +3,9 @@
 Every program has a finite result and gradient, though much that it does not use is infinite or NaN:
 branches not taken, filtered edges, and the rows of vertices that no edge reads. Thresholds are odd
 numbers, so that no comparison hangs on rounding.
+
+Half of the programs also have awkward numbers: integers of several types, timestamps, casts to
+float64, and floats with a large common offset. They use them in ways that NumPy gets right.
 """
 
 from __future__ import annotations
@@ -17,7 +20,21 @@ _HEADER = "import math\n\nimport numpy as np\n\nimport gdsl\nfrom gdsl import nn
 _WIDTHS = (1, 2, 3, 4, 5, 8, 15, 16, 17, 33, 70, 257, 300)
 _LARGEST_ROW, _LARGEST_WEIGHT = 700, 6000
 KINDS = 3
-_DIFFERENTIABLE = ("normal", "weight", "positive at src", "positive at dst")
+_DIFFERENTIABLE = ("normal", "weight", "positive at src", "positive at dst", "offset")
+EPOCH = 1_700_000_000  # "times" lie within 100 of it
+INTEGER_TYPES = ("int64", "int32", "int16", "int8", "uint8", "uint32", "bool")
+
+# The operands are small enough that none of these leaves its type.
+_OF_ONE_TYPE = ("{0}", "{0}", "({0} * {1})", "({0} | {1})", "np.maximum({0}, {1})", "({0} * 3)")
+_ON_INTEGERS = (
+    "{} + {}", "{} - {}", "{} * {} % 7", "{} // (abs({}) + 1)", "np.minimum({}, -{})",
+    "np.where({} > 1, {}, -2)",
+)  # fmt: skip
+_ON_TIMES = (
+    "({0} - {1}) / 50", "{0} / 50 - {1} / 50", f"({EPOCH + 40.5} - {{0}}) / 50",
+    "np.sin({0}.astype(np.float64) * 0.25)", f"np.where({{0}} > {EPOCH + 40.5}, 0.7, -0.3)",
+    "{0} % 7.5 / 5", "np.log({0}) / 20", "np.floor({0} / 8) % 3",
+)  # fmt: skip
 
 _UNARY = (
     "-{}", "np.tanh({})", "np.sin({})", "np.cos({})", "nn.sigmoid({})", "nn.relu({} - 0.0731)",
@@ -82,6 +99,7 @@ class _Generator:
         self._nested = self._custom = False
         self._may_nest = self._chance(0.4)
         self._linear = self._chance(0.35)  # mostly sums and products, which the passes rearrange
+        self._awkward = self._pick((0, 0, 0.15, 0.4))  # the share of the leaves that are
 
     def program(self) -> Program:
         body, rows = [], "V"
@@ -222,13 +240,73 @@ class _Generator:
         ways += [self._product, self._product, self._layout, self._layout, self._scaled]
         if self._linear and self._chance(0.9):
             ways = [self._product, self._product, self._scaled, self._scaled, self._affine] * 2
+        if self._chance(self._awkward):
+            ways = [self._with_integer, self._widened, self._difference_product]
         if self._can_loop(place):
             ways += [self._reduction] * (1 if place.edge else 9)
         if place.edge and not place.loops and depth > 2:
             ways.append(self._edge_function)
         return f"({self._pick(ways)(shape, place, depth - 1)})"
 
+    def _row(self, shape: Shape, place: _Place, holds: str) -> str:
+        if place.edge and self._chance(0.3):
+            return f"{self._array('E', shape, holds)}[{place.edge}]"
+        return f"{self._array('V', shape, holds)}[{self._pick(place.vertices)}]"
+
+    def _integer(self, shape: Shape, place: _Place, depth: int) -> str:
+        """Of type int64."""
+        if depth <= 0:
+            holds = self._pick(INTEGER_TYPES)
+            small = self._pick(_OF_ONE_TYPE).format(*(self._row(shape, place, holds) for _ in "ab"))
+            if self._chance(0.5):
+                return f"{small}.astype(np.int64)"
+            return f"({small} + {self._row(shape, place, 'int64')})"
+        if self._can_loop(place) and self._chance(0.4):
+            loop, inner = self._loop(place)
+            reduction, term = (
+                self._pick(("sum", "gdsl.max")),
+                self._integer(shape, inner, depth - 1),
+            )
+            return f"({reduction}({term} {self._filtered(loop, inner)}) % 5)"
+        sides = (self._integer(shape, place, depth - n) for n in (1, 2))
+        return f"({self._pick(_ON_INTEGERS).format(*sides)})"
+
+    def _difference(self, shape: Shape, place: _Place) -> str:
+        """Of two rows that are large and near."""
+        first, second = (self._array("V", shape, "offset") for _ in "ab")
+        ends = (f"{place.edge}.src", f"{place.edge}.dst") if place.edge else place.vertices * 2
+        form = self._pick(("{} - {}", "{} - {}", "-{} + {}", "0.5 * {} - 0.5 * {}"))
+        return f"({form.format(f'{first}[{ends[0]}]', f'{second}[{ends[1]}]')})"
+
+    def _awkward_leaf(self, shape: Shape, place: _Place) -> str:
+        style = self._pick(("integer", "times", "difference"))
+        if style == "integer":
+            return f"({self._integer(shape, place, self._pick((0, 1, 2)))} / 9)"
+        if style == "times":
+            times = (self._row(shape, place, "times") for _ in "ab")
+            return f"({self._pick(_ON_TIMES).format(*times)})"
+        return self._difference(shape, place)
+
+    def _with_integer(self, shape: Shape, place: _Place, depth: int) -> str:
+        small = self._smaller(shape)
+        number = self._row(small, place, self._pick(INTEGER_TYPES))
+        number = self._pick((number, self._integer(small, place, 1)))
+        form = self._pick(("{} * {} / 9", "({} + {}) / 9", "np.maximum({} + 0.0317, {}) / 9"))
+        return form.format(self._value(shape, place, depth), number)
+
+    def _widened(self, shape: Shape, place: _Place, depth: int) -> str:
+        return f"np.asarray({self._value(shape, place, depth)}, np.float64) + 1e4 - 1e4"
+
+    def _difference_product(self, shape: Shape, place: _Place, depth: int) -> str:
+        k = self._pick([n for n in (2, 9, 17) if n * math.prod(shape[:-1]) <= _LARGEST_ROW] or [1])
+        row = self._difference((*shape[:-1], k), place)
+        if self._chance(0.4):
+            row, k = f"np.concatenate([{self._leaf((*shape[:-1], k), place)}, {row}], -1)", 2 * k
+        return f"{row} @ {self._array('', (k, *shape[-1:]), 'weight')}"
+
     def _leaf(self, shape: Shape, place: _Place) -> str:
+        if self._chance(self._awkward):
+            return self._awkward_leaf(shape, place)
         known = [name for name, own in place.values if own == shape]
         style = self._pick(("vertex",) * 5 + ("edge", "edge", "whole", "known", "typed", "ends"))
         vertex, edge = self._pick(place.vertices), place.edge
