@@ -22,6 +22,7 @@ TASK_FIELDS = ("first", "last", "part")
 _LEAST_GRAIN = 1024
 _FAIR_GRAIN, _FEW_TASKS = 4096, 32  # shorter tasks contend for the counter and for cache lines
 _TASKS = 256
+_LONGEST_SUM = 4096  # edges of a segment, since the error of one running sum grows with them
 _VERTEX_COST = 2
 _SORTED_TOGETHER = 4096  # vertices; near ones keep their rows near
 _LEAST_EDGES_IN_A_BLOCK = 4  # on average, for a vertex to be split among the blocks
@@ -117,13 +118,15 @@ class Segments:
         grain = sharing.grain or max(
             _LEAST_GRAIN, min(work // _FEW_TASKS, _FAIR_GRAIN), -(-work // _TASKS)
         )
-        extra = edges // grain + count - groups  # at most this many cuts, and as many joins
+        longest = min(grain, _LONGEST_SUM)
+        extra = edges // longest + count - groups  # at most this many cuts, and as many joins
         table = np.empty((groups + 2 * extra + 1, len(SEGMENT_FIELDS)), np.int32)
         tasks = np.empty(((work + 8 * extra) // grain + 2, len(TASK_FIELDS)), np.int64)
         counts = np.zeros(4, dtype=np.int64)
         pool.call(
-            _CUT, "cut", count, groups, edges + 1 if sharing.whole else grain, grain, _VERTEX_COST,
-            runs.start, runs.vertices, np.zeros(groups, np.int32), table, tasks, counts,
+            _CUT, "cut", count, groups, edges + 1 if sharing.whole else longest, grain,
+            _VERTEX_COST, runs.start, runs.vertices, np.zeros(groups, np.int32), table, tasks,
+            counts,
         )  # fmt: skip
         self.num_tasks, self.num_joins, self.num_pieces, length = counts.tolist()
         self.table, self.tasks = table[: length + 1], tasks[: self.num_tasks + self.num_joins]
