@@ -91,7 +91,8 @@ class Layer(Function):
             result.node.name = result.node.name or self.__name__
         if isinstance(first, Handle):
             return result[first]
-        if len(run.trace.keys) == draws:  # the literal run has dropout masks of its own
+        # The literal run has dropout masks of its own, and takes floats of only one type.
+        if len(run.trace.keys) == draws and not call.has_wide_arguments():
             run.trace.layer_calls.append((self, call))
         return result
 
@@ -179,6 +180,9 @@ class GraphCall:
                     "Pass whole arrays, and index them inside it.",
                 )
 
+    def has_wide_arguments(self, *more: Any) -> bool:
+        return any(map(casts.is_wide, trees.leaves([more, self.args, self.keywords])))
+
     def apply(self, function: Any, kind: str, first: Sequence[Any] = (), side: End = "dst") -> Any:
         graph, trace = self.graph, self.run.trace
         scope = Scope(graph, graph.edges if kind == "edge" else graph.vertices[side])
@@ -190,8 +194,7 @@ class GraphCall:
                 function, [*self.before, handle, *first, *self.args], self.keywords
             )
             try:
-                given = trees.leaves([first, self.args, self.keywords])
-                return _whole_results(result, scope, any(map(casts.is_wide, given)))
+                return _whole_results(result, scope, self.has_wide_arguments(*first))
             except CompileError as error:
                 error.at = error.at or _last_line(function)
                 raise
