@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -122,14 +120,21 @@ def power(base: Any, exponent: Any) -> Tracer:
     if isinstance(exponent, Number) and kind_of(exponent) != "f":
         exponent = exponent.pinned()
     is_fixed = isinstance(exponent, int | np.integer)
-    if "f" in (kind_of(base), kind_of(exponent)) or (is_fixed and exponent < 1):
+    if "f" in (kind_of(base), kind_of(exponent)) or (is_fixed and exponent < 0):
         return elementwise(ew.power, base, exponent, least="f")
-    if is_fixed and exponent <= 8:
-        return functools.reduce(operator.mul, [as_tracer(base)] * int(exponent))
+    if is_fixed:
+        return _integer_power(as_tracer(base), int(exponent))
     # A float, since an exponent may be negative, but checked as the integer that NumPy has.
     result = elementwise(ew.power, casts.widened(as_tracer(base)), exponent)
     integers.require_in_range(result, integers.result_type([base, exponent]))
     return casts.as_whole_number(result)
+
+
+def _integer_power(base: Tracer, exponent: int) -> Tracer:
+    if exponent <= 1:
+        return base * 1 if exponent else base * 0 + 1
+    root = _integer_power(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
 
 
 def matmul(left: Any, right: Any) -> Tracer:

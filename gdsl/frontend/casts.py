@@ -152,6 +152,7 @@ def returned(value: Any) -> Tracer:
     )
     if not is_wide(x):
         return rounded(x, advice)
+    current().precision.literal_run_differs |= x.scope is None
     if any(map(_is_integer, walk([x.node], operands=integers.picked_from))):
         _require_digits(x, advice)
     return x.like(ew.cast(x.node, FLOAT32))

@@ -22,7 +22,7 @@ from gdsl.ir.relations import DENSIFY, GATHER, TOTAL
 from gdsl.passes.factors import Factor, Scaled, scaled
 from gdsl.passes.notes import note
 
-_WIDEST_ON_EDGES = 8  # columns, as of coordinates
+WIDEST_ON_EDGES = 8  # columns, as of coordinates
 # A weight that `split` has cast. The gradient of a user's own cast has to stay in float64.
 WIDENED = ew.Elementwise(
     "widened", lambda x: x, "{dtype}({0})", lambda g, y, x: [ew.cast(g, x.dtype)], FLOAT64
@@ -49,7 +49,7 @@ def _table(x: Node) -> Node:
 def split(node: Node) -> Node | None:
     """A product with a sum whose terms are each a scaled row of a vertex, or a global."""
     x, weight = node.args
-    if weight.shape[0] <= _WIDEST_ON_EDGES:
+    if weight.shape[0] <= WIDEST_ON_EDGES:
         return None
     if node.dtype == FLOAT32:
         note("hoisted", node, "A difference's product runs on the vertices, in float64.")

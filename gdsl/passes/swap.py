@@ -57,6 +57,10 @@ def product_first(node: Node) -> Node | None:
     if inner.core.op is not GATHER or not (sparse or rows.uniform_value(active)):
         return None
     k, n = weight.shape
+    # Weights of both signs make the sum a difference, and so few columns cost little.
+    signed = not all(is_moderate(factor.node) for factor in inner.scalars)
+    if signed and k <= differences.WIDEST_ON_EDGES and not sparse:
+        return None
     note("swapped", node, f"The product runs before the sum, so edges carry {n} values, not {k}.")
     table, end = inner.core.args
     moved = GATHER(linear(table, weight), end)

@@ -83,28 +83,33 @@ def _array(argument, graph, rng, dtype):
 
 
 def _compare(function, args, expected, device):
+    def evaluated(*args):
+        return oracle.evaluated(function, *args)
+
+    def run(*args):
+        with gdsl.device(device):
+            return oracle.flat(function(*args))
+
     raw, binding = oracle.traced(function, *args)
     for name, nodes in [("tracing", raw), *oracle.after_each_pass(raw)]:
         assert [x.type for x in nodes] == [x.type for x in raw], f"{name} changed a type"
-        _agree(Formulas(nodes)(binding), expected, f"after {name}", function, args)
+        _agree(Formulas(nodes)(binding), expected, f"after {name}", args, evaluated)
     if device:
-        with gdsl.device(device):
-            actual = oracle.flat(function(*args))
-        _agree(actual, expected, f"on {device}", function, args)
+        _agree(run(*args), expected, f"on {device}", args, evaluated, run)
 
 
-def _agree(actual, expected, what, function, args):
+def _agree(actual, expected, what, args, *ways):
     for position, (mine, theirs) in enumerate(zip(actual, expected, strict=True)):
         try:
             oracle.assert_close(mine, theirs)
         except AssertionError:
             # A result that cancels to nothing is all rounding, of terms as large as the others.
             noise = np.finfo(theirs.dtype).eps * max(np.abs(x).max(initial=0) for x in expected)
-            slack = _sensitivity(function, args, position) + 4 * noise
+            slack = sum(_sensitivity(way, args, position) for way in ways) + 4 * noise
             oracle.assert_close(mine, theirs, f"result {position} {what}", slack)
 
 
-def _sensitivity(function, args, position):
+def _sensitivity(way, args, position):
     """How far a result moves when the arguments are rounded differently."""
     rng = np.random.default_rng(0)
 
@@ -113,7 +118,7 @@ def _sensitivity(function, args, position):
             return x
         return np.asarray(x * (1 + 16 * np.finfo(x.dtype).eps * rng.normal(size=x.shape)), x.dtype)
 
-    results = [oracle.evaluated(function, *map(nudged, args))[position] for _ in range(8)]
+    results = [way(*map(nudged, args))[position] for _ in range(8)]
     return 2 * float(np.ptp(results, axis=0).max(initial=0))
 
 

@@ -78,6 +78,13 @@ def test_a_difference_keeps_its_digits_through_a_product(name, width, dtype, rng
         assert_accurate(ours, theirs)
 
 
+def test_a_signed_sum_of_coordinates_keeps_its_digits(rng):
+    signed = gdsl.vertex(lambda v, p, sign, W: sum(sign[e] * p[e.src] for e in v.in_edges) @ W)
+    p, W = near_rows(rng, (2, 3), np.float32)[0], np.float32(rng.normal(size=(3, 2)))
+    ours = signed(gdsl.Graph([0, 1], [0, 0], 2), p, np.float32([1, -1]), W)
+    assert_accurate(ours[0], np.float64(p[0] - p[1]) @ W)
+
+
 def test_far_clusters_and_unread_rows_cost_no_digits(device, rng):
     p, W = near_rows(rng, (6, 24), np.float32)[0], np.float32(rng.normal(size=(24, 5)))
     p[2:4], p[4], p[5] = -p[2:4], np.nan, 1e30
@@ -141,6 +148,12 @@ LONG_SUMS = {
 def test_a_long_sum_keeps_its_digits(name, held, dtype):
     shape, mean = LONG_SUMS[name]
     assert_accurate(gdsl.jit(mean)(held(np.full(shape, 0.1, dtype))), 0.1)
+
+
+def test_the_mean_at_a_huge_hub_keeps_four_digits():
+    mean = gdsl.vertex(lambda v, x: gdsl.mean(x[e.src] for e in v.in_edges))
+    ends = np.zeros(6_000_000, np.int32)
+    assert_allclose(mean(gdsl.Graph(ends, ends), np.float32([0.1])), 0.1, rtol=1e-4)
 
 
 def test_a_long_sum_has_each_term_once(device, rng):

@@ -103,6 +103,8 @@ def test_a_wide_value_passes_through_layers_and_gradients(device):
 
     args, exact = (SMALL, np.float32([2, 3])), (np.float64(SMALL), np.float64([2, 3]))
     assert_allclose(gdsl.jit(loss)(*args), loss(*exact), rtol=1e-6)
+    with gdsl.debug():
+        assert_allclose(gdsl.jit(loss)(*args), loss(*exact), rtol=1e-6)
     for ours, theirs in zip(*(gdsl.grad(loss, (0, 1))(*given) for given in (args, exact))):
         assert ours.dtype == np.float32
         assert_allclose(ours, theirs, rtol=1e-5)
@@ -246,6 +248,12 @@ def test_float64_has_its_limit_too(device):
     assert layer(GRAPH, TIMES, REFERENCE)[0].tolist() == TIMES.tolist()
     with pytest.raises(DataError, match="float64 cannot hold"):
         layer(GRAPH, TIMES * 10**9 + 1, REFERENCE)
+
+
+def test_a_power_of_integers_has_one_type_for_every_exponent():
+    power = gdsl.jit(lambda k, n: k**n)
+    for n in (0, 1, 2, 9, 39):
+        assert_array_equal(power(KINDS, n), KINDS**n, strict=True)
 
 
 def test_large_floats_and_accepted_rounding_do_not_raise():
