@@ -26,6 +26,7 @@ from gdsl.frontend.context import current
 from gdsl.frontend.effects import CHANGING_METHODS
 from gdsl.frontend.handles import TracedGraph, as_id
 from gdsl.frontend.numbers import Number
+from gdsl.frontend.precision import as_asked
 from gdsl.frontend.sequences import Edges
 from gdsl.frontend.tracer import UNKNOWN_FUNCTION, Tracer, described, kind_of
 
@@ -150,7 +151,8 @@ def _call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str
     try:
         with np.errstate(all="ignore"):
             call = functools.partial(function, *args, **keywords)
-            return library_calls.without_draws(function, call)
+            result = library_calls.without_draws(function, call)
+            return as_asked(result, function, *args, *keywords.values())
     except CompileError as error:
         name = getattr(function, "__name__", "")
         error.problem = error.problem.replace(

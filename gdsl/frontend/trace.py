@@ -12,6 +12,7 @@ import numpy as np
 from gdsl.errors import CompileError, DataError, DataTypeError, Error, ShapeError, SourceLine
 from gdsl.frontend.effects import Effects
 from gdsl.frontend.numbers import Number
+from gdsl.frontend.precision import Precision
 from gdsl.frontend.recorder import Recorder, Source
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.state import State
@@ -20,7 +21,7 @@ from gdsl.frontend.versions import Version, new_leaf, stopped
 from gdsl.graph.validation import MOST_IDS
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.core import FLOAT32, INT64, Node, Space, Type, walk
+from gdsl.ir.core import FLOAT32, FLOAT64, INT64, Node, Space, Type, walk
 from gdsl.ir.leaves import VARIABLE, Port, constant, input_of
 from gdsl.ir.relations import TOTAL
 from gdsl.runtime.binding import Binding, Formulas
@@ -70,6 +71,7 @@ class Trace:
         self.control: list[Scope | Tracer] = []
         self.unusable: dict[Node, CompileError] = {}
         self.effects = Effects(self)
+        self.precision = Precision()
         self.user_line: SourceLine | None = None
         self.differentiates = False  # or detaches: plain Python on NumPy's arrays can do neither
         self.empty_shapes: dict[Any, list[Any]] = {}  # for the literal run, by call site
@@ -120,7 +122,8 @@ class Trace:
         if key not in self._scalars:
             array = f"{self.recorder.hold(np.array)}({number.source}, {self.recorder.hold(dtype)})"
             port = Port(number.name, Type(None, (), dtype), "scalar")
-            self._scalars[key] = self.add_input(port, array)
+            self._scalars[key] = node = self.add_input(port, array)
+            self.precision.unrounded[node] = functools.partial(self.scalar, number, FLOAT64)
         return self._scalars[key]
 
     def random_key(self) -> Node:

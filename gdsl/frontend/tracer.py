@@ -14,12 +14,10 @@ from gdsl.errors import CompileError
 from gdsl.frontend import text
 from gdsl.frontend.context import current
 from gdsl.frontend.numbers import PLAIN_NUMBERS, Number
+from gdsl.frontend.precision import fixed
 from gdsl.frontend.scopes import Scope, carried
 from gdsl.frontend.state import State
-from gdsl.ir import elementwise as ew
-from gdsl.ir import rows
 from gdsl.ir.core import BOOL, INT64, Node, Space
-from gdsl.ir.leaves import constant
 from gdsl.ir.relations import view
 from gdsl.runtime.binding import same_contents
 
@@ -224,24 +222,21 @@ class Tracer(NDArrayOperatorsMixin):
         return detach(self)
 
     def item(self) -> Any:
-        number = self.reshape(())
+        from gdsl.frontend.casts import python_number
+
+        number = python_number(self.reshape(()))
         number = number.like(number.node)
         number.scalar_types = ({"b": bool, "i": int, "f": float}[self.dtype.kind],)
         return number
 
     def astype(self, dtype: Any, copy: bool = True) -> Tracer:
-        wanted = np.dtype(dtype)
-        if wanted.kind == "u" or (wanted.kind in "fi" and wanted.itemsize < 4):
-            raise CompileError(
-                f"gdsl does not round or wrap values to {wanted}.",
-                "Use `float`, `int` or `bool`, and `np.round` or `%` for the effect.",
-            )
-        if not copy and wanted == self.dtype:
-            return self
-        return self.like(ew.cast(self.node, traced_dtype(wanted)))
+        from gdsl.frontend.casts import converted
+
+        result = converted(self, dtype)
+        return self if not copy and result.node is self.node else result
 
     def __deepcopy__(self, memo: Any = None) -> Tracer:
-        return self.astype(self.dtype)
+        return self.like(self.node)
 
     __copy__ = __deepcopy__
 
@@ -304,10 +299,7 @@ def as_tracer(value: Any, dtype: np.dtype | None = None) -> Tracer:
         )
     array = np.asarray(value)
     dtype = dtype if dtype and not array.ndim else traced_dtype(array.dtype)
-    uniform = array.size > 1 and array.tobytes() == array.flat[0].tobytes() * array.size
-    tracer = Tracer(
-        rows.broadcast(constant(array.flat[0] if uniform else array, dtype), array.shape)
-    )
+    tracer = Tracer(fixed(value, dtype))
     tracer.memory = (value,) if array.ndim else ()
     current().effects.require_intact(tracer.memory)
     return tracer
