@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 import weakref
+import zlib
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,8 +20,16 @@ from gdsl.runtime.foreign import ForeignArray, is_cuda_array
 
 T = TypeVar("T")
 
-# For each constant array, by id: a reference that removes the entry, and its conversions.
-_constants: dict[int, tuple[Any, dict[np.dtype, np.ndarray]]] = {}
+
+@dataclasses.dataclass
+class _Marking:
+    watcher: Any  # removes the entry when the array dies
+    checksum: int | None  # when it was first marked
+    holds: bool = True
+    conversions: dict[np.dtype, np.ndarray] = dataclasses.field(default_factory=dict)
+
+
+_constants: dict[int, _Marking] = {}  # by id
 
 
 def is_sparse(value: Any) -> bool:
@@ -46,18 +56,24 @@ def constant(array: T) -> T:
     marked: Any = array_from(array, "array") if foreign.is_tensor(array) else np.asarray(array)
     stored_dtype("array", marked)
     marked.flags.writeable = False
-    if marked.base is not None and not is_constant(marked) and not is_read_only_file(marked):
-        marked = marked.copy()
-        marked.flags.writeable = False
+    known, is_file = _constants.get(id(marked)), is_read_only_file(marked)
+    checksum = None if is_file else zlib.crc32(marked.ravel("K").view(np.uint8).data)
+    if known:
+        # Work on a constant is kept under its id, so other contents need another array.
+        known.holds = known.checksum == checksum
+    if not known.holds if known else marked.base is not None and not is_file:
+        return constant(marked.copy())
     key = id(marked)
-    _constants.setdefault(key, (weakref.ref(marked, lambda _: _constants.pop(key, None)), {}))
+    watcher = weakref.ref(marked, lambda _: _constants.pop(key, None))
+    _constants.setdefault(key, _Marking(watcher, checksum))
     return marked
 
 
 def is_constant(array: np.ndarray) -> bool:
-    if id(array) in _constants and array.flags.writeable:
-        del _constants[id(array)]
-    return id(array) in _constants
+    known = _constants.get(id(array))
+    if known and array.flags.writeable:
+        known.holds = False
+    return known is not None and known.holds
 
 
 def stored_dtype(name: str, array: np.ndarray) -> np.dtype:
@@ -83,7 +99,7 @@ def prepared(array: np.ndarray | ForeignArray, dtype: np.dtype) -> np.ndarray | 
         return array
     if array.dtype.kind == "u" and array.itemsize == 8 and array.max(initial=0) >= 2**63:
         raise DataError(f"An unsigned array holds {array.max()}, which does not fit in int64.")
-    conversions = _constants[id(array)][1] if is_constant(array) else {}
+    conversions = _constants[id(array)].conversions if is_constant(array) else {}
     if dtype not in conversions:
         conversions[dtype] = np.array(array, dtype=dtype, order="C")
     return conversions[dtype]
@@ -149,4 +165,6 @@ def sparse_parts(matrix: Any, name: str) -> SparseParts:
 
 
 def _is_unchanged(kept: np.ndarray, array: np.ndarray) -> bool:
-    return is_constant(array) if kept is array else same_contents(kept, array)
+    if id(kept) in _constants and not is_constant(kept):
+        return False
+    return kept is array or same_contents(kept, array)

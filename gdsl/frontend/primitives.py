@@ -53,12 +53,23 @@ def floats(x: Any) -> Any:
 
 
 @takes_traced_values
+def dense_floats(x: Any) -> Any:
+    """As `floats`, for work that SciPy cannot do on a sparse matrix."""
+    if inputs.is_sparse(x) and not is_compiling():
+        raise DataTypeError(
+            "An activation, a norm or a loss is given a sparse matrix. Put an `nn.Linear` or a "
+            "graph layer first, or pass `x.toarray()`."
+        )
+    return floats(x)
+
+
+@takes_traced_values
 @itemwise
 def sigmoid(x: Any) -> Any:
     if is_compiling():
         return elementwise(ew.sigmoid, x, least="f")
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-floats(x)))
+        return 1 / (1 + np.exp(-dense_floats(x)))
 
 
 @takes_traced_values

@@ -13,6 +13,14 @@ from typing import Any
 Source = str  # a variable of that function
 
 
+def _raises(compute: Callable[[], Any], kind: type) -> bool:
+    try:
+        compute()
+    except Exception as error:
+        return type(error) is kind
+    return False
+
+
 class Recorder:
     def __init__(self, **arguments: Any) -> None:
         self._parameters = list(arguments)
@@ -33,7 +41,12 @@ class Recorder:
     def let(self, expression: str) -> Source:
         if expression not in self._sources:
             name = f"s{len(self._sources)}"
-            self._values[name] = self.value(expression)
+            try:
+                self._values[name] = self.value(expression)
+            except Exception as error:  # a handler may go on, on a path that needs this failure
+                fails = f"{self.hold(_raises)}(lambda: {expression}, {self.hold(type(error))})"
+                self.require(fails, "what raises an error")
+                raise
             self._sources[expression] = name
             self._lines[f"{name} = {expression}"] = None
         return self._sources[expression]

@@ -10,22 +10,22 @@ from scipy.special import erf
 
 from gdsl.errors import DataError, ShapeError
 from gdsl.frontend import primitives
-from gdsl.frontend.primitives import floats
+from gdsl.frontend.primitives import dense_floats, floats
 
 _LEAST_PROBABILITY = 1.2e-38  # the reciprocal of less would overflow float32
 
 
 def relu(x: Any) -> Any:
-    return np.maximum(0, floats(x))
+    return np.maximum(0, dense_floats(x))
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Any:
-    x = floats(x)
+    x = dense_floats(x)
     return np.where(x > 0, x, x * negative_slope)
 
 
 def elu(x: Any, alpha: float = 1.0) -> Any:
-    x = floats(x)
+    x = dense_floats(x)
     return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
 
 
@@ -38,20 +38,20 @@ def tanh(x: Any) -> Any:
 
 
 def silu(x: Any) -> Any:
-    return floats(x) * sigmoid(x)
+    return dense_floats(x) * sigmoid(x)
 
 
 def gelu(x: Any) -> Any:
-    x = floats(x)
+    x = dense_floats(x)
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
 def softplus(x: Any) -> Any:
-    return np.logaddexp(floats(x), 0)
+    return np.logaddexp(dense_floats(x), 0)
 
 
 def _below_peak(x: Any, axis: int) -> Any:
-    x = floats(x)
+    x = dense_floats(x)
     peak = primitives.stop_gradient(x.max(axis, keepdims=True))
     return x - np.where(np.isinf(peak), 0, peak)
 
@@ -116,7 +116,7 @@ def binary_cross_entropy(
     probabilities: Any, target: Any, weight: Any = None, reduction: str = "mean"
 ) -> Any:
     """`weight` scales each element's loss. A probability outside 0 to 1 gives NaN."""
-    p, target = floats(probabilities), floats(target)
+    p, target = dense_floats(probabilities), floats(target)
     _require_shape("target", target, p.shape, "the probabilities have")
     losses = -(target * _floored_log(p) + (1 - target) * _floored_log(1 - p))
     return _reduced(losses if weight is None else losses * floats(weight), reduction)

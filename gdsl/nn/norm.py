@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, ShapeError
-from gdsl.frontend.primitives import floats, refuse_inside_layer
+from gdsl.frontend.primitives import dense_floats, refuse_inside_layer
 from gdsl.graph.batching import Batch
 from gdsl.nn.aggregation import readout
 from gdsl.nn.arguments import checked_choice, checked_probability, checked_size
@@ -53,7 +53,7 @@ class BatchNorm(_Norm):
 
     def forward(self, x: Any) -> Any:
         refuse_inside_layer("`BatchNorm`")
-        x = floats(x)
+        x = dense_floats(x)
         if x.ndim != 2:
             raise ShapeError(f"`BatchNorm` takes a matrix of rows, but `x` has shape {x.shape}.")
         require_width(self, "x", x, self.in_channels)
@@ -88,7 +88,7 @@ class LayerNorm(_Norm):
         self.mode = checked_choice("mode", mode, ("node", "graph"))
 
     def forward(self, x: Any, batch: Batch | None = None) -> Any:
-        x = floats(x)
+        x = dense_floats(x)
         require_width(self, "x", x, self.in_channels)
         if self.mode == "node":
             if batch is not None:
