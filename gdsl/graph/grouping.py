@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
+import functools
 from typing import Any
 
 import numpy as np
 
+from gdsl.graph.sorted_copies import SortedCopies
 from gdsl.native import pool
 
 # Kernels read this far past the last edge, to prefetch without a bounds test.
@@ -50,14 +51,9 @@ class Grouping:
     def degree(self) -> np.ndarray:
         return np.diff(self.start)
 
-    def sorted(self, array: np.ndarray) -> np.ndarray:
-        """The rows of an array that never changes, in `order`. They are kept while it lives."""
-        key = "sorted", id(array)
-        if key not in self.derived:
-            me = weakref.ref(self)
-            watcher = weakref.ref(array, lambda _: (x := me()) and x.derived.pop(key, None))
-            self.derived[key] = watcher, np.take(array, self.order[: len(array)], axis=0)
-        return self.derived[key][1]
+    @functools.cached_property
+    def sorted(self) -> SortedCopies:
+        return SortedCopies(self.order, int(self.start[-1]))
 
     def members(self, group: int) -> np.ndarray:
         return self.order[self.start[group] : self.start[group + 1]]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdsl.graph.grouping import LOOKAHEAD, Grouping
+from gdsl.graph.sorted_copies import SortedCopies
 from gdsl.native import pool
 
 # A segment's slots and pieces end where those of the next begin. `piece` is -1 if it ends its row.
@@ -114,6 +115,7 @@ class Segments:
     def __init__(self, runs: _Runs, groups: int, sharing: Sharing) -> None:
         self.order, self.neighbours = runs.order, runs.neighbours
         count, edges = len(runs.vertices), int(runs.start[-1])
+        self.sorted = SortedCopies(runs.order, edges)
         work = edges + _VERTEX_COST * count
         grain = sharing.grain or max(
             _LEAST_GRAIN, min(work // _FEW_TASKS, _FAIR_GRAIN), -(-work // _TASKS)

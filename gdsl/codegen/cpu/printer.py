@@ -15,6 +15,7 @@ from gdsl.codegen.cpu.strided import View, literal
 from gdsl.codegen.cpu.tiles import TileValues, tileable_width
 from gdsl.codegen.cpu.values import Scratch, Value, Values, pointer_type, value_name
 from gdsl.codegen.loops import LoopNest, State, is_spelled_out
+from gdsl.codegen.sorted_arrays import sorted_arrays
 from gdsl.codegen.source import Parameter, Source, Writer
 from gdsl.graph.segments import SEGMENT_FIELDS, TASK_FIELDS
 from gdsl.ir import elementwise as ew
@@ -77,6 +78,7 @@ class Printer:
         self._out = Writer([*RESERVED.split(), *TASK_FIELDS])
         self._scratch = Scratch(self._out, schedule.register_block)
         self._top = self._inside(None, "0")
+        self._sorted: dict[Node, str] = {}  # edge arrays that are read by slot, with that slot
 
     def finish(self, name: str) -> Printed:
         result = "Int" if self._nest.checked else ""
@@ -255,6 +257,8 @@ class Printer:
         loads = [x for x in nodes if x in self._kernel.reads and not self._is_structure(x)]
         far = [x for x in nodes if x.op is GATHER and nest.is_neighbour(x.args[1])]
         far = [x for x in far if x not in loads]
+        self._sorted = dict.fromkeys(sorted_arrays(nest), slot)
+        loads = [x for x in loads if x not in self._sorted]
         ahead = f"{slot} + {prefetch_distance([*loads, *far], self._schedule)}"
         needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nodes)
         if needs_id or self._kernel.kind == "scan":
@@ -300,6 +304,10 @@ class Printer:
         elif node.op is SIZE:
             size = out.parameter(Parameter("size", node.attrs["space"].root), "count", "Int")
             values.known[node] = Value(f"int64({size})")
+        elif level.row == "e" and node in self._sorted:
+            name, kind = label(node), pointer_type(node.dtype)
+            pointer = out.parameter(Parameter("sorted", node), f"{name}_sorted", kind)
+            values.load(node, pointer, row_offset(self._sorted[node], node), f"{name}_e")
         elif node.op in (CONSTANT, INPUT, VIEW) or node in self._kernel.reads:
             name = f"{label(node)}_{level.row}" if node.space else value_name(node)
             values.load(node, *self._row(node, level.row), name)

@@ -10,10 +10,10 @@ from gdsl.codegen.cpu.printer import Printed
 from gdsl.codegen.source import Parameter
 from gdsl.graph.segments import Segments
 from gdsl.ir.core import Node
-from gdsl.ir.leaves import INPUT
+from gdsl.ir.leaves import INPUT, Port
 from gdsl.ir.products import OUTER
 from gdsl.passes.memory import row_bytes
-from gdsl.runtime.cpu.steps import Step
+from gdsl.runtime.cpu.steps import EdgePass, Step
 
 _TASK_WORK = 1 << 16  # element operations that repay taking a task
 _CACHED_BYTES = 1 << 18  # of the rows that one task of a chain uses
@@ -27,6 +27,13 @@ class Temporary(NamedTuple):
     key: Hashable
     rows: Literal["parts", "pieces", "workers", "tile"]
     row_bytes: int
+
+
+class SortedArray(NamedTuple):
+    """A constant edge array, in the order of one pass."""
+
+    port: Port
+    edge_pass: EdgePass
 
 
 class Group:
@@ -62,6 +69,8 @@ class Group:
         role, of = what
         if role in ("buffer", "second_buffer"):
             return key_of(of)
+        if role == "sorted" and self.edge_pass:
+            return SortedArray(of.attrs["port"], self.edge_pass)
         role = {"tasks": tasks, "task_count": f"num_{tasks}"}.get(role, role)
         if role in Segments.WORDS:
             return role, self.edge_pass

@@ -22,7 +22,7 @@ from gdsl.passes.memory import Arena, row_bytes
 from gdsl.runtime import blas, residency
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.buffers import Workspace, allocate, idle
-from gdsl.runtime.cpu.groups import Group, key_of
+from gdsl.runtime.cpu.groups import Group, SortedArray, key_of
 from gdsl.runtime.cpu.layout import Slots
 from gdsl.runtime.cpu.steps import Step
 
@@ -89,7 +89,8 @@ class Replay:
             key for calls in (*self._calls, self._commits) for c in calls for key in c.all_keys()
         ]
         self._inputs = [key for key in dict.fromkeys(keys) if isinstance(key, Port)]
-        arrays = [*self._inputs, *(key_of(buffer_of(node)) for node in results)]
+        self._sorted = [key for key in dict.fromkeys(keys) if isinstance(key, SortedArray)]
+        arrays = [*self._inputs, *self._sorted, *(key_of(buffer_of(node)) for node in results)]
         self._slots = Slots(arrays, keys, groups, arena)
         kernels = [step.kernel for group in groups for step in group.steps]
         gathered = [node for kernel in kernels for node in kernel.reads if node.space]
@@ -128,7 +129,7 @@ class Replay:
         return seconds
 
     def peak_bytes(self, binding: Binding) -> int:
-        arrays = [self._spare_row] * (len(self._inputs) + len(self._results))
+        arrays = [self._spare_row] * (len(self._inputs) + len(self._sorted) + len(self._results))
         words = self._words(binding, arrays, thread_count())
         size, _ = self._slots.fill(np.zeros(len(self._slots.of), np.int64), words, 0)
         rows = (binding.sizes[node.space] if node.space else 1 for node in self._results)
@@ -186,6 +187,8 @@ class Replay:
         if residency.loans or not _ARRAY.issuperset(map(type, given)):
             given = [np.asarray(residency.on_host(array)) for array in given]
             arrays.update(zip(self._inputs, given))
+        for port, edge_pass in self._sorted:
+            given.append(edge_pass.segments(binding).sorted.of(arrays[port]))
         given += results
         if 0 in sizes.values():
             given = [array if array.size else self._spare_row for array in given]

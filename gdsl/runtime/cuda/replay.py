@@ -130,7 +130,7 @@ class Replay:
         for slot, node in code.by_kind["output"]:
             addresses[slot] = outputs[node].address
         for slot, (node, step) in code.by_kind["sorted"]:
-            rows = step.grouping(call.binding).sorted(given[node.attrs["port"]])
+            rows = step.grouping(call.binding).sorted.of(given[node.attrs["port"]])
             held[slot] = arrays.resident(driver, rows)
             addresses[slot] = held[slot].address
         table, (used, slots, offsets, sizes) = np.array(addresses, np.int64), self._layout

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdsl.codegen.sorted_arrays import sorted_arrays
 from gdsl.errors import DataError
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import INT32, Node, Space, at_line
@@ -67,6 +68,9 @@ def needed_bytes(program: Program, sizes: Mapping[Space, int], enough: float = m
         for edges, rows, _ in indices
         if edges and rows
     )
+    nests = (step.nest for part in parts for step in part.executable.steps)
+    copies = {(nest.kernel.index, x) for nest in nests for x in sorted_arrays(nest)}
+    total += port_bytes([x.attrs["port"] for _, x in copies], sizes)
     binding = stand_in(sizes)
     return total if total > enough else total + sum(p.executable.peak_bytes(binding) for p in parts)
 
