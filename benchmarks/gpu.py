@@ -9,10 +9,13 @@ after another. Cora is read from GDSL_DATA; without it, a random graph of its si
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import multiprocessing
+import queue
 import statistics
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -28,6 +31,7 @@ from gdsl.runtime.cuda.drivers import driver_for
 CASES = ("sums", "gcn:cora", "gat:cora", "gcn:medium", "gat:medium", "molecules")
 TARGETS = {"gat:medium": 3.0, "gcn:medium": 0.0}  # times the best peer's speed. The others' is 1
 ROUNDS, ROUND_SECONDS = 5, 0.04
+PATIENCE_SECONDS = 90
 
 
 def milliseconds(forms: dict[str, Callable[[], Any]], wait: Callable[[], None]) -> dict[str, float]:
@@ -52,11 +56,14 @@ def measure(case: str, device: str, ready: Any, turn: Any, results: Any) -> None
             try:
                 comparisons = gpu_cases.prepared(case, device)
             finally:
-                ready.wait()
+                # Past this, a case that is slow to compile would cost all the others' figures.
+                with contextlib.suppress(threading.BrokenBarrierError):
+                    ready.wait(PATIENCE_SECONDS)
             with turn:
                 for name, (forms, refused) in comparisons.items():
                     times = milliseconds(forms, driver_for(device).synchronize)
-                    rows.append({"case": name, "milliseconds": times, "refused": refused})
+                    row = {"case": name, "milliseconds": times, "refused": refused}
+                    rows.append(judged(row | {"machine_was_idle": not ready.broken}))
     except Exception:
         rows.append({"case": case, "error": traceback.format_exc()})
     results.put(rows)
@@ -68,6 +75,17 @@ def judged(row: dict[str, Any]) -> dict[str, Any]:
     peer = min((name for name in times if not name.startswith("gdsl")), key=times.get)
     ratio, target = times[peer] / times["gdsl"], TARGETS.get(row["case"], 1.0)
     return row | {"best_peer": peer, "ratio": ratio, "meets_target": ratio >= target}
+
+
+def show(row: dict[str, Any]) -> None:
+    if "error" in row:
+        return print(f"{row['case']} failed:\n{row['error']}")
+    verdict = "" if row["meets_target"] else ", below its target"
+    verdict += "" if row["machine_was_idle"] else ", while another case was compiling"
+    print(f"{row['case']}: {row['ratio']:.2f} times as fast as {row['best_peer']}{verdict}")
+    print(*(f"  {form:28}{ms:9.3f} ms" for form, ms in row["milliseconds"].items()), sep="\n")
+    for form, reason in row["refused"].items():
+        print(f"  {form:28}does not run: {reason}")
 
 
 def main() -> int:
@@ -89,21 +107,22 @@ def main() -> int:
         return 2
     spawn, count = multiprocessing.get_context("spawn"), len(options.cases)
     shared = spawn.Barrier(count), spawn.Lock(), spawn.Queue()
-    for case in options.cases:
-        spawn.Process(target=measure, args=(case, options.device, *shared)).start()
-    rows = [row for _ in range(count) for row in shared[2].get()]
-    rows = sorted((x if "error" in x else judged(x) for x in rows), key=lambda x: x["case"])
-    for row in rows:
-        if "error" in row:
-            print(f"{row['case']} failed:\n{row['error']}")
-            continue
-        verdict = "" if row["meets_target"] else ", below its target"
-        print(f"{row['case']}: {row['ratio']:.2f} times as fast as {row['best_peer']}{verdict}")
-        print(*(f"  {form:28}{ms:9.3f} ms" for form, ms in row["milliseconds"].items()), sep="\n")
-        for form, reason in row["refused"].items():
-            print(f"  {form:28}does not run: {reason}")
-    if options.json:
-        write_atomically(options.json, json.dumps({"gpu": identity, "rows": rows}).encode())
+    workers = [
+        spawn.Process(target=measure, args=(x, options.device, *shared)) for x in options.cases
+    ]
+    for worker in workers:
+        worker.start()
+    rows: list[dict[str, Any]] = []
+    while any(worker.is_alive() for worker in workers) or not shared[2].empty():
+        with contextlib.suppress(queue.Empty):
+            for row in shared[2].get(timeout=0.2):
+                rows.append(row)
+                show(row)
+            if options.json:
+                write_atomically(options.json, json.dumps({"gpu": identity, "rows": rows}).encode())
+    if any(worker.exitcode for worker in workers):
+        print("A case's process crashed.", file=sys.stderr)
+        return 1
     is_missed = options.require_targets and not all(row.get("meets_target") for row in rows)
     return int(is_missed or any("error" in row for row in rows))
 

@@ -102,6 +102,12 @@ def _captured(step: Callable[[], Any]) -> Callable[[], float]:
     with torch.cuda.stream(side):  # which also restores the stream if the capture fails
         for _ in range(3):
             step()
+        # A capture that fails would leave PyTorch's random generator unusable.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
         with torch.cuda.graph(graph, stream=side):
             loss = step()
 

@@ -20,7 +20,7 @@ from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
 from gdsl.runtime.devices import current_limit
 from gdsl.runtime.foreign import off_the_gpu
-from gdsl.runtime.residency import on_host
+from gdsl.runtime.residency import Placed, lasting, on_host
 from gdsl.runtime.streaming.ranks import ALONE, current_ranks
 
 if TYPE_CHECKING:
@@ -162,6 +162,7 @@ class _Stage:
     def _compute(self, binding: Binding) -> list[tuple[np.ndarray, Callable[[int], Grouping]]]:
         if self._stays and isinstance(self.program, Program):
             arrays = self.program.run_leaving(binding)
+            lasting.update(array for array in arrays if isinstance(array, Placed))
         else:
             arrays = list(map(off_the_gpu, self.program.run(binding)))
         return [(array, functools.cache(functools.partial(Grouping, array))) for array in arrays]

@@ -22,9 +22,15 @@ class Placed:
 
     def __init__(self, copy: DeviceArray, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.copy, self.shape, self.dtype, self.size = copy, shape, dtype, math.prod(shape)
+        self.evicted: np.ndarray | None = None  # its values, once the device has needed the room
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.evicted is not None:
+            return np.asarray(self.evicted, dtype)
         return np.asarray(self.copy.read(self.shape, self.dtype), dtype)
+
+
+lasting: weakref.WeakSet[Placed] = weakref.WeakSet()  # those that are kept from call to call
 
 
 @dataclasses.dataclass(slots=True)
@@ -55,7 +61,13 @@ def take_spare(array: np.ndarray, driver: Any) -> DeviceArray | None:
     return spare
 
 
-def drop_spares() -> None:
+def make_room(driver: Any) -> None:
+    """Free all that is not the present value of a state."""
+    for array in list(lasting):
+        if array.copy.driver is driver:
+            array.evicted = np.asarray(array)
+            lasting.discard(array)
+            del array.copy
     for loan in list(loans.values()):
         loan.spare = None
 

@@ -115,6 +115,21 @@ def test_running_out_of_memory_says_how_much_and_changes_nothing(emulated, train
     np.testing.assert_equal(model.state_dict(), before)
 
 
+def test_what_was_computed_once_makes_way_when_the_device_is_full(emulated, rng):
+    @gdsl.vertex
+    def hop(v, x):
+        return sum(x[e.src] for e in v.in_edges)
+
+    project = gdsl.jit(lambda graph, x, W: hop(graph, x) @ W)
+    x, W = gdsl.constant(rng.normal(size=(50, 64))), rng.normal(size=(64, 64))
+    graphs = [gdsl.Graph(*rng.integers(0, 50, (2, 60)), 50) for _ in range(8)]
+    emulated.limit = 6 * x.nbytes
+    for graph in [*graphs, graphs[0]]:
+        expected = np.zeros_like(x)
+        np.add.at(expected, graph.dst, x[graph.src])
+        np.testing.assert_allclose(project(graph, x, W), expected @ W, atol=1e-9)
+
+
 def test_planned_memory_is_what_is_used(emulated, rng):
     graph = gdsl.Graph(*rng.integers(0, 300, (2, 900)), 300)
     x = np.ones((300, 7), "f4")

@@ -17,9 +17,13 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import gdsl.torch  # noqa: E402
 from gdsl.runtime import devices  # noqa: E402
+from gdsl.runtime.cuda import drivers  # noqa: E402
 from gdsl.runtime.cuda.executable import CudaExecutable  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:.*[Ss]parse")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.filterwarnings("ignore:.*[Ss]parse", "error:gdsl cannot run here"),
+]
 PLACE = "cpu" if gpus.IS_FAKE else "cuda"
 real_only = pytest.mark.skipif(gpus.IS_FAKE, reason="it is about PyTorch's own CUDA")
 VERTICES = 60
@@ -30,6 +34,7 @@ def tensors_choose_the_gpu():
     if not gpus.IS_FAKE and not torch.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
     torch.manual_seed(0)
+    drivers.driver_for("cuda")  # so that no test counts the self-test's calls
     with gdsl.device("cuda") if gpus.IS_FAKE else contextlib.nullcontext():
         yield
 
@@ -76,9 +81,10 @@ def with_gradients(out, inputs):
 
 def test_values_and_gradients_on_the_callers_stream(stream):
     edges, (x, W) = random_edges(), leaves((VERTICES, 8), (8, 8))
-    for _ in range(4):  # the later calls are replayed as CUDA graphs
-        ours, theirs = (with_gradients(f(edges, stream(x), W), [x, W]) for f in (in_gdsl, in_torch))
-        torch.testing.assert_close(ours, theirs)
+    graph = gdsl.Graph.from_edge_index(edges, VERTICES)  # now, since that waits for the stream
+    for _ in range(4):
+        ours = with_gradients(layer(graph, stream(x), W), [x, W])
+        torch.testing.assert_close(ours, with_gradients(in_torch(edges, x, W), [x, W]))
         x.data += 0.1
 
 

@@ -65,7 +65,7 @@ def forget_copies(driver: Driver) -> None:
     """Make room on the device. What is needed again is uploaded again."""
     for _, known in list(_kept.values()):
         known.pop(driver, None)
-    residency.drop_spares()
+    residency.make_room(driver)
 
 
 def resident(driver: Driver, array: np.ndarray) -> DeviceArray:

@@ -162,7 +162,7 @@ def _given(driver: Driver, node: Node, array: Any) -> Any:
     if type(array) is ForeignArray and driver.gpu is not None:
         return array
     if type(array) is residency.Placed:
-        return array.copy
+        return array.copy if array.evicted is None else arrays.resident(driver, array.evicted)
     if port.kind == "fixed":
         return arrays.resident(driver, array)
     copy = arrays.uploaded(driver, residency.on_host(array))
