@@ -35,11 +35,11 @@ def is_difference(x: Node) -> bool:
     return x.op is ew.subtract or any(number is not None and number < 0 for number in numbers)
 
 
-def may_cancel(x: Node, derived: bool) -> bool:
+def may_cancel(x: Node) -> bool:
     """Of a sum of rows. Two ends of one array cannot, but a second array may be its negative."""
     if any(_table(scaled(side).core).op is DENSIFY for side in x.args):
         return False  # zeros leave no room for an offset, and the split keeps the matrix sparse
-    return is_difference(x) or not (derived or _table(x.args[0]) is _table(x.args[1]))
+    return is_difference(x) or _table(x.args[0]) is not _table(x.args[1])
 
 
 def _table(x: Node) -> Node:

@@ -76,7 +76,7 @@ def split_products(node: Node) -> Node | None:
         return row.with_core(product(row.core, weight))
     if x.op not in (ew.add, ew.subtract):
         return None
-    if differences.may_cancel(x, node.attrs["derived"]):
+    if differences.may_cancel(x):
         return differences.split(node)
     return x.op(*(product(side, weight) for side in x.args))
 

@@ -5,6 +5,7 @@ PYTHONPATH=tests python -m compiler.fuzz --programs 2000 --kernels 200
 
 import argparse
 import gc
+import itertools
 import runpy
 import sys
 import tempfile
@@ -18,6 +19,7 @@ import scipy.sparse
 import gdsl
 from compiler import oracle
 from compiler.random_programs import EPOCH, INTEGER_TYPES, KINDS, generate
+from gdsl.ir import elementwise as ew
 from gdsl.runtime.binding import Formulas
 
 _GRAPHS = ["plain"] * 6 + ["many_vertices", "no_edges", "no_vertices"]
@@ -83,8 +85,18 @@ def _array(argument, graph, rng, dtype):
 
 
 def _compare(function, args, expected, device):
+    scales = itertools.cycle((-2, 2))
+
     def evaluated(*args):
-        return oracle.evaluated(function, *args)
+        """With `tanh` and `sigmoid` off in their last digit, which is all that `1 - y` may keep."""
+        nodes, binding = oracle.traced(function, *args)
+        units = next(scales)
+
+        def misround(node, value, arguments):
+            if node.op in (ew.tanh, ew.sigmoid) and value.flags.writeable:
+                value *= 1 + units * np.finfo(value.dtype).eps
+
+        return Formulas(nodes)(binding, misround)
 
     def run(*args):
         with gdsl.device(device):

@@ -78,6 +78,14 @@ def test_a_difference_keeps_its_digits_through_a_product(name, width, dtype, rng
         assert_accurate(ours, theirs)
 
 
+def test_a_second_derivative_keeps_the_digits_of_a_difference(rng):
+    graph, (p, small) = graphs.plain(rng), near_rows(rng, (12, 5), np.float32)
+    W, g = (np.float32(rng.normal(size=shape)) for shape in ((5, 4), (graph.num_edges, 4)))
+    first = gdsl.grad(lambda W, g, p: (DIFFERENCES["negated"](graph, p, W) * g).sum())
+    second = gdsl.grad(lambda W, g, p: (first(W, g, p) ** 2).sum(), 1)
+    assert_accurate(second(W, g, p), oracle.literally(second, np.float64(W), np.float64(g), small))
+
+
 def test_a_signed_sum_of_coordinates_keeps_its_digits(rng):
     signed = gdsl.vertex(lambda v, p, sign, W: sum(sign[e] * p[e.src] for e in v.in_edges) @ W)
     p, W = near_rows(rng, (2, 3), np.float32)[0], np.float32(rng.normal(size=(3, 2)))
