@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import copy
 import functools
 import itertools
 import math
@@ -34,7 +35,7 @@ from gdsl.frontend.definitions import nested_code
 from gdsl.frontend.frames import Generator
 from gdsl.frontend.handles import Handle
 from gdsl.frontend.operators import OPERATORS, operate
-from gdsl.frontend.python_api import HANDLERS, handles
+from gdsl.frontend.python_api import HANDLERS, call_library, handles
 from gdsl.frontend.sequences import Each, Edges, EdgeTuple, varies
 from gdsl.frontend.state import State, seed
 from gdsl.frontend.tracer import Tracer, as_tracer
@@ -210,6 +211,20 @@ def _product(items: list[Any], start: Any) -> Any:
         if varies(items)
         else math.prod(items, start=start)
     )
+
+
+@handles(copy.deepcopy)
+def _deepcopy(run: Interpreter, x: Any, memo: Any = None) -> Any:
+    return call_library(run, copy.deepcopy, [_detached(run, x), memo], {})
+
+
+def _detached(run: Interpreter, value: Any) -> Any:
+    """A parameter's copy is another parameter, from which no gradient reaches the first."""
+    if isinstance(value, State):
+        return value.data
+    if type(value) in (list, tuple, dict) and not varies(value := run.plain(value)):
+        return trees.like(value, [_detached(run, part) for part in trees.parts(value)])
+    return value
 
 
 @handles(getattr)

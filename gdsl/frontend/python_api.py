@@ -111,7 +111,7 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
     if function is np.arange and not keywords and len(args) == 1 and _is_size(args[0]):
         return shaping.row_ids(args[0])
     sorts = function is sorted or getattr(function, "__module__", "") in _SORTING
-    result = _call_library(run, function, args, run.with_key(keywords) if sorts else keywords)
+    result = call_library(run, function, args, run.with_key(keywords) if sorts else keywords)
     return python_types.from_numpy(result, args, function) if _is_numpy(function) else result
 
 
@@ -121,7 +121,7 @@ def _is_numpy(function: Any) -> bool:
     )
 
 
-def _call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
+def call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
     """By our own version where there is one and it is needed, and else by Python."""
     owner, is_numpy = getattr(function, "__self__", None), _is_numpy(function)
     is_ours = (

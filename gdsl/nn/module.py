@@ -97,8 +97,8 @@ class Module:
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of the parameters and buffers."""
-        return {name: state.value.copy() for name, state in members(self, State).items()}
+        """Copies of the parameters and buffers, with no gradient."""
+        return {name: state.data.copy() for name, state in members(self, State).items()}
 
     def load_state_dict(self, arrays: Mapping[str, Any]) -> None:
         """Nothing is changed unless every name and shape fits."""

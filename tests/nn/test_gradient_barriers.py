@@ -258,3 +258,21 @@ def test_what_is_only_detached_gets_no_gradient_and_so_no_decay(torch):
     x, y = (torch.ones(2, requires_grad=True) for _ in range(2))
     gdsl.jit(lambda x, y: x * y.detach())(x, y).sum().backward()
     assert x.grad.tolist() == [1, 1] and y.grad is None
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        lambda model: model.state_dict()["weight"],
+        lambda model: copy.deepcopy(model.weight),
+        lambda model: copy.deepcopy(model.parameters())[0],
+        lambda model: copy.deepcopy(model.named_parameters())["weight"],
+    ],
+)
+def test_a_copy_of_a_parameter_has_no_gradient(copied, device):
+    model = nn.Linear(1, 1, bias=False)
+    model.weight.value = [[1.0]]
+    optimizer = nn.SGD(model.parameters(), lr=0.5)
+    step = gdsl.jit(lambda: optimizer.minimize((model.weight * copied(model)).sum()))
+    step(), step()
+    assert model.weight.value.item() == 0.25
