@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import catching, indexing, text
+from gdsl.frontend import casts, catching, indexing, text
 from gdsl.frontend.control import Unusable, select
 from gdsl.frontend.edge_reductions import mapped, total
 from gdsl.frontend.frames import Choice
 from gdsl.frontend.handles import Handle, as_id
-from gdsl.frontend.numbers import example_of, is_number
+from gdsl.frontend.numbers import is_number
 from gdsl.frontend.sequences import varies
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric
 
@@ -49,11 +49,9 @@ def _matches(item: Any, entry: Any, hashed: bool = False) -> Any:
             hash(item)  # which raises
         if entry is None or isinstance(entry, str | bytes):
             return False
-        # A float32 that `==` takes for 0.1 has another hash.
+        # A float32 that `==` takes for 0.1 has another hash, but `k / 10` is a float64 in NumPy.
         if hashed and item.dtype.kind == "f" and is_number(entry):
-            with np.errstate(all="ignore"):
-                if float(item.dtype.type(example_of(entry))) != example_of(entry):
-                    return False
+            item = casts.widened(item)
     found = item == entry
     return found if isinstance(found, Tracer) else bool(found)
 
