@@ -153,9 +153,13 @@ def returned(value: Any) -> Tracer:
     if not is_wide(x):
         return rounded(x, advice)
     current().precision.literal_run_differs |= x.scope is None
-    if any(map(_is_integer, walk([x.node], operands=integers.picked_from))):
-        _require_digits(x, advice)
+    _require_picked_digits(x, advice)
     return x.like(ew.cast(x.node, FLOAT32))
+
+
+def _require_picked_digits(wide: Tracer, advice: str) -> None:
+    if any(map(_is_integer, walk([wide.node], operands=integers.picked_from))):
+        _require_digits(wide, advice)
 
 
 def row_result(x: Tracer, stays_wide: bool) -> Node:
@@ -174,6 +178,21 @@ def row_result(x: Tracer, stays_wide: bool) -> Node:
         wrong = ew.or_(changes, ew.less_equal(2.0**63, converted))
         fit_checks.require(x, wrong, _too_long(node, _KEEP, None))
     return converted
+
+
+def stored(x: Tracer, dtype: np.dtype) -> Tracer:
+    """`x` for a parameter or a buffer of `dtype`. The call raises if an integer does not fit."""
+    advice = "Keep it in a buffer of `np.int64`, or accept the rounding with `.astype(np.float32)`."
+    if dtype == FLOAT32 and not is_wide(x):
+        x = rounded(floating(x), advice)
+    elif dtype == FLOAT32:
+        _require_picked_digits(x, advice)
+    elif dtype.kind == "i":
+        x = finest(x)
+        if x.dtype != dtype and dtype != INT64:
+            x = x.like(ew.cast(x.node, INT64))
+            integers.require_in_range(x, dtype, "Keep it in a buffer of `np.int64`.")
+    return x.like(ew.cast(x.node, dtype))
 
 
 def receiving(target: Tracer, value: Any) -> Tracer:

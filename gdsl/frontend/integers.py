@@ -18,6 +18,7 @@ from gdsl.ir.leaves import CONSTANT, INPUT, STOP_GRADIENT, STORED, constant_arra
 from gdsl.ir.relations import GATHER, REDUCE, TOTAL, VIEW
 
 FLOAT32_LIMIT = 2**24  # it holds every integer up to here
+_WIDEN = "Widen an operand first, with `.astype(np.int64)`. Then `%` wraps, if that is wanted."
 _MOVES = (
     GATHER, VIEW, STORED, STOP_GRADIENT, rows.RESHAPE, rows.BROADCAST, rows.TRANSPOSE, rows.SLICE,
     rows.PAD, rows.MAX, rows.MIN,
@@ -93,14 +94,14 @@ def _holds(dtype: np.dtype, number: int) -> bool:
     return np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
 
 
-def require_in_range(x: Tracer, dtype: np.dtype) -> None:
+def require_in_range(x: Tracer, dtype: np.dtype, advice: str = _WIDEN) -> None:
     if dtype == INT64 or current().effects.functor:
         return
     low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, rows.highest(INT64))
     error = fit_checks.Unfit(
         f"{fit_checks.subject(x.node)} comes to {{value}}, which does not fit in {dtype}, where "
         "NumPy would wrap it around.",
-        "Widen an operand first, with `.astype(np.int64)`. Then `%` wraps, if that is wanted.",
+        advice,
         current().user_line,
     )
     fit_checks.require(x, ew.or_(ew.less(x.node, low), ew.less(high, x.node)), error)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import CompileError, DataError, DataTypeError, Error, ShapeError, SourceLine
+from gdsl.frontend import casts
 from gdsl.frontend.effects import Effects
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.precision import Precision
@@ -208,7 +209,7 @@ class Trace:
                 f"`{name}` would be changed once for each vertex or edge.",
                 "Change state outside the decorated function.",
             )
-        new = ew.cast(as_tracer(value, old.dtype).whole(), old.dtype)
+        new = casts.stored(as_tracer(value, old.dtype), old.dtype).whole()
         if new.shape != old.shape:
             raise ShapeError(f"`{name}` has shape {old.shape}, not {new.shape}.")
         conditions = [entry.whole() for entry in self.control if isinstance(entry, Tracer)]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gdsl
+from gdsl import nn
 
 GRAPH = gdsl.Graph([0, 1, 2, 2, 3], [1, 2, 1, 0, 0], 4)  # no edge enters the last vertex
 Z = np.array([1, 6, 8, 3])
@@ -28,3 +29,38 @@ def device(request):
 )
 def test_a_float_key_has_the_digits_that_numpy_gives_it(function, expected):
     assert gdsl.vertex(function)(GRAPH, Z, W).tolist() == expected
+
+
+TIMES = np.array([1_700_000_001, 1_700_000_003])
+
+
+def stored(dtype, function, data):
+    buffer = nn.Buffer(np.zeros(2, dtype))
+
+    @gdsl.jit
+    def step(t, w):
+        buffer.value = function(t)
+        return w
+
+    step(data, W)
+    return buffer.value.tolist()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "function"),
+    [
+        (np.float32, lambda t: t),
+        (np.float32, lambda t: t * 1.0),
+        (np.float32, lambda t: t.astype(np.float64)),
+        (np.int32, lambda t: t * 2),
+    ],
+)
+def test_a_buffer_raises_for_an_integer_that_it_cannot_hold(dtype, function):
+    assert stored(dtype, function, Z[:2]) == function(Z[:2]).tolist()
+    with pytest.raises(gdsl.Error, match=r"buffer of `np\.int64`"):
+        stored(dtype, function, TIMES)
+
+
+def test_an_integer_buffer_gets_all_the_digits(device):
+    assert stored(np.int64, lambda t: np.floor(t * 1.0), TIMES) == TIMES.tolist()
+    assert stored(np.float32, lambda t: t.astype(np.float32), TIMES) == [1.7e9, 1.7e9]
