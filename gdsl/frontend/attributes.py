@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend import python_types
+from gdsl.frontend import integers, python_types
 from gdsl.frontend.context import current
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.state import OWN_ATTRIBUTES, State
-from gdsl.frontend.tracer import as_tracer, described
+from gdsl.frontend.tracer import Tracer, as_tracer, described
 
 
 def of_stand_in(owner: Any, name: str, is_optional: bool) -> Any:
@@ -26,6 +26,8 @@ def of_stand_in(owner: Any, name: str, is_optional: bool) -> Any:
     if isinstance(owner, Number):
         is_pythons = hasattr(owner.example, name) and not hasattr(np.ndarray, name)
         owner = owner.pinned() if is_pythons or name in ("real", "imag") else as_tracer(owner)
+    if name == "dtype" and isinstance(owner, Tracer) and python_types.in_users_code():
+        return integers.dtype_seen(owner)
     try:
         return getattr(owner, name)
     except AttributeError:

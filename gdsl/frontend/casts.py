@@ -203,7 +203,13 @@ def receiving(target: Tracer, value: Any) -> Tracer:
 def converted(x: Tracer, dtype: Any) -> Tracer:
     """`x.astype(dtype)`. Another array's `.dtype` asks for no more than to be like it."""
     wanted, is_spelled = np.dtype(dtype), not isinstance(dtype, np.dtype)
-    if wanted.kind == "u" or (wanted.kind in "fi" and wanted.itemsize < 4):
+    is_small = wanted.kind == "u" or (wanted.kind in "fi" and wanted.itemsize < 4)
+    if is_small and not is_spelled and wanted.kind != "f":
+        whole = x.like(ew.cast(finest(x).node, INT64))
+        if not np.can_cast(integers.numpy_type(whole.node), wanted):
+            integers.require_in_range(whole, wanted)
+        return integers.declared(whole, wanted)
+    if is_small:
         raise CompileError(
             f"gdsl does not round or wrap values to {wanted}.",
             "Use `float`, `int` or `bool`, and `np.round` or `%` for the effect.",

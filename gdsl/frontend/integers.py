@@ -47,6 +47,16 @@ def numpy_type(node: Node) -> np.dtype:
     return _common([dtype for dtype in types if dtype is not None])
 
 
+def dtype_seen(x: Tracer) -> np.dtype:
+    """`x.dtype` in the user's code, which may ask whether an image still holds bytes."""
+    trace = current()
+    if x.dtype.kind != "i" or trace.effects.functor:
+        return x.dtype
+    dtype = numpy_type(x.node)
+    trace.precision.literal_run_differs |= dtype != INT64  # its integers all have 64 bits
+    return dtype if dtype.kind in "iu" else x.dtype
+
+
 def _own_type(node: Node) -> np.dtype | None:
     """None for a Python integer, which takes the type of what it meets."""
     if node in (known := current().precision.integer_types):

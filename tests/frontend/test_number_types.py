@@ -64,3 +64,25 @@ def test_a_buffer_raises_for_an_integer_that_it_cannot_hold(dtype, function):
 def test_an_integer_buffer_gets_all_the_digits(device):
     assert stored(np.int64, lambda t: np.floor(t * 1.0), TIMES) == TIMES.tolist()
     assert stored(np.float32, lambda t: t.astype(np.float32), TIMES) == [1.7e9, 1.7e9]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.uint32, np.int64])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z: z / 255 if z.dtype == np.uint8 else z * 1.0,
+        lambda z: z / np.iinfo((z + 1).dtype).max,
+        lambda z: z * (2.0 if np.issubdtype(z.dtype, np.unsignedinteger) else 3.0),
+        lambda z: (z > 2).astype(z.dtype) + np.ones(z.shape, z.dtype) + (z / 2).astype(z.dtype),
+    ],
+)
+def test_integers_show_their_own_dtype(function, dtype, device):
+    z = Z.astype(dtype)
+    layer = gdsl.vertex(lambda v, z: function(z[v]))
+    np.testing.assert_allclose(gdsl.jit(function)(z), function(z), rtol=1e-6)
+    np.testing.assert_allclose(layer(GRAPH, z), function(z), rtol=1e-6)
+
+
+def test_a_cast_to_another_arrays_small_dtype_does_not_wrap():
+    with pytest.raises(gdsl.Error, match="does not fit in uint8"):
+        gdsl.jit(lambda z, w: (w * 1000).astype(z.dtype))(Z.astype(np.uint8), W)
