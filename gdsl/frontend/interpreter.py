@@ -48,6 +48,7 @@ from gdsl.frontend.frames import Choice, Closure, Frame, Generator
 from gdsl.frontend.handles import Handle, TracedGraph
 from gdsl.frontend.numbers import Number
 from gdsl.frontend.outside import CONTAINERS, Outside
+from gdsl.frontend.precision import as_asked
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.sequences import Each, Edges, EdgeTuple, Position, varies
 from gdsl.frontend.state import OWN_ATTRIBUTES, State
@@ -261,7 +262,10 @@ class Interpreter:
             searched = self.compared(owner)  # which guards all that the search reads
             owner = owner if name in CHANGING_METHODS else searched
         keywords = self.with_key(keywords) if name == "sort" else keywords
-        return self.made(getattr(self.plain(owner), name)(*args, **keywords))
+        result = getattr(self.plain(owner), name)(*args, **keywords)
+        if isinstance(owner, np.ndarray) and result is not owner:
+            result = as_asked(result, owner, *args, *keywords.values())
+        return self.made(result)
 
     def _extend(self, target: list[Any], items: list[Any]) -> None:
         if id(target) in self.outside.origins:

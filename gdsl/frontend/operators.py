@@ -12,6 +12,7 @@ from gdsl.frontend import catching, python_types, text
 from gdsl.frontend.edge_arrays import EdgeArray
 from gdsl.frontend.handles import Handle, as_id
 from gdsl.frontend.numbers import Number, is_number
+from gdsl.frontend.precision import as_asked, is_wide_constant
 from gdsl.frontend.sequences import Each, varies
 from gdsl.frontend.state import State
 from gdsl.frontend.tracer import Tracer, as_tracer, is_numeric, kind_of
@@ -62,11 +63,16 @@ def operate(op: ast.AST, run: Interpreter, *operands: Any) -> Any:
     if isinstance(values[0], list | tuple) and count is not None and not count.ndim:
         values[-1] = operator.index(count)
     if not python_types.follows_python(values):
-        return run.made(python_types.from_numpy(function(*values), values))
+        return run.made(python_types.from_numpy(_result(function, values), values))
     if run.catchers and any(isinstance(x, Tracer) for x in values):
         advice = "Test for the case, as with `if d == 0`."
         catching.may_raise("This arithmetic", advice, *_errors_of(op, values[-1]))
     return run.made(function(*values))
+
+
+def _result(function: Any, values: Sequence[Any]) -> Any:
+    """What is computed from a constant that was cast to float64 is wide too."""
+    return as_asked(function(*values), *filter(is_wide_constant, values))
 
 
 def _by_users_method(run: Interpreter, name: str, operands: Sequence[Any]) -> Any:

@@ -116,8 +116,12 @@ def is_wide_constant(value: Any) -> bool:
 
 def as_asked(result: Any, *spelled: Any) -> Any:
     """A library's `result`, marked if its call `spelled` float64, as `np.zeros(3, np.float64)`."""
-    if not any(x is np.float64 or (type(x) is str and x in ("float64", "f8")) for x in spelled):
+    if not any(map(_asks_for_float64, spelled)):
         return result
     if type(result) is np.ndarray and result.dtype == FLOAT64:
         return result.view(_ASKED_FOR)
     return WideScalar(result) if type(result) is np.float64 else result
+
+
+def _asks_for_float64(x: Any) -> bool:
+    return x is np.float64 or (type(x) is str and x in ("float64", "f8")) or is_wide_constant(x)

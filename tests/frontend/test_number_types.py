@@ -86,3 +86,18 @@ def test_integers_show_their_own_dtype(function, dtype, device):
 def test_a_cast_to_another_arrays_small_dtype_does_not_wrap():
     with pytest.raises(gdsl.Error, match="does not fit in uint8"):
         gdsl.jit(lambda z, w: (w * 1000).astype(z.dtype))(Z.astype(np.uint8), W)
+
+
+@pytest.mark.parametrize(
+    "million",
+    [
+        lambda: np.float64(5e5) * 2,
+        lambda: -np.float64(-1e6),
+        lambda: np.sqrt(np.float64(1e12)),
+        lambda: np.array([1e6]).astype(np.float64),
+        lambda: np.ones(1).astype("float64") * 1e6,
+        lambda: np.full(2, 5e5, np.float64).sum(),
+    ],
+)
+def test_a_constant_stays_wide_after_its_cast(million):
+    np.testing.assert_allclose(gdsl.jit(lambda w: (w + million()) - 1e6)(W), W, rtol=1e-6)
