@@ -19,7 +19,7 @@ from gdsl.frontend.control import select
 from gdsl.frontend.handles import Handle
 from gdsl.frontend.scopes import Scope
 from gdsl.frontend.sequences import Each
-from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.tracer import Tracer, as_tracer, kind_of
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers
 from gdsl.ir.core import INT32, Node
@@ -113,7 +113,10 @@ def unbounded_extreme(reducer: reducers.Plain, items: Sequence[Any]) -> Tracer:
 
 
 def extreme(reducer: reducers.Plain, items: Sequence[Any], default: Any = 0) -> Tracer:
-    return where(count(items) > 0, unbounded_extreme(reducer, items), default)
+    exists, found = count(items) > 0, unbounded_extreme(reducer, items)
+    if kind_of(found) == "i" and kind_of(default) == "f":
+        found = where(exists, found, 0)  # or the end of its type would pass for a large integer
+    return where(exists, found, default)
 
 
 def at_extreme(reducer: reducers.Plain, items: Sequence[Any], key: Any, default: Any) -> Any:

@@ -101,3 +101,9 @@ def test_a_cast_to_another_arrays_small_dtype_does_not_wrap():
 )
 def test_a_constant_stays_wide_after_its_cast(million):
     np.testing.assert_allclose(gdsl.jit(lambda w: (w + million()) - 1e6)(W), W, rtol=1e-6)
+
+
+@pytest.mark.parametrize("default", [1e30, 1e9 + 1])
+def test_a_large_float_default_for_the_least_integer(default):
+    layer = gdsl.vertex(lambda v, z: min((z[e.src] for e in v.in_edges), default=default))
+    np.testing.assert_allclose(layer(GRAPH, Z), [3, 1, 6, default], rtol=1e-6)
