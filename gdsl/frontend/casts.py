@@ -153,9 +153,13 @@ def returned(value: Any) -> Tracer:
     if not is_wide(x):
         return rounded(x, advice)
     current().precision.literal_run_differs |= x.scope is None
-    if any(map(_is_integer, walk([x.node], operands=integers.picked_from))):
-        _require_digits(x, advice)
+    _require_picked_digits(x, advice)
     return x.like(ew.cast(x.node, FLOAT32))
+
+
+def _require_picked_digits(wide: Tracer, advice: str) -> None:
+    if any(map(_is_integer, walk([wide.node], operands=integers.picked_from))):
+        _require_digits(wide, advice)
 
 
 def row_result(x: Tracer, stays_wide: bool) -> Node:
@@ -176,6 +180,21 @@ def row_result(x: Tracer, stays_wide: bool) -> Node:
     return converted
 
 
+def stored(x: Tracer, dtype: np.dtype) -> Tracer:
+    """`x` for a parameter or a buffer of `dtype`. The call raises if an integer does not fit."""
+    advice = "Keep it in a buffer of `np.int64`, or accept the rounding with `.astype(np.float32)`."
+    if dtype == FLOAT32 and not is_wide(x):
+        x = rounded(floating(x), advice)
+    elif dtype == FLOAT32:
+        _require_picked_digits(x, advice)
+    elif dtype.kind == "i":
+        x = finest(x)
+        if x.dtype != dtype and dtype != INT64:
+            x = x.like(ew.cast(x.node, INT64))
+            integers.require_in_range(x, dtype, "Keep it in a buffer of `np.int64`.")
+    return x.like(ew.cast(x.node, dtype))
+
+
 def receiving(target: Tracer, value: Any) -> Tracer:
     """`target`, as `value` is assigned into it. In NumPy, `np.zeros(3)` holds a float64."""
     return widened(target) if is_wide(value) and is_weak(target) else target
@@ -184,7 +203,13 @@ def receiving(target: Tracer, value: Any) -> Tracer:
 def converted(x: Tracer, dtype: Any) -> Tracer:
     """`x.astype(dtype)`. Another array's `.dtype` asks for no more than to be like it."""
     wanted, is_spelled = np.dtype(dtype), not isinstance(dtype, np.dtype)
-    if wanted.kind == "u" or (wanted.kind in "fi" and wanted.itemsize < 4):
+    is_small = wanted.kind == "u" or (wanted.kind in "fi" and wanted.itemsize < 4)
+    if is_small and not is_spelled and wanted.kind != "f":
+        whole = x.like(ew.cast(finest(x).node, INT64))
+        if not np.can_cast(integers.numpy_type(whole.node), wanted):
+            integers.require_in_range(whole, wanted)
+        return integers.declared(whole, wanted)
+    if is_small:
         raise CompileError(
             f"gdsl does not round or wrap values to {wanted}.",
             "Use `float`, `int` or `bool`, and `np.round` or `%` for the effect.",
