@@ -116,8 +116,21 @@ def _require_digits(wide: Tracer, advice: str) -> None:
             return
         only_if = ew.not_(ew.all_of(list(map(ew.not_, large))))
     changes = ew.not_equal(ew.cast(ew.cast(node, FLOAT32), FLOAT64), node)
+    changes = ew.and_(changes, _is_no_filler(node))
     error = _too_long(node, advice, current().user_line)
     fit_checks.require(wide, ew.and_(_is_beyond_float32(node), changes), error, only_if)
+
+
+def _is_no_filler(node: Node) -> Node:
+    """A large integer that the code itself spells out, as for a mask, rounds like any literal."""
+
+    def whole_operands(part: Node) -> Sequence[Node]:
+        return [x for x in part.args if x.dtype.kind == "i" or x.dtype == FLOAT64]
+
+    parts = walk([node], operands=whole_operands)
+    numbers = {abs(n) for x in parts if (n := rows.uniform_value(x)) is not None}
+    size = ew.absolute(node)
+    return ew.all_of([ew.not_equal(size, n) for n in sorted(numbers) if FLOAT32_LIMIT < n < 2**63])
 
 
 def _is_beyond_float32(node: Node) -> Node:
@@ -175,7 +188,7 @@ def row_result(x: Tracer, stays_wide: bool) -> Node:
     is_small = integers.numpy_type(node).itemsize <= 2
     if not is_small and (dtype == FLOAT32 or integers.is_data(node)):
         changes = ew.not_equal(ew.cast(converted, INT64), whole)
-        wrong = ew.or_(changes, ew.less_equal(2.0**63, converted))
+        wrong = ew.and_(ew.or_(changes, ew.less_equal(2.0**63, converted)), _is_no_filler(whole))
         fit_checks.require(x, wrong, _too_long(node, _KEEP, None))
     return converted
 
@@ -219,7 +232,7 @@ def converted(x: Tracer, dtype: Any) -> Tracer:
     node = ew.cast(finest(x).node, traced_dtype(wanted))
     if wanted.kind == "b" or (not is_spelled and wanted.itemsize == x.dtype.itemsize):
         return x.like(node)
-    is_kept = is_spelled and (dtype is not int or integers.is_data(x.node))
+    is_kept = is_spelled and dtype is not int and wanted == INT64
     result = integers.declared(x.like(node), wanted, is_kept)
     if integers.is_data(node) and not np.can_cast(integers.numpy_type(node), wanted):
         integers.require_in_range(result, wanted)

@@ -18,7 +18,7 @@ from gdsl.frontend.compiled import Call
 from gdsl.frontend.pullback import Pullback
 from gdsl.graph.host_views import host_view
 from gdsl.ir.leaves import Port
-from gdsl.runtime.binding import Binding
+from gdsl.runtime.binding import Binding, same_contents
 from gdsl.runtime.devices import current_device
 from gdsl.runtime.foreign import ForeignArray
 from gdsl.runtime.functors import FunctorProgram
@@ -143,15 +143,25 @@ def on_python(function: Any, args: Sequence[Any], keywords: dict[str, Any], call
         return run(call, "python")
 
     def plain(x: Any) -> Any:
+        if not isinstance(x, torch.Tensor):
+            return x
         # A copy, since plain Python may keep what it is given.
-        return on_host(inputs.array_from(x, "x")).copy() if isinstance(x, torch.Tensor) else x
+        return copies.setdefault(id(x), (x, host_copy(x)))[1]
+
+    def host_copy(x: torch.Tensor) -> np.ndarray:
+        return on_host(inputs.array_from(x, "x")).copy()
 
     def restored(x: Any) -> Any:
         is_array = isinstance(x, np.ndarray | np.generic)
         return tensor_of(np.asarray(x), given[0].device) if is_array else x
 
+    copies: dict[int, tuple[torch.Tensor, np.ndarray]] = {}
     args, keywords = trees.mapped(plain, (tuple(args), keywords))
-    return trees.mapped(restored, function.literally(args, keywords, call))
+    result = function.literally(args, keywords, call)
+    for tensor, array in copies.values():
+        if not same_contents(array, host_copy(tensor)):  # a functor has changed it
+            tensor.detach().copy_(torch.from_numpy(array))
+    return trees.mapped(restored, result)
 
 
 class Step:

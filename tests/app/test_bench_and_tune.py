@@ -24,7 +24,7 @@ def test_both_systems_train_the_same_models(tmp_path):
 
     problem = problems.written("tiny", tmp_path / "tiny", 1)
     for model in (*models.SUMMING, *models.ATTENDING):
-        theirs = peers._layers("csr", problem, model, 64, 8)[0]
+        theirs = peers.layers_and_graph("csr", problem, model, 64, 8)[0]
         sizes = sorted(p.numel() for layer in theirs for p in layer.parameters())
         assert sizes == sorted(p.value.size for p in ours._Net(model, 64, 8).parameters())
     for system, form in (

@@ -122,10 +122,10 @@ def test_exact_inference_holds_a_few_layers_whatever_the_depth_and_the_edges():
 SMALL_GIN = Recipe(sized(GIN, depth=1, hidden=16), 12, task="graph", batch_size=10)
 
 
-@pytest.mark.parametrize(
-    "recipe", [SMALL_GIN, replace(recipe_for("gcn", task="graph"), epochs=30)], ids=["gin", "gcn"]
-)
+@pytest.mark.parametrize("recipe", [SMALL_GIN, recipe_for("gcn", task="graph")], ids=["gin", "gcn"])
 def test_graphs_are_classified_by_their_shape(recipe):
+    # In fewer epochs, it is luck whether the batch norms' statistics catch up with the weights.
+    recipe = replace(recipe, epochs=30)
     assert train(recipe, rings_and_stars(), progress=False).result.test_accuracy > 0.9
 
 

@@ -1,6 +1,7 @@
 """Numbers keep their meaning: casts, large integers and small integer types, against NumPy."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -226,7 +227,7 @@ def test_a_result_that_is_cast_stays_an_integer(device):
         return (
             gdsl.min(t[e.src] for e in v.in_edges).astype(np.int64),
             gdsl.min(np.int64(t[e.src]) for e in v.in_edges),
-            int(t[v]) if v.in_degree else 0,
+            np.int64(t[v]) if v.in_degree else 0,
         )
 
     for t in (TIMES, TIMES - EPOCH, TIMES * 10**9 + 1):
@@ -355,3 +356,29 @@ def test_a_cast_to_int32_raises_where_numpy_wraps():
     assert narrowed(TIMES).tolist() == TIMES.tolist()
     with pytest.raises(DataError, match="does not fit in int32"):
         narrowed(2 * TIMES)
+
+
+def test_a_large_integer_in_the_code_is_a_filler_and_not_data():
+    x, y, graph = np.float32([1, 2]), np.array([0, 1]), gdsl.Graph([0], [1])
+    masked = gdsl.jit(lambda x, y: (x + np.where(y == 0, -(10**12), 0), x + (1 - y) * -999999999))
+    np.testing.assert_allclose(masked(x, y), [[-1e12, 2], [-1e9, 2]], rtol=1e-6)
+
+    @gdsl.vertex
+    def least(v, z):
+        return (
+            min((z[e.src] for e in v.in_edges), default=999999999),
+            min((z[e.src] for e in v.in_edges), default=sys.maxsize),
+        )
+
+    np.testing.assert_allclose(least(graph, y + 5), [[1e9, 5], [2.0**63, 5]], rtol=1e-6)
+    with pytest.raises(gdsl.Error, match="1700000001"):
+        least(graph, y + 1_700_000_001)
+
+
+def test_only_a_cast_to_int64_keeps_a_result_whole():
+    @gdsl.vertex
+    def casts(v, z):
+        return int(z[v]), (z[v] > 0).astype(np.int32), z[v].astype(np.int64)
+
+    found = casts(gdsl.Graph([0], [1]), np.array([0, 3]))
+    assert [x.dtype for x in found] == [np.float32, np.float32, np.int64]

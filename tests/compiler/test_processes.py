@@ -90,10 +90,10 @@ def test_an_entry_under_another_key_is_not_trusted(entry):
 
 
 def test_a_read_only_cache_is_read(entry, monkeypatch):
-    def refuse(path, content):  # as the permissions would, for anyone but the superuser
+    def refuse(path, *_):  # as the permissions would, for anyone but the superuser
         raise PermissionError(path)
 
-    monkeypatch.setattr(Path, "write_bytes", refuse)
+    monkeypatch.setattr("gdsl.native.files.new_draft", refuse)
     assert cache.fetch("key", "o", pytest.fail) == b"machine code"
     assert cache.fetch("new", "o", lambda: b"built") == b"built"
     assert list(entry.parent.iterdir()) == [entry]
