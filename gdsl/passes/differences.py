@@ -1,10 +1,11 @@
 """Move `(x[src] - x[dst]) @ W` to the vertices without losing the digits of the difference.
 
 Near rows subtract exactly, whatever their offset, but their products are each rounded at the size
-of that offset. So a narrow row stays on the edges, where its product is cheap, and a wide one is
-multiplied in float64:
+of that offset. So a narrow row stays on the edges, where its product is cheap. From a wide one the
+offset that all rows share is taken off first. In between, a row is multiplied in float64, which
+also serves clusters that lie far apart, but doubles the bytes that each edge reads:
 
-Before:  d: E[64] = gather(x, src) - gather(x, dst);  m: E[32] = linear(d, W)
+Before:  d: E[16] = gather(x, src) - gather(x, dst);  m: E[32] = linear(d, W)
 After:   t: V[32] = linear(float64(x), float64(W));   m = float32(gather(t, src) - gather(t, dst))
 """
 
@@ -23,6 +24,7 @@ from gdsl.passes.factors import Factor, Scaled, scaled
 from gdsl.passes.notes import note
 
 WIDEST_ON_EDGES = 8  # columns, as of coordinates
+WIDEST_IN_FLOAT64 = 31
 # A weight that `split` has cast. The gradient of a user's own cast has to stay in float64.
 WIDENED = ew.Elementwise(
     "widened", lambda x: x, "{dtype}({0})", lambda g, y, x: [ew.cast(g, x.dtype)], FLOAT64
@@ -51,10 +53,11 @@ def split(node: Node) -> Node | None:
     x, weight = node.args
     if weight.shape[0] <= WIDEST_ON_EDGES:
         return None
-    if node.dtype == FLOAT32:
+    is_plain = x.op is ew.subtract and all(side.op is GATHER for side in x.args)
+    if node.dtype == FLOAT32 and not (is_plain and weight.shape[0] > WIDEST_IN_FLOAT64):
         note("hoisted", node, "A difference's product runs on the vertices, in float64.")
         return ew.cast(_in_float64(node, x), FLOAT32)
-    if x.op is not ew.subtract or any(side.op is not GATHER for side in x.args):
+    if not is_plain:
         return None
     note("hoisted", node, "A difference's product runs on the vertices, less their common offset.")
     offset = _common_offset([side.args[0] for side in x.args])
@@ -76,7 +79,7 @@ def _common_offset(tables: list[Node]) -> Node:
     """The point of each column's range that is nearest zero, so that no element grows by it."""
 
     def extreme(reducer: reducers.Plain) -> Node:
-        unit = reducer.fold.unit(FLOAT64)
+        unit = reducer.fold.unit(tables[0].dtype)
         ends = (TOTAL(ew.where(_is_finite(x), x, unit), reducer=reducer) for x in tables)
         return functools.reduce(reducer.fold.combine, dict.fromkeys(ends))
 

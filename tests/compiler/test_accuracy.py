@@ -61,7 +61,7 @@ DIFFERENCES = {
 
 
 @pytest.mark.parametrize("dtype", OFFSETS)
-@pytest.mark.parametrize("width", [2, 24])
+@pytest.mark.parametrize("width", [2, 24, 40])
 @pytest.mark.parametrize("name", DIFFERENCES)
 def test_a_difference_keeps_its_digits_through_a_product(name, width, dtype, rng):
     layer, ring = DIFFERENCES[name], gdsl.Graph(np.arange(12), np.roll(np.arange(12), 1))
@@ -106,7 +106,7 @@ def test_edge_conv_on_wide_rows_multiplies_on_the_vertices(rng):
     work = walk(pipeline.optimise(oracle.traced(step, layer, x, graphs.plain(rng))[0]))
     assert max(node.size for node in work if node.on_edges) == 64
     products = [node for node in work if node.op in (LINEAR, OUTER)]
-    assert len(products) == 6 and sum(node.dtype == FLOAT64 for node in products) == 2
+    assert len(products) == 6 and all(node.dtype != FLOAT64 for node in products)
 
 
 @pytest.mark.parametrize("dtype", OFFSETS)
