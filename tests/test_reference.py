@@ -67,7 +67,7 @@ def test_the_manual_and_the_examples_name_no_inner_module():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]
     text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
     named = set(re.findall(r"(?<![\w/])gdsl\.(\w+)", text)) - {"json"}  # a file's name
-    assert named <= {*gdsl.__all__, *gdsl._SUBPACKAGES}
+    assert named <= {*gdsl.__all__, *gdsl._SUBPACKAGES, "gpu_check"}  # which is a command
 
 
 def test_every_command_and_option_is_documented():

@@ -70,11 +70,10 @@ class Cpu:
 
 
 class Cuda:
-    def __init__(self, device: str) -> None:
+    def __init__(self, driver: Any) -> None:
         from gdsl.runtime.cuda import arrays
-        from gdsl.runtime.cuda.drivers import driver_for
 
-        self._arrays, self._driver = arrays, driver_for(device)
+        self._arrays, self._driver = arrays, driver
 
     def empty(self, size: int, dtype: DTypeLike) -> Any:
         return self._arrays.empty(self._driver, size * np.dtype(dtype).itemsize)
@@ -106,9 +105,13 @@ Target = Cpu | Cuda
 
 
 def current_target() -> Target:
-    return _target(current_device())
+    if not (device := current_device()).startswith("cuda"):
+        return _target(None)
+    from gdsl.runtime.cuda.drivers import driver_for
+
+    return _target(driver_for(device))
 
 
 @functools.cache
-def _target(device: str) -> Target:
-    return Cuda(device) if device.startswith("cuda") else Cpu()
+def _target(driver: Any) -> Target:
+    return Cuda(driver) if driver else Cpu()

@@ -62,7 +62,7 @@ def _real_edges(name):
     if not path.exists():
         pytest.skip(f"GDSL_DATA has no {name}")
     if path.suffix == ".mtx":
-        return np.stack(scipy.io.mmread(path).nonzero(), axis=1)
+        return np.stack(scipy.io.mmread(path, spmatrix=False).nonzero(), axis=1)
     comma, header = "," if ".csv" in name else None, int(name.endswith(".csv"))
     return np.loadtxt(path, int, delimiter=comma, skiprows=header, usecols=(0, 1))
 

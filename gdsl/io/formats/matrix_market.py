@@ -91,7 +91,7 @@ def _coordinates(label: str, content: bytes) -> Any:
     from scipy.io import mmread  # which takes a while to load
 
     try:
-        return scipy.sparse.coo_matrix(mmread(io.BytesIO(content)))
+        return scipy.sparse.coo_matrix(mmread(io.BytesIO(content), spmatrix=False))
     except (ValueError, OverflowError) as error:
         raise DataError(f"{label}, {str(error)[:1].lower()}{str(error)[1:]}") from None
 
