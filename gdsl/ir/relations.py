@@ -113,6 +113,8 @@ def reduce(
 
 
 def _scan_meaning(node: Node, count: int, index: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+    if not count:  # then there may be no groups either
+        return np.zeros((0, *node.shape), node.dtype)
     reducer = node.attrs["reducer"]
     extras = arrays[1 + reducer.arity :]
     number = max(int(index.max(initial=0)) + 1, *map(len, extras))
