@@ -57,6 +57,8 @@ def _result_of(site: str) -> forms.Form:
 
 def call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """What `torch.compile` reads in place of the call."""
+    if not forms.JOINS_GRAPHS:
+        return _outside_the_graph(function, args, keywords)
     parts, tracks = forms.Parts([], [], []), torch.is_grad_enabled()
     form = parts.take((tuple(args), keywords))
     if len(parts.tensors) == len(forms.leaves(form, "array")):

@@ -18,6 +18,9 @@ from gdsl.graph.host_views import host_view
 
 Form = tuple[str, Any]
 
+# An older `torch.compile` cannot take an object as a constant, so there a call breaks its graph.
+JOINS_GRAPHS = bool(torch.__version__ >= "2.13")
+
 _objects: dict[int, Callable[[], Any]] = {}
 
 

@@ -134,7 +134,7 @@ def _install() -> list[Callable[[], None]]:
     from torch_geometric.nn import MessagePassing
     from torch_geometric.utils import _spmm
 
-    from gdsl.torch import convs, eligibility
+    from gdsl.torch import convs, eligibility, forms
 
     @torch.compiler.assume_constant_result
     def note(subject: Any, outcome: str) -> None:
@@ -172,14 +172,14 @@ def _install() -> list[Callable[[], None]]:
         return matmul(src, other, reduce)
 
     def in_place_of(theirs: Any, ours: Callable[..., Any], is_method: bool) -> Any:
-        is_read = torch.compiler.is_dynamo_compiling
+        is_read, joins_graphs = torch.compiler.is_dynamo_compiling, forms.JOINS_GRAPHS
         is_exporting, state = torch.compiler.is_exporting, _state
 
         def either(*args: Any, **keywords: Any) -> Any:
             subject, result = args[0] if is_method else theirs, None
             if is_exporting():
                 note(subject, "left to PyG: it is being exported")
-            elif is_read():
+            elif is_read() and joins_graphs:
                 result = attempt(subject, ours, args, keywords)
             elif state.undo:
                 result = attempt_untraced(subject, ours, args, keywords)

@@ -19,6 +19,7 @@ import gdsl.torch  # noqa: E402
 from gdsl.runtime import devices  # noqa: E402
 from gdsl.runtime.cuda import drivers  # noqa: E402
 from gdsl.runtime.cuda.executable import CudaExecutable  # noqa: E402
+from gdsl.torch import forms  # noqa: E402
 
 pytestmark = [
     pytest.mark.gpu,
@@ -144,11 +145,22 @@ def test_torch_compile(backend, stream):
     edges, inputs = random_edges(), leaves((VERTICES, 8), (8, 8))
     graph = gdsl.Graph.from_edge_index(edges, VERTICES)
     torch.compiler.reset()
-    model = torch.compile(lambda x, W: layer(graph, x * 2, W) + 1, backend=backend, fullgraph=True)
+    options = {"backend": backend, "fullgraph": forms.JOINS_GRAPHS}
+    model = torch.compile(lambda x, W: layer(graph, x * 2, W) + 1, **options)
     for _ in range(3):
         found = with_gradients(model(stream(inputs[0]), inputs[1]), inputs)
         expected = with_gradients(in_torch(edges, inputs[0] * 2, inputs[1]) + 1, inputs)
         torch.testing.assert_close(found, expected)
+
+
+def test_the_patch_under_torch_compile():
+    conv, edges, (x,) = LAYERS["sage"]().double().to(PLACE), random_edges(), leaves((VERTICES, 8))
+    expected = with_gradients(conv(x * 2, edges), [x])
+    torch.compiler.reset()
+    with gdsl.torch.patched():
+        model = torch.compile(lambda x: conv(x * 2, edges), backend="aot_eager")
+        torch.testing.assert_close(with_gradients(model(x), [x]), expected)
+    assert ": accelerated" in gdsl.torch.report()
 
 
 @pytest.mark.parametrize("name", torch_models.WORKLOADS)

@@ -64,9 +64,7 @@ class Commands:
 
     def __init__(self, items: Sequence[Command], words: np.ndarray) -> None:
         self.items, self.words = items, words
-        # CUDA takes the address of each argument. A narrow one is the low bytes of its word.
-        self._pointers = words.ctypes.data + 8 * np.arange(len(words) + 1)
-        self.pointers: int = self._pointers.ctypes.data
+        self.prepared: Any = None  # belongs to the driver that runs it
         for item in items:
             if isinstance(item, Launch) and not (
                 1 <= item.blocks <= MAX_BLOCKS and 1 <= item.threads <= item.kernel.max_threads
