@@ -47,6 +47,13 @@ class Grouping:
         self.start = start[:-1]
         self.derived: dict[Any, Any] = {}  # what is made from it, and goes with it
 
+    @classmethod
+    def of(cls, start: np.ndarray, order: np.ndarray, neighbours: np.ndarray) -> Grouping:
+        """From arrays that are already sorted and padded."""
+        grouping = object.__new__(cls)
+        vars(grouping).update(start=start, order=order, neighbours=neighbours, derived={})
+        return grouping
+
     @property
     def degree(self) -> np.ndarray:
         return np.diff(self.start)

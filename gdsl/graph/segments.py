@@ -166,6 +166,22 @@ def segments_of(
     return known.setdefault(key, Segments(runs, groups, sharing))
 
 
+def without_unread(grouping: Grouping, wanted: Grouping, by_own: bool) -> Grouping:
+    """Where it pays, without the edges whose own or other end has no member in `wanted`."""
+    if len(grouping.order) < _LEAST_PRUNED_EDGES:
+        return grouping
+    if (key := (without_unread, by_own)) not in grouping.derived:
+        grouping.derived[key] = weakref.WeakKeyDictionary()
+    if wanted not in (known := grouping.derived[key]):
+        known[wanted], is_wanted = None, wanted.start[1:] > wanted.start[:-1]
+        if np.count_nonzero(is_wanted) < _MOST_WANTED * len(is_wanted):
+            vertices = np.arange(len(grouping.start) - 1, dtype=np.int32)
+            whole = _Runs(grouping.start, vertices, grouping.order, grouping.neighbours)
+            start, _, order, neighbours = _pruned(whole, is_wanted, by_own)
+            known[wanted] = Grouping.of(start, order, neighbours)
+    return known[wanted] or grouping
+
+
 def _pruned(runs: _Runs, is_wanted: np.ndarray, by_own: bool) -> _Runs:
     start, (order, neighbours) = np.zeros_like(runs.start), np.empty((2, len(runs.order)), np.int32)
     pool.call(

@@ -37,9 +37,12 @@ class Rows(NamedTuple):
 class Unread:
     """What a program with these outputs does not read."""
 
-    def __init__(self, outputs: Sequence[Node]) -> None:
+    def __init__(self, outputs: Sequence[Node], fixed_only: bool = False) -> None:
+        """With `fixed_only`, ids that may differ from call to call leave nothing out."""
         order = walk(outputs)
-        self._nonzero = _supports(order)
+        self._nonzero = {
+            x: at for x, at in _supports(order).items() if at.ids.fixed or not fixed_only
+        }
         self._read = _demands(order, outputs, self._nonzero) if self._nonzero else {}
 
     def wanted(self, index: Node, members: Sequence[Node]) -> Rows | None:
@@ -61,8 +64,8 @@ class Unread:
         return {nonzero, own and own._replace(end=member.args[0])}
 
 
-def wanted_edges(plan: Plan) -> dict[Kernel, Rows]:
-    unread, found = Unread(plan.outputs), {}
+def wanted_edges(plan: Plan, fixed_only: bool = False) -> dict[Kernel, Rows]:
+    unread, found = Unread(plan.outputs, fixed_only), {}
     for kernel in plan.kernels:
         index = kernel.index if kernel.kind == "advance" else None
         if index and (wanted := unread.wanted(index, kernel.on_edges)):

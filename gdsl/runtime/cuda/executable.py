@@ -15,6 +15,7 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
 from gdsl.passes.kernels import Plan, buffer_of
 from gdsl.passes.memory import Arena, row_bytes
+from gdsl.passes.unread import wanted_edges
 from gdsl.passes.updates import with_joint_updates
 from gdsl.runtime import devices, residency, tuning
 from gdsl.runtime.binding import Binding
@@ -49,13 +50,17 @@ class CudaExecutable:
         self, plan: Plan, states: Sequence[Port], driver: Callable[[], Driver], device: str = ""
     ) -> None:
         self.plan = plan = with_joint_updates(plan)
-        self.steps = [Step(kernel) for kernel in plan.kernels]
+        # Edges are left out on the host, which for new ids would take longer than visiting them.
+        wanted = wanted_edges(plan, fixed_only=True)
+        self.steps = [Step(kernel, wanted.get(kernel)) for kernel in plan.kernels]
         self._driver, self._device, self._arena = driver, device, Arena(plan, plan.outputs)
         count = len(plan.outputs) - len(states)
         self._results = [(node, buffer_of(node)) for node in plan.outputs[:count]]
         self._commits = list(zip(states, map(buffer_of, plan.outputs[count:])))
         self._passes = [step for step in self.steps if step.kernel.index]
-        self._groupers = list({(x.kernel.index, x.kernel.space): x for x in self._passes}.values())
+        self._groupers = list(
+            {(x.kernel.index, x.kernel.space, x.wanted): x for x in self._passes}.values()
+        )
         self._loaded: dict[Hashable, Loaded] = {}
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:

@@ -225,6 +225,4 @@ class _StoredGrouping:
         self._blocks = {name: store.kept(getattr(grouping, name)) for name in self._ARRAYS}
 
     def loaded(self) -> Grouping:
-        grouping = object.__new__(Grouping)
-        vars(grouping).update({name: block[:] for name, block in self._blocks.items()}, derived={})
-        return grouping
+        return Grouping.of(**{name: block[:] for name, block in self._blocks.items()})
