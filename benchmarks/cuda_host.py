@@ -2,8 +2,8 @@
 
     python benchmarks/cuda_host.py
 
-Steps are issued launch by launch, as they are before they become a CUDA graph. The last row is a
-step on a new batch of molecules each time, which has to be sorted and recorded first.
+The first two rows are steady steps of two layers. The last is a step of a four-layer GIN on a new
+batch of molecules each time, which has to be sorted and shared out first.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ import numpy as np
 import gdsl
 from gdsl import nn
 from gdsl.bench import ours, problems
-from gdsl.runtime.cuda import CupyDriver, cublas, drivers, issuing
+from gdsl.runtime.cuda import CupyDriver, cublas, drivers
 
 REPEATS = 200
 
@@ -54,7 +54,7 @@ def install() -> list[int]:
     cupy.malloc = lambda size: SimpleNamespace(ptr=next(addresses))
     cupy.PinnedMemory, cupy.PinnedMemoryPointer = lambda size, _: bytearray(size), lambda x, _: x
     cupy.launchKernel = library.cublasSgemm_v2 = count
-    sys.modules["cupy"], cublas.library, issuing._MOST_GRAPHS = cupy, lambda: library, 0
+    sys.modules["cupy"], cublas.library = cupy, lambda: library
     drivers._drivers["cuda"] = driver = CupyDriver()
     driver.copy_all_out = _as_faultless(driver.copy_all_out)
     return launches

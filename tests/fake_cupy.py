@@ -16,7 +16,7 @@ import numpy as np
 
 from gdsl.codegen.cuda import toolchain
 from gdsl.runtime.cuda import EmulatedDriver
-from gdsl.runtime.cuda.driver import Commands, Launch, OutOfMemory, Product, Zero
+from gdsl.runtime.cuda.driver import Launch, OutOfMemory, Product, Zero
 from gdsl.runtime.cuda.emulator.memory import window_of
 
 
@@ -44,7 +44,7 @@ class Machine:
         self.Stream = type("Stream", (_Stream,), {"machine": self})
         self.Stream.null = self.Stream()
         self.stream, self.entered = self.Stream.null, [self.Stream.null]
-        self.events, self.functions, self.graphs, self.capturing = {}, {}, [], {}
+        self.events, self.functions = {}, {}
         self.calls = collections.Counter()
         self.ndarray = type("ndarray", (_Array,), {"machine": self})
         runtime = SimpleNamespace(
@@ -57,14 +57,7 @@ class Machine:
             getDevice=lambda: self.device,
             getDeviceProperties=lambda device: {"name": b"a fake GPU"},
             setDevice=lambda device: setattr(self, "device", device),
-            streamCaptureModeRelaxed=2,
-            streamIsCapturing=lambda stream: stream in self.capturing,
-            streamBeginCapture=self.begin_capture,
-            streamEndCapture=lambda stream: self.add_graph(self.capturing.pop(stream)),
-            graphInstantiate=lambda graph: self.add_graph(self.graphs[graph]),
-            graphDestroy=lambda graph: self.graphs.__setitem__(graph, None),
-            graphExecDestroy=lambda graph: self.graphs.__setitem__(graph, None),
-            graphLaunch=self.launch_graph,
+            streamIsCapturing=lambda stream: self.streams[stream].is_capturing,
             streamSynchronize=lambda stream: self.streams[stream].synchronize(),
             streamWaitEvent=lambda s, event: self.streams[s].wait_event(self.events[event]),
             eventRecord=lambda event, stream: self.streams[stream].record(self.events[event]),
@@ -95,7 +88,6 @@ class Machine:
         self.cublas = SimpleNamespace(
             cublasCreate_v2=lambda handle: 0,
             cublasSetStream_v2=lambda handle, stream: setattr(self.cublas, "stream", stream),
-            cublasSetWorkspace_v2=lambda handle, address, size: 0,
             cublasSgemm_v2=functools.partial(self.gemm, np.dtype("f4")),
             cublasDgemm_v2=functools.partial(self.gemm, np.dtype("f8")),
         )
@@ -181,14 +173,9 @@ class Machine:
             self.copied_out.append(size)
 
     def give(self, stream, kind, addresses, item, words):
-        """Work goes to a stream, or into the graph that the stream is capturing."""
-
-        def work(stream):
-            self.use(*addresses, stream=self.streams[stream])
-            self.memory.run(Commands([item], np.array(words, np.int64)))
-
         self.calls[kind] += 1
-        self.capturing[stream].append(work) if stream in self.capturing else work(stream)
+        self.use(*addresses, stream=self.streams[stream])
+        self.memory.run_once(item, words)
 
     def memset(self, ptr, value, size, stream):
         _typed(int, ptr, value, size, stream)
@@ -215,19 +202,6 @@ class Machine:
         assert alpha == 1 and beta in (0, 1)
         product = Product(tb, ta, dtype, bool(beta), 0)
         self.give(self.cublas.stream, "product", [a, b, c], product, [c, b, a, n, k, m])
-
-    def begin_capture(self, stream, mode):
-        assert stream, "the default stream cannot be captured"
-        self.capturing[stream] = []
-
-    def add_graph(self, works):
-        self.graphs.append(works)
-        return len(self.graphs) - 1
-
-    def launch_graph(self, graph, stream):
-        self.calls["graph"] += 1
-        for work in self.graphs[graph]:
-            work(stream)
 
     def asarray(self, a, dtype=None, order=None, *, blocking=False):
         if isinstance(a, self.ndarray):
@@ -267,6 +241,8 @@ class _Event:
 
 class _Stream:
     """None takes turns with the default stream, which is the worst case."""
+
+    is_capturing = False
 
     def __init__(self, null=False, non_blocking=False, ptds=False):
         self.ptr, self.clock = 16 * len(self.machine.streams), collections.Counter()

@@ -88,7 +88,6 @@ def test_launches_are_checked(driver):
 
 @on_every_driver
 def test_commands_that_are_repeated_follow_their_words(driver):
-    """They become a CUDA graph for each set of words that comes again."""
     kernel, start = driver.load(DOUBLE), np.ones(1, np.uint32)
     first, second = upload(driver, start), upload(driver, start)
     commands = Commands([Launch(kernel, 1, 1, i) for i in range(3)], np.zeros(3, np.int64))

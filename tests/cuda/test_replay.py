@@ -22,12 +22,10 @@ def test_a_steady_step(machine, model, launches):
     step, (graph, *rest) = ours.training_step("plain", problems.arrays_of("tiny", 1), model)
     args = graph, *map(gdsl.constant, rest)
     with gdsl.device("cuda"):
-        step(*args)
-        issued = counted(machine, lambda: step(*args))
-        assert 0 < issued["launch"] + issued["product"] <= launches
-        for _ in range(6):
-            replayed = counted(machine, lambda: step(*args))
-    assert replayed == {"graph": 1, "allocation": 1, "upload": 1, "wait": 1}
+        step(*args), step(*args)
+        calls = counted(machine, lambda: step(*args))
+    assert 0 < calls.pop("launch") + calls.pop("product") <= launches
+    assert calls == {"allocation": 1, "upload": 1, "wait": 1}
 
 
 class Net(nn.Module):

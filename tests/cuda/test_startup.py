@@ -79,7 +79,7 @@ def test_a_stream_chosen_with_use_stays_current_and_gets_the_work(machine, graph
 
 def test_a_call_on_a_stream_that_is_being_captured_is_refused(machine):
     with machine.Stream() as stream, pytest.raises(DeviceError, match="outside the capture"):
-        machine.begin_capture(stream.ptr, 0)
+        stream.is_capturing = True
         gdsl.jit(lambda x: x + 1)(machine.asarray(np.ones(3)))
 
 

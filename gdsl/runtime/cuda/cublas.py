@@ -1,10 +1,10 @@
-"""Dense products, on a cuBLAS handle of our own. CuPy's refuses to run while a step is captured."""
+"""Dense products, on a cuBLAS handle of our own. CuPy's knows only CuPy's current stream."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_int, c_size_t, c_void_p
+from ctypes import c_int, c_void_p
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ _ZERO = {dtype: factors.ctypes.data for dtype, factors in _FACTORS.items()}
 def library() -> Any:
     cublas = ctypes.CDLL(str(toolchain.library_path("cublas", "cuda")))
     cublas.cublasSetStream_v2.argtypes = c_void_p, c_void_p
-    cublas.cublasSetWorkspace_v2.argtypes = c_void_p, c_void_p, c_size_t
     for gemm in (cublas.cublasSgemm_v2, cublas.cublasDgemm_v2):
         matrix = c_void_p, c_int
         gemm.argtypes = c_void_p, *[c_int] * 5, c_void_p, *matrix, *matrix, c_void_p, *matrix
@@ -29,18 +28,17 @@ def library() -> Any:
 
 
 class Cublas:
-    """For the current GPU. With a workspace of its own, it allocates nothing in a capture."""
+    """For the current GPU."""
 
-    def __init__(self, workspace: int, size: int) -> None:
-        self._library, self._handle, self._workspace = library(), c_void_p(), (workspace, size)
+    def __init__(self) -> None:
+        self._library, self._handle = library(), c_void_p()
         self._stream: int | None = None
         _require(self._library.cublasCreate_v2(ctypes.byref(self._handle)))
 
     def multiply(self, product: Product, words: Sequence[int], stream: int) -> None:
         cublas, handle = self._library, self._handle
-        if stream != self._stream:  # which makes the handle forget its workspace
+        if stream != self._stream:
             _require(cublas.cublasSetStream_v2(handle, stream))
-            _require(cublas.cublasSetWorkspace_v2(handle, *self._workspace))
             self._stream = stream
         flips_left, flips_right, dtype, accumulates, _ = product
         (out, left, right, rows, inner, columns), zero = words, _ZERO[dtype]

@@ -1,4 +1,4 @@
-"""The driver for a real GPU, on CuPy's memory pool, streams and graphs."""
+"""The driver for a real GPU, on CuPy's memory pool, streams and launches."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ import numpy as np
 from gdsl.codegen.cuda import toolchain
 from gdsl.errors import DeviceError, how_to_install
 from gdsl.runtime.cuda.cublas import Cublas
-from gdsl.runtime.cuda.driver import Commands, Driver, Product, not_allocated, out_of_memory
-from gdsl.runtime.cuda.issuing import Issued
+from gdsl.runtime.cuda.driver import Commands, Driver, Launch, Product, not_allocated, out_of_memory
 
 T = TypeVar("T")
 
@@ -105,7 +104,7 @@ class CupyDriver(Driver):
                 if stream and runtime.streamIsCapturing(stream):
                     raise DeviceError(
                         "gdsl cannot run while the current stream is captured in a CUDA graph. "
-                        "Call it outside the capture: it replays a repeated call as a graph itself."
+                        "Call it outside the capture."
                     )
                 for other in others:
                     self._order(other, stream)
@@ -184,10 +183,18 @@ class CupyDriver(Driver):
 
     @_on_gpu
     def run(self, commands: Commands) -> None:
-        if commands.prepared is None:
-            has_products = any(isinstance(item, Product) for item in commands.items)
-            commands.prepared = Issued(self._cupy, commands, self._cublas if has_products else None)
-        commands.prepared.run(self._stream, self._side_stream.ptr)
+        launch, stream, words = self._cupy.cuda.driver.launchKernel, self._stream, commands.words
+        pointers = commands.pointers
+        for item in commands.items:
+            if isinstance(item, Launch):
+                kernel, blocks, threads, first = item
+                arguments = pointers + 8 * first
+                launch(kernel.code.ptr, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, 0)
+            elif isinstance(item, Product):
+                self._cublas.multiply(item, words[item.first : item.first + 6].tolist(), stream)
+            else:
+                address, size = words[item.first : item.first + 2].tolist()
+                self._runtime.memsetAsync(address, 0, size, stream)
 
     @_on_gpu
     def synchronize(self) -> None:
@@ -249,15 +256,9 @@ class CupyDriver(Driver):
 
     @functools.cached_property
     def _cublas(self) -> Cublas:
-        size = (32 if self.capability >= (9, 0) else 4) << 20  # as NVIDIA advises
-        return Cublas(self.allocate(size), size)
+        return Cublas()
 
     @functools.cached_property
     def _copy_stream(self) -> Any:
         # Any other kind takes turns with the default stream.
-        return self._cupy.cuda.Stream(non_blocking=True)
-
-    @functools.cached_property
-    def _side_stream(self) -> Any:
-        """For capturing, which the default stream cannot do."""
         return self._cupy.cuda.Stream(non_blocking=True)

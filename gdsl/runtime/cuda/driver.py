@@ -64,7 +64,9 @@ class Commands:
 
     def __init__(self, items: Sequence[Command], words: np.ndarray) -> None:
         self.items, self.words = items, words
-        self.prepared: Any = None  # belongs to the driver that runs it
+        # CUDA takes the address of each argument. A narrow one is the low bytes of its word.
+        self._pointers = words.ctypes.data + 8 * np.arange(len(words) + 1)
+        self.pointers: int = self._pointers.ctypes.data
         for item in items:
             if isinstance(item, Launch) and not (
                 1 <= item.blocks <= MAX_BLOCKS and 1 <= item.threads <= item.kernel.max_threads
