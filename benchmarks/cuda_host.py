@@ -62,7 +62,7 @@ def install() -> list[int]:
 
 def _as_faultless(copy: Callable[..., None]) -> Callable[..., None]:
     """No kernel has run, so an integer result must not look like a failed check."""
-    from gdsl.frontend.trace import NO_FAULT
+    from gdsl.ir.checks import NO_FAULT
 
     def copied(copies: Any) -> None:
         copy(copies)

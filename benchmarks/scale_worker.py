@@ -26,7 +26,7 @@ from gdsl import nn
 from gdsl.graph.generators import skewed_graph
 from gdsl.io import converted
 from gdsl.io.dataset import Dataset
-from gdsl.runtime.streaming.ranks import current_ranks
+from gdsl.runtime.ranks import current_ranks
 from gdsl.training.classifiers import GAT, TwoLayers
 
 FEATURES, CLASSES = 128, 40

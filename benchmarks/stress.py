@@ -26,7 +26,7 @@ from scale_worker import CLASSES, FEATURES, MODELS, peak_resident_bytes, step
 
 import gdsl
 from gdsl import nn
-from gdsl.frontend.state import randomness
+from gdsl.frontend.program.randomness import randomness
 from gdsl.ir.random import draws, threshold
 
 VERTICES, EDGES, STEPS = 1_690_000, 23_000_000, 10_000

@@ -9,17 +9,27 @@ from gdsl.errors import CompileError, Error
 
 if TYPE_CHECKING:
     from gdsl import nn, sparse
-    from gdsl.frontend.checking import check_grad
-    from gdsl.frontend.debugging import debug
-    from gdsl.frontend.functions import jit
-    from gdsl.frontend.gradients import grad, value_and_grad
-    from gdsl.frontend.inputs import constant
-    from gdsl.frontend.inspection import explain, profile
-    from gdsl.frontend.layers import edge, vertex
-    from gdsl.frontend.primitives import stop_gradient
-    from gdsl.frontend.reductions import logsumexp, max, mean, min, reduce, softmax, std, sum, var
-    from gdsl.frontend.state import seed
-    from gdsl.frontend.tuner import tune
+    from gdsl.frontend.api.debugging import debug
+    from gdsl.frontend.api.functions import jit
+    from gdsl.frontend.api.gradients import grad, value_and_grad
+    from gdsl.frontend.api.layers import edge, vertex
+    from gdsl.frontend.api.primitives import stop_gradient
+    from gdsl.frontend.inspect.explanation import explain, profile
+    from gdsl.frontend.inspect.gradient_check import check_grad
+    from gdsl.frontend.inspect.tuner import tune
+    from gdsl.frontend.language.reductions import (
+        logsumexp,
+        max,
+        mean,
+        min,
+        reduce,
+        softmax,
+        std,
+        sum,
+        var,
+    )
+    from gdsl.frontend.program.inputs import constant
+    from gdsl.frontend.program.randomness import seed
     from gdsl.graph.batching import batch
     from gdsl.graph.graph import Graph
     from gdsl.io.dataset import Dataset
@@ -31,17 +41,17 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that importing the package takes no time.
 _HOMES = {
-    "frontend.checking": "check_grad",
-    "frontend.debugging": "debug",
-    "frontend.functions": "jit",
-    "frontend.gradients": "grad value_and_grad",
-    "frontend.inputs": "constant",
-    "frontend.inspection": "explain profile",
-    "frontend.layers": "edge vertex",
-    "frontend.primitives": "stop_gradient",
-    "frontend.reductions": "logsumexp max mean min reduce softmax std sum var",
-    "frontend.state": "seed",
-    "frontend.tuner": "tune",
+    "frontend.inspect.gradient_check": "check_grad",
+    "frontend.api.debugging": "debug",
+    "frontend.api.functions": "jit",
+    "frontend.api.gradients": "grad value_and_grad",
+    "frontend.program.inputs": "constant",
+    "frontend.inspect.explanation": "explain profile",
+    "frontend.api.layers": "edge vertex",
+    "frontend.api.primitives": "stop_gradient",
+    "frontend.language.reductions": "logsumexp max mean min reduce softmax std sum var",
+    "frontend.program.randomness": "seed",
+    "frontend.inspect.tuner": "tune",
     "graph.batching": "batch",
     "graph.graph": "Graph",
     "io.dataset": "Dataset",

@@ -15,7 +15,7 @@ from gdsl.errors import DataError
 from gdsl.native.files import write_atomically
 
 if TYPE_CHECKING:
-    from gdsl.frontend.inspection import Explanation
+    from gdsl.frontend.inspect.explanation import Explanation
 
 _ARG = (
     "An array argument, by its shape: x=V,64 has a row for each vertex, w=E a value for each edge, "

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from gdsl.native.sizes import checked_bytes
+from gdsl.runtime.best_device import best_device
 
 Data = Annotated[
     str | None,
@@ -51,5 +52,5 @@ def on_device(
     from gdsl.runtime import devices
 
     limit = None if memory_limit is None else checked_bytes(memory_limit, "--memory-limit")
-    name = devices.best_device() if name is None else name
+    name = best_device() if name is None else name
     return devices.device(name, balance, memory_limit=limit)

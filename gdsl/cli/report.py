@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gdsl.frontend.inspection import Profile
+from gdsl.frontend.inspect.explanation import Profile
 from gdsl.training.loop import Result
 from gdsl.training.metrics import shown
 from gdsl.training.settings import Settings

@@ -11,8 +11,8 @@ import numpy as np
 
 import gdsl
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend import trees
-from gdsl.frontend.layers import Layer
+from gdsl.frontend.api.layers import Layer
+from gdsl.frontend.program import trees
 from gdsl.graph.graph import Graph
 from gdsl.graph.validation import checked_count
 

@@ -10,11 +10,11 @@ from typing import Any
 from gdsl import nn
 from gdsl.cli.plan import Plan, require_same_data
 from gdsl.errors import DataError
-from gdsl.frontend import state
+from gdsl.frontend.program.randomness import seed as set_seed
 from gdsl.io.formats.events import LAYOUT, TEXT_LAYOUT, EventFile, Events
 from gdsl.io.splits import SHARES, checked_shares
-from gdsl.runtime.devices import current_limit
-from gdsl.runtime.streaming.ranks import current_ranks
+from gdsl.runtime.devices import current_options
+from gdsl.runtime.ranks import current_ranks
 from gdsl.temporal import protocol, task
 from gdsl.temporal.histories import History, Walking, mean_gap
 from gdsl.temporal.model import CAW
@@ -42,7 +42,7 @@ _SCORERS = {
 
 
 def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
-    if current_ranks.get().size > 1 or current_limit() is not None:
+    if current_ranks.get().size > 1 or current_options().memory_limit is not None:
         raise DataError(
             "The temporal task trains on small batches, in one process. Leave out --memory-limit, "
             "--workers and --distributed."
@@ -72,7 +72,7 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
 
     options = Options(settings.batch_size, settings.fanouts, settings.class_weights, settings.seed)
     job = task.TemporalTask(_encoded(raw, encoding), split, walking, options)
-    state.seed(settings.seed)
+    set_seed(settings.seed)
     model = CAW(walking.length, encoding.width)
     chosen: dict[str, Any] = vars(settings)
     optimizer = nn.Adam(model.parameters(), chosen["lr"], weight_decay=chosen["weight_decay"])

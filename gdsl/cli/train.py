@@ -150,7 +150,7 @@ def train(
 
     from gdsl.cli import sources, training
     from gdsl.runtime.devices import current_device
-    from gdsl.runtime.streaming.ranks import current_ranks
+    from gdsl.runtime.ranks import current_ranks
 
     given = {name: value for name, value in chosen.items() if value is not None}
     given |= sources.given_files(data, edges, reading)

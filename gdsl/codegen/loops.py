@@ -25,7 +25,7 @@ from gdsl.ir.products import OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, always, gather, is_graph_end
 from gdsl.passes import simplify
 from gdsl.passes.kernels import Kernel, cone, operands_of
-from gdsl.passes.quick import quickened
+from gdsl.passes.speculative_math import speculative_forms
 
 _WIDEST_COMPENSATED = 256
 
@@ -45,7 +45,7 @@ class State(NamedTuple):
     stepped: Node  # from `current` and one edge
     other: Node
     merged: Node  # from `current` and `other`, the state of the edges that come next
-    quick: tuple[Node, Node] | None = None  # as `Reducer.quick_sum` gives
+    speculative: tuple[Node, Node] | None = None  # as `Reducer.speculative_sum` gives
 
 
 class Accumulator(NamedTuple):
@@ -64,16 +64,21 @@ class LoopNest:
         stores = [x for x in kernel.writes if x.op not in (TOTAL, OUTER, SCAN)]
         self.edge_stores = [x for x in stores if x in kernel.on_edges and x.op is not REDUCE]
         self.row_stores = [x for x in stores if x not in self.edge_stores]
-        # In a quick nest: the sums that must be finite, each with its true value after the edges.
+        # In a speculative nest: the sums that must be finite, each with its true value after the
+        # edges.
         self.checked: dict[Node, Node] = {}
         self._arrange()
 
-    def quick(self) -> LoopNest | None:
+    def speculative(self) -> LoopNest | None:
         """A nest that is right if its `checked` sums come out finite, where that saves work."""
         states = [*self.reductions.states, *self.edge_totals.states]
-        sums = {state: state.quick for state in states if state.quick and state.current.is_float}
+        sums = {
+            state: state.speculative
+            for state in states
+            if state.speculative and state.current.is_float
+        }
         exact = [*self.edge_stores, *(state.stepped for state in states if state not in sums)]
-        steps = quickened([step for step, _ in sums.values()], exact, self.is_loaded)
+        steps = speculative_forms([step for step, _ in sums.values()], exact, self.is_loaded)
         new = {s: s._replace(stepped=x) for s, x in zip(sums, steps) if x is not s.stepped}
         if not new:
             return None
@@ -163,11 +168,11 @@ class LoopNest:
         current, other = ([stand_in(field, position) for field in fields] for position in (1, 3))
         new = [*reducer.step(current, item, extras), *reducer.merge(current, other, extras)]
         new = [rows.broadcast(x, like.shape, space) for x, like in zip(new, current * 2)]
-        new += reducer.quick_sum(current, item) or ()
+        new += reducer.speculative_sum(current, item) or ()
         new = rewrite(new, *simplify.RULES, keep=[*operands, *extras])
         for i, field in enumerate(fields):
             state = State(field.start, current[i], new[i], other[i], new[len(fields) + i])
             if field is fields[-1] and len(new) > 2 * len(fields):
-                state = state._replace(quick=(new[-2], new[-1]))
+                state = state._replace(speculative=(new[-2], new[-1]))
             known.setdefault(field.key, state)
         return known[fields[-1].key]

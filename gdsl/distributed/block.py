@@ -7,10 +7,10 @@ import functools
 from collections.abc import Iterator
 
 from gdsl.distributed.mpi import MpiRanks
-from gdsl.frontend.context import setting
-from gdsl.frontend.state import randomness
+from gdsl.frontend.arrays.context import setting
+from gdsl.frontend.program.randomness import randomness
 from gdsl.runtime.foreign import backward_on_this_thread
-from gdsl.runtime.streaming.ranks import ALONE, current_ranks
+from gdsl.runtime.ranks import ALONE, current_ranks
 
 
 class Ring:

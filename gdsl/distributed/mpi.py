@@ -18,7 +18,7 @@ import numpy as np
 
 from gdsl.errors import DataError, DeviceError, Error, import_extra
 from gdsl.native.host import setting, thread_count
-from gdsl.runtime.streaming.ranks import Ranks
+from gdsl.runtime.ranks import Ranks
 
 _PATIENCE_SECONDS = 5  # that a rank which has raised waits for the others to do so too
 _NAP_SECONDS = 1e-4

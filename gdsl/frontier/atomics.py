@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError, DataError, DataTypeError, ShapeError
-from gdsl.frontend.context import active_trace
-from gdsl.frontend.functors import does_not_fit, leading_keys
-from gdsl.frontend.python_api import takes_traced_values
+from gdsl.frontend.arrays.context import active_trace
+from gdsl.frontend.interpreter.python_api import takes_traced_values
+from gdsl.frontier.functor_body import does_not_fit, leading_keys
 
 _COMBINE: dict[str, Any] = {"add": np.add, "min": np.minimum, "max": np.maximum}
 

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend import compiled, inputs, literal, trees
-from gdsl.frontend.context import current
-from gdsl.frontend.functors import Functor
-from gdsl.frontend.interpreter import Interpreter
-from gdsl.frontend.python_api import takes_traced_values
-from gdsl.frontend.scopes import Scope
-from gdsl.frontend.trace import GIVEN
-from gdsl.frontend.tracer import Tracer, as_tracer
+from gdsl.frontend.arrays.context import current
+from gdsl.frontend.arrays.scopes import Scope
+from gdsl.frontend.arrays.trace import GIVEN
+from gdsl.frontend.arrays.tracer import Tracer, as_tracer
+from gdsl.frontend.interpreter.calls import Interpreter
+from gdsl.frontend.interpreter.python_api import takes_traced_values
+from gdsl.frontend.interpreter.run import running
+from gdsl.frontend.language import literal
+from gdsl.frontend.program import compiled, inputs, trees
 from gdsl.frontier import literal as plain
+from gdsl.frontier.functor_body import Functor
 from gdsl.frontier.operators import Operator, applied, parameters, require_functor
 from gdsl.ir.core import BOOL
 from gdsl.ir.functors import Application
@@ -57,7 +59,7 @@ class ForEach(Operator):
                 result = functor.run(function, [index, *rest], keywords)
             else:
                 result = functor.run(_of_elements, [function, index, rest, arrays], keywords)
-            result = run.outside.contents(result)
+            result = run.captures.contents(result)
             nodes = (
                 [] if result is None else [as_tracer(x).within(scope) for x in trees.leaves(result)]
             )
@@ -101,7 +103,7 @@ def _takes_index(functor: Any, count: int, keywords: Iterable[str]) -> bool:
 @takes_traced_values
 def _of_elements(function: Any, index: Tracer, args: Any, arrays: Any, /, **keywords: Any) -> Any:
     elements = [x[index] if any(x is array for array in arrays) else x for x in args]
-    return current().interpreter.call(function, elements, keywords)
+    return running().call(function, elements, keywords)
 
 
 def _flat(array: Tracer, first: Tracer) -> Tracer:
@@ -110,7 +112,7 @@ def _flat(array: Tracer, first: Tracer) -> Tracer:
     source = trace.recorder.call(_flattened, array.source, first.source, *names)
     if array.ndim == 1:
         return array
-    return trace.interpreter.outside.admit(source, name, GIVEN)
+    return running().captures.admit(source, name, GIVEN)
 
 
 def _flattened(array: Any, first: Any, name: str, first_name: str) -> Any:

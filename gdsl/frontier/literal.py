@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend import compiled, literal
-from gdsl.frontend.context import assumed_float
-from gdsl.frontend.functors import does_not_fit
-from gdsl.frontend.layers import literal_argument
+from gdsl.frontend.api.layers import literal_argument
+from gdsl.frontend.arrays.context import assumed_float
+from gdsl.frontend.language import literal
+from gdsl.frontend.program import compiled
+from gdsl.frontier.functor_body import does_not_fit
 from gdsl.graph.graph import End, Graph
 
 

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import ArgumentError, CompileError, DataError, DataTypeError, ShapeError
-from gdsl.frontend import compiled, literal
-from gdsl.frontend.context import active_trace, current
-from gdsl.frontend.functions import Function, code_of
-from gdsl.frontend.functors import EffectError, Functor, refuse_effects_in
-from gdsl.frontend.handles import Edge, TracedGraph, Vertex
-from gdsl.frontend.interpreter import Interpreter
-from gdsl.frontend.scopes import Scope
-from gdsl.frontend.tracer import Tracer, described
+from gdsl.frontend.api import tracing
+from gdsl.frontend.api.functions import Function, code_of
+from gdsl.frontend.arrays.context import active_trace, current
+from gdsl.frontend.arrays.scopes import Scope
+from gdsl.frontend.arrays.tracer import Tracer, described
+from gdsl.frontend.interpreter.calls import Interpreter
+from gdsl.frontend.language import literal
+from gdsl.frontend.language.handles import Edge, TracedGraph, Vertex
+from gdsl.frontend.program import adapters, compiled
 from gdsl.frontier import frontiers
 from gdsl.frontier import literal as plain
+from gdsl.frontier.functor_body import EffectError, Functor, refuse_effects_in
 from gdsl.graph.graph import Graph
 from gdsl.ir import rows
 from gdsl.ir.core import BOOL, INT64, Node, Type, walk
@@ -26,8 +28,7 @@ from gdsl.ir.functors import Application
 from gdsl.ir.leaves import Port, constant
 from gdsl.ir.relations import REDUCE, is_graph_end
 from gdsl.passes import functors
-from gdsl.runtime import foreign
-from gdsl.runtime.devices import current_device
+from gdsl.runtime.devices import ON_PYTHON, RunOptions, current_options
 
 
 class Operator(Function):
@@ -45,18 +46,21 @@ class Operator(Function):
         if type(keywords.get("frontier")) is not np.ndarray and "frontier" in keywords:
             frontier = keywords.pop("frontier")
             keywords |= {} if frontier is None else {"frontier": frontiers.as_array(frontier)}
-        device = current_device((*args, *(x for k, x in keywords.items() if k != "frontier")))
-        if device == "python":
+        options = current_options((*args, *(x for k, x in keywords.items() if k != "frontier")))
+        if options.device == "python":
             return self.on_python(args, keywords)
-        call = self._find(args, keywords)
-        return call.compiled.run(call, device)
+        return self._find(args, keywords, options).run()
 
     def _find(
-        self, args: Sequence[Any], keywords: dict[str, Any], quiet: bool = False
+        self,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        options: RunOptions,
+        quiet: bool = False,
     ) -> compiled.Call:
         key = self.key, code_of(args[self.place_of_functor])
-        call = compiled.find(self, key, args, keywords, quiet)
-        if call.tensors and any(map(foreign.tensors.needs_gradient, call.tensors)):
+        call = tracing.find(self, key, args, keywords, options, quiet)
+        if call.tensors and any(map(adapters.tensors.needs_gradient, call.tensors)):
             raise DataTypeError(
                 f"`{self.__name__}` is given a tensor that needs a gradient, but it has none. "
                 "Pass it detached, or use `nn.FunctorLayer`."
@@ -73,7 +77,7 @@ class Operator(Function):
         self, args: Sequence[Any], keywords: dict[str, Any]
     ) -> compiled.Call | None:
         try:
-            return self._find(args, keywords, quiet=True)
+            return self._find(args, keywords, ON_PYTHON, quiet=True)
         except CompileError as error:
             if isinstance(error, ShapeError | ArgumentError | EffectError):
                 raise

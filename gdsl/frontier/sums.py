@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataTypeError, ShapeError
-from gdsl.frontend import compiled
-from gdsl.frontend.arithmetic import as_float
-from gdsl.frontend.context import assumed_float, current
-from gdsl.frontend.functions import Function
-from gdsl.frontend.functors import EffectError, Functor
-from gdsl.frontend.handles import Edge, TracedGraph
-from gdsl.frontend.interpreter import Interpreter
-from gdsl.frontend.layers import literal_argument, with_zero_winning
-from gdsl.frontend.primitives import floats
-from gdsl.frontend.scopes import Scope
-from gdsl.frontend.state import State, values_of
-from gdsl.frontend.tracer import Tracer, as_tracer, described
+from gdsl.frontend.api.functions import Function
+from gdsl.frontend.api.layers import literal_argument, with_zero_winning
+from gdsl.frontend.api.primitives import floats
+from gdsl.frontend.arrays.arithmetic import as_float
+from gdsl.frontend.arrays.context import assumed_float, current
+from gdsl.frontend.arrays.scopes import Scope
+from gdsl.frontend.arrays.state import State, values_of
+from gdsl.frontend.arrays.tracer import Tracer, as_tracer, described
+from gdsl.frontend.interpreter.calls import Interpreter
+from gdsl.frontend.language.handles import Edge, TracedGraph
+from gdsl.frontend.program import compiled
 from gdsl.frontier import literal as plain
+from gdsl.frontier.functor_body import EffectError, Functor
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Type, substitute
 from gdsl.ir.leaves import OWN_GRADIENT, placeholder, variable
@@ -32,7 +32,7 @@ from gdsl.passes.functors import as_reductions, first_obstacle
 
 class _Accumulate(Function):
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        graph, forward, backward, shape, x, *more = map(run.outside.adopt, args)
+        graph, forward, backward, shape, x, *more = map(run.captures.adopt, args)
         if not isinstance(graph, TracedGraph) or run.trace.scope:
             raise DataTypeError(
                 "A `FunctorLayer` is called on a whole `gdsl.Graph`, outside any decorated "

@@ -29,7 +29,7 @@ from gdsl.io.dataset import LABEL_TYPES, SPLITS, UNLABELLED, Dataset
 from gdsl.io.formats.arrays import npy_header
 from gdsl.io.sparse_parts import matrix_from
 from gdsl.native.files import clear_drafts, replacing_folder
-from gdsl.runtime.streaming.ranks import current_ranks
+from gdsl.runtime.ranks import current_ranks
 
 MANIFEST = "gdsl.json"
 _FORMAT, _VERSION = "gdsl-dataset", 1

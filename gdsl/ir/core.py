@@ -20,6 +20,9 @@ Shape = tuple[int, ...]
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
+# How fine a space is. Work on rows that are gathered from a coarser space is moved there.
+GRAPHS, VERTICES, EDGES = -1, 0, 1
+
 _serials = itertools.count()
 
 
@@ -29,9 +32,9 @@ class Space:
     Tracing merges two spaces when it finds that they must be the same.
     """
 
-    def __init__(self, name: str, *, edges: bool = False, fixed: int | None = None) -> None:
+    def __init__(self, name: str, *, fineness: int = VERTICES, fixed: int | None = None) -> None:
         self.name = name
-        self.edges = edges  # values on it are recomputed rather than stored
+        self.fineness = fineness
         self.fixed = fixed  # the size, once the program depends on it
         self._merged_into: Space | None = None
 
@@ -42,11 +45,16 @@ class Space:
             space = space._merged_into
         return space
 
+    @property
+    def edges(self) -> bool:
+        """Whether its rows join those of other spaces, and so are many."""
+        return self.fineness >= EDGES
+
     def absorb(self, other: Space) -> None:
         mine, theirs = self.root, other.root
         if mine is not theirs:
             theirs._merged_into = mine
-            mine.edges |= theirs.edges
+            mine.fineness = max(mine.fineness, theirs.fineness, key=lambda n: (abs(n), n))
             mine.fixed = theirs.fixed if mine.fixed is None else mine.fixed
 
     def __repr__(self) -> str:

@@ -60,7 +60,7 @@ class Elementwise(Op):
 
 def _slope(name: str, function: Callable[..., Any], slope: Callable[[Node, Node], Any]) -> Op:
     """A function of one argument x, with result y and derivative `slope(x, y)`."""
-    return Elementwise(name, function, None, lambda g, y, x: [times(g, slope(x, y))])
+    return Elementwise(name, function, None, lambda g, y, x: [mul_no_nan(g, slope(x, y))])
 
 
 def absorbing_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -73,36 +73,42 @@ def _erf(x: np.ndarray) -> np.ndarray:
     return erf(x)
 
 
-# Every gradient multiplies with `times`, in which zero wins over infinity and NaN. A branch not
-# taken, a filtered edge and a hoisted row that no edge reads all get a zero gradient, so whatever
-# was computed there cannot leak, and no pass needs to track where a value is in use.
-times: Elementwise = Elementwise(
-    "times", absorbing_product, None, lambda g, y, a, b: [times(g, b), times(g, a)]
+# Every gradient multiplies with `mul_no_nan`, in which zero wins over infinity and NaN. A branch
+# not taken, a filtered edge and a hoisted row that no edge reads all get a zero gradient, so
+# whatever was computed there cannot leak, and no pass needs to track where a value is in use.
+mul_no_nan: Elementwise = Elementwise(
+    "mul_no_nan", absorbing_product, None, lambda g, y, a, b: [mul_no_nan(g, b), mul_no_nan(g, a)]
 )
 
 add = Elementwise("add", np.add, "{0} + {1}", lambda g, y, a, b: [g, g])
 subtract = Elementwise("subtract", np.subtract, "{0} - {1}", lambda g, y, a, b: [g, negative(g)])
 multiply = Elementwise(
-    "multiply", np.multiply, "{0} * {1}", lambda g, y, a, b: [times(g, b), times(g, a)]
+    "multiply", np.multiply, "{0} * {1}", lambda g, y, a, b: [mul_no_nan(g, b), mul_no_nan(g, a)]
 )
 divide: Elementwise = Elementwise(
     "divide",
     np.divide,
     "{0} / {1}",
-    lambda g, y, a, b: [times(g, divide(1, b)), negative(times(times(g, y), divide(1, b)))],
+    lambda g, y, a, b: [
+        mul_no_nan(g, divide(1, b)),
+        negative(mul_no_nan(mul_no_nan(g, y), divide(1, b))),
+    ],
 )
 negative: Elementwise = Elementwise("negative", np.negative, "-{0}", lambda g, y, x: [negative(g)])
 power: Elementwise = Elementwise(
     "pow",
     np.power,
     None,
-    lambda g, y, a, b: [times(g, times(b, power(a, subtract(b, 1)))), times(g, times(y, log(a)))],
+    lambda g, y, a, b: [
+        mul_no_nan(g, mul_no_nan(b, power(a, subtract(b, 1)))),
+        mul_no_nan(g, mul_no_nan(y, log(a))),
+    ],
 )
 remainder = Elementwise(
     "remainder",
     np.remainder,
     None,
-    lambda g, y, a, b: [g, negative(times(g, rint(divide(subtract(a, y), b))))],
+    lambda g, y, a, b: [g, negative(mul_no_nan(g, rint(divide(subtract(a, y), b))))],
 )
 floor_divide = Elementwise("floor_divide", np.floor_divide)  # integers only
 
@@ -185,7 +191,9 @@ atan2 = Elementwise(
     "atan2",
     np.arctan2,
     None,
-    lambda g, y, a, b: [times(g, divide(n, add(square(a), square(b)))) for n in (b, negative(a))],
+    lambda g, y, a, b: [
+        mul_no_nan(g, divide(n, add(square(a), square(b)))) for n in (b, negative(a))
+    ],
 )
 
 # Written out, its derivative is infinity over infinity for large negative arguments.
@@ -193,7 +201,7 @@ sigmoid = Elementwise(
     "sigmoid",
     lambda x: 1 / (1 + np.exp(-x)),
     "{dtype}(1) / ({dtype}(1) + exp(-{0}))",
-    lambda g, y, x: [times(g, multiply(y, subtract(1, y)))],
+    lambda g, y, x: [mul_no_nan(g, multiply(y, subtract(1, y)))],
 )
 
 
@@ -206,12 +214,12 @@ softmax_weight = Elementwise(
     "softmax_weight",
     _softmax_weight,
     "exp({0} - where(absolute({1}) == {dtype}(inf), {dtype}(0), {1}))",
-    lambda g, y, score, peak: [times(g, y), None],
+    lambda g, y, score, peak: [mul_no_nan(g, y), None],
 )
 # One over a sum of those weights, which is at least one unless there are none.
 normaliser = Elementwise(
     "normaliser",
     lambda total: np.where(total == 0, 0, 1 / total),
     "where({0} == {dtype}(0), {dtype}(0), {dtype}(1) / {0})",
-    lambda g, y, total: [negative(times(g, square(y)))],
+    lambda g, y, total: [negative(mul_no_nan(g, square(y)))],
 )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-from gdsl.ir.core import INT32, INT64, Node, Op, Shape, Space, Type
+from gdsl.ir.core import EDGES, INT32, INT64, Node, Op, Shape, Space, Type
 
 
 @dataclasses.dataclass(eq=False)
@@ -19,9 +19,52 @@ class Port:
     type: Type
     # "fixed" arrays never change, "scalar"s are Python numbers, "state" may be written.
     kind: Literal["data", "fixed", "scalar", "state"] = "data"
-    opposite: Port | None = None  # for one end of a graph's edges: the other end
-    target: Space | None = None  # and the vertices that it names
+    relation: Relation | None = None  # of which it is one end
     counts: Port | None = None  # for a degree: the end whose ids it counts
+
+    @property
+    def target(self) -> Space:
+        """For an end: the space whose rows it names."""
+        assert self.relation is not None
+        return self.relation.targets[self.relation.ends.index(self)]
+
+    @property
+    def opposite(self) -> Port | None:
+        others = (end for end in self.relation.ends if end is not self) if self.relation else ()
+        return next(iter(others), None)
+
+
+class Relation:
+    """A space whose rows each name a row of another at one end or at two.
+
+    The ends are inputs that hold those ids, in range, and a call brings them already grouped. With
+    two ends the space is finer than both targets, as edges are than vertices, and pairs of edges
+    than edges. A space may have several relations.
+    """
+
+    def __init__(
+        self, space: Space, targets: Mapping[str, Space], kind: Literal["data", "fixed"] = "fixed"
+    ) -> None:
+        space = space.root
+        if len(targets) == 2:
+            space.fineness = max(
+                EDGES, space.fineness, *(x.root.fineness + 1 for x in targets.values())
+            )
+        self._space, self._targets = space, list(targets.values())
+        self.ends = [Port(name, Type(space, (), INT32), kind, self) for name in targets]
+
+    @property
+    def space(self) -> Space:
+        return self._space.root
+
+    @property
+    def targets(self) -> list[Space]:
+        return [target.root for target in self._targets]
+
+    @property
+    def indices(self) -> list[Node]:
+        """The ends as values."""
+        return list(map(input_of, self.ends))
 
 
 def _unbound(node: Node, rows: int) -> Any:

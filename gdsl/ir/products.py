@@ -45,7 +45,7 @@ def _outer_gradient(grad: Node, node: Node) -> list[Node]:
     return [linear(y, rows.transpose(grad), whole, True), linear(x, grad, whole, True)]
 
 
-# A weight's gradient: the sum over all rows of their outer products, multiplied as by `times`.
+# A weight's gradient: the sum over all rows of their outer products, multiplied as by `mul_no_nan`.
 OUTER = Op(
     "outer",
     lambda x, grad, whole: Type(None, (x.shape[-1], grad.shape[-1]), x.dtype),

@@ -80,10 +80,10 @@ class Reducer(abc.ABC):
     @abc.abstractmethod
     def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes: ...
 
-    def quick_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
+    def speculative_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
         """If the last field is a sum: a step for it, and its true value after such steps.
 
-        These need only be right when they come out finite. See `passes.quick`.
+        These need only be right when they come out finite. See `passes.speculative_math`.
         """
         return None
 
@@ -119,7 +119,7 @@ class Plain(Reducer):
     def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
         return [self.fold.combine(first[0], second[0])]
 
-    def quick_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
+    def speculative_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
         return (self.step(state, item, ())[0], state[0]) if self is SUM else None
 
 
@@ -251,7 +251,7 @@ class SoftmaxSum(Reducer):
         )
         return [peak, ew.add(*rescaled)]
 
-    def quick_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
+    def speculative_sum(self, state: Nodes, item: Item) -> tuple[Node, Node] | None:
         """While the peak is moderate the scores need no shift, so one rescaling will do."""
         peak, total = state
         weight = ew.exp(MAX.offered(item._replace(values=item.values[1:])))

@@ -18,8 +18,13 @@ from gdsl.ir.leaves import INPUT, ROW_ID, constant
 from gdsl.ir.reducers import Groups, Reducer
 
 
+def is_end(index: Node) -> bool:
+    return index.op is INPUT and index.attrs["port"].relation is not None
+
+
 def is_graph_end(index: Node) -> bool:
-    return index.op is INPUT and index.attrs["port"].opposite is not None
+    """Whether it is one of a relation's two ends."""
+    return is_end(index) and index.attrs["port"].opposite is not None
 
 
 def _gather_meaning(node: Node, count: int, x: np.ndarray, index: np.ndarray) -> Any:
@@ -74,10 +79,10 @@ def _reduce_gradient(grad: Node, node: Node) -> list[Node | None]:
         return [None, None, ew.where(won, incoming, 0)]
     if reducer is reducers.CENTRE:
         count = reduce(reducers.SUM, constant(1, grad.dtype), index, space, active)
-        incoming = gather(ew.times(grad, ew.normaliser(count)), index)
+        incoming = gather(ew.mul_no_nan(grad, ew.normaliser(count)), index)
     elif reducer is reducers.SPREAD:
         offset = ew.subtract(value, alongside(reducers.CENTRE))
-        incoming = ew.times(gather(ew.multiply(2, grad), index), offset)
+        incoming = ew.mul_no_nan(gather(ew.multiply(2, grad), index), offset)
     elif isinstance(reducer, reducers.Custom):
         from gdsl.ir.custom_gradient import gradients
 

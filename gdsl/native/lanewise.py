@@ -276,7 +276,7 @@ FUNCTIONS: dict[str, Emit] = {
     "minimum": minimum,
     "remainder": remainder,
     "floor_divide": floor_divide,
-    "times": absorbing_multiply,
+    "mul_no_nan": absorbing_multiply,
     "where": lambda b, condition, x, y: b.select(condition, x, y),
     "random_bits": random_bits,
 }

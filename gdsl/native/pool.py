@@ -79,7 +79,7 @@ def launcher(address: Int, worker: Int, job: Int64s) -> Int:
 """
 _COUNTERS = 16  # two for each launch, on cache lines of their own
 _FIELDS = 8  # of the job's header, and of each launch
-_CAREFUL_ENTRY = 2
+_EXACT_ENTRY = 2
 _LINGERING_SPINS = 1000  # a fraction of a millisecond
 _PATIENCE = 100_000  # microseconds before the caller looks for signals
 _ABANDONED = -1
@@ -97,7 +97,7 @@ team = contextvars.ContextVar[Callable[[int, int, int, int, int], None] | None](
 )
 
 
-class Careful(NamedTuple):
+class ExactForm(NamedTuple):
     """The kernel that redoes a task whose first kernel returned 1. It is compiled on demand."""
 
     load: Callable[[], int]
@@ -114,7 +114,7 @@ class Launch(NamedTuple):
     entry: int
     slots: Sequence[int]  # where the table holds each argument
     tasks: int  # where the table holds the number of tasks
-    careful: Careful | None = None
+    exact: ExactForm | None = None
     follows: bool = False
     tiles: Sequence[tuple[int, int]] = ()
 
@@ -169,7 +169,7 @@ class Job:
         for position, launch in enumerate(launches):
             chain = 1 + len(list(itertools.takewhile(_follows, launches[position + 1 :])))
             heads += [launch.entry, listed(launch.slots)]
-            heads += [0, listed(launch.careful.slots if launch.careful else ())]
+            heads += [0, listed(launch.exact.slots if launch.exact else ())]
             heads += [launch.tasks, chain]
             heads += [listed(itertools.chain(*launch.tiles)), 2 * len(launch.tiles)]
         header = [len(launches), 0, address(_latest_ticket), _LINGERING_SPINS, 0, 0, 0, 0]
@@ -197,8 +197,8 @@ class Job:
             self._lead(table, stopped, threads)
         if position := table.item(stopped):
             # No later launch has run, so nothing is lost by starting again.
-            careful = self._launches[position - 1].careful
-            self._job[_FIELDS * position + _CAREFUL_ENTRY] = careful.load()
+            exact = self._launches[position - 1].exact
+            self._job[_FIELDS * position + _EXACT_ENTRY] = exact.load()
             self.run(table[: self._words], threads)
 
     def _lead(self, table: np.ndarray, stopped: int, threads: int) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend import reductions
-from gdsl.frontend.functions import jit
-from gdsl.frontend.layers import vertex
-from gdsl.frontend.primitives import floats
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.api.layers import vertex
+from gdsl.frontend.api.primitives import floats
+from gdsl.frontend.language import reductions
 from gdsl.graph.batching import Batch
 from gdsl.nn.arguments import checked_choice
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, ShapeError
-from gdsl.frontend.primitives import floats
+from gdsl.frontend.api.primitives import floats
 from gdsl.graph.graph import Graph
 
 Channels = int | tuple[int, int]

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, ShapeError
-from gdsl.frontend.primitives import checked_ids, floats, stop_gradient
-from gdsl.frontend.python_api import at_each_call
-from gdsl.frontend.state import randomness
+from gdsl.frontend.api.primitives import checked_ids, floats, stop_gradient
+from gdsl.frontend.interpreter.python_api import at_each_call
+from gdsl.frontend.program.randomness import randomness
 from gdsl.graph.graph import Graph
 from gdsl.nn import functional
 from gdsl.nn.arguments import checked_choice, checked_function, checked_probability, checked_size

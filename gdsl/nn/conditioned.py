@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, ShapeError
-from gdsl.frontend.functions import jit
-from gdsl.frontend.layers import vertex
-from gdsl.frontend.primitives import checked_ids
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.api.layers import vertex
+from gdsl.frontend.api.primitives import checked_ids
 from gdsl.graph.graph import Graph
 from gdsl.nn.aggregation import aggregate, checked_aggr
 from gdsl.nn.arguments import (

@@ -6,7 +6,7 @@ import inspect
 import types
 import weakref
 
-from gdsl.frontend.definitions import is_library, nested_code
+from gdsl.frontend.language.definitions import is_library, nested_code
 
 _known: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import erf
 
 from gdsl.errors import DataError, ShapeError
-from gdsl.frontend import primitives
-from gdsl.frontend.primitives import dense_floats, floats
+from gdsl.frontend.api import primitives
+from gdsl.frontend.api.primitives import dense_floats, floats
 
 _LEAST_PROBABILITY = 1.2e-38  # the reciprocal of less would overflow float32
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataTypeError
-from gdsl.frontend.definitions import remember_file
-from gdsl.frontend.functions import jit
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.language.definitions import remember_file
 from gdsl.frontier.sums import accumulate
 from gdsl.graph.graph import Graph
 from gdsl.nn.arguments import checked_size

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import ShapeError
-from gdsl.frontend.functions import jit
-from gdsl.frontend.layers import vertex
-from gdsl.frontend.primitives import floats
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.api.layers import vertex
+from gdsl.frontend.api.primitives import floats
 from gdsl.graph.graph import Graph
 from gdsl.nn.aggregation import aggregate, checked_aggr, neighbours
 from gdsl.nn.arguments import (

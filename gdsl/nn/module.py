@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gdsl.errors import CompileError, DataError, DataTypeError
-from gdsl.frontend import literal, trees
-from gdsl.frontend.context import active_trace
-from gdsl.frontend.functions import Function, jit
-from gdsl.frontend.python_api import at_each_call, takes_traced_values
-from gdsl.frontend.state import State, UnsupportedAttributeError
+from gdsl.frontend.api.functions import Function, jit
+from gdsl.frontend.arrays.context import active_trace
+from gdsl.frontend.arrays.state import State, UnsupportedAttributeError
+from gdsl.frontend.interpreter.python_api import at_each_call, takes_traced_values
+from gdsl.frontend.interpreter.run import running
+from gdsl.frontend.language import literal
+from gdsl.frontend.program import trees
 from gdsl.graph.host_views import as_array
 from gdsl.graph.untraced import torch_is_compiling
 from gdsl.io import weights
@@ -149,8 +151,8 @@ def _call(module: Module, forward: Any, args: tuple[Any, ...], keywords: dict[st
     """A module may be called from code that the interpreter does not run."""
     if torch_is_compiling():
         return _compiled_call(module, *args, **keywords)
-    if trace := active_trace.get():
-        return trace.interpreter.call(forward, args, keywords)
+    if active_trace.get():
+        return running().call(forward, args, keywords)
     if literal.running.get():
         return literal.substituted(forward)(*args, **keywords)
     is_compiled = Function in type(getattr(forward, "__func__", forward)).__mro__

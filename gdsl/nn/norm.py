@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, ShapeError
-from gdsl.frontend.primitives import dense_floats, refuse_inside_layer
+from gdsl.frontend.api.primitives import dense_floats, refuse_inside_layer
 from gdsl.graph.batching import Batch
 from gdsl.nn.aggregation import readout
 from gdsl.nn.arguments import checked_choice, checked_probability, checked_size

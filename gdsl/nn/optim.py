@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from gdsl.errors import CompileError, DataError, DataTypeError
-from gdsl.frontend import primitives
-from gdsl.frontend.context import active_trace
-from gdsl.frontend.functions import jit
-from gdsl.frontend.gradients import gradients_of
-from gdsl.frontend.python_api import at_each_call, takes_traced_values
-from gdsl.frontend.state import UnsupportedAttributeError
-from gdsl.frontend.tracer import described
+from gdsl.frontend.api import primitives
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.api.gradients import gradients_of
+from gdsl.frontend.arrays.context import active_trace
+from gdsl.frontend.arrays.state import UnsupportedAttributeError
+from gdsl.frontend.arrays.tracer import described
+from gdsl.frontend.interpreter.python_api import at_each_call, takes_traced_values
 from gdsl.graph.host_views import as_array
 from gdsl.nn.module import Buffer, Parameter, owners
 

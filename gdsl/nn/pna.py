@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend.functions import jit
-from gdsl.frontend.layers import vertex
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.api.layers import vertex
 from gdsl.graph.graph import Graph
 from gdsl.graph.host_views import as_array
 from gdsl.nn.aggregation import aggregate, checked_aggrs

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend.functions import jit
-from gdsl.frontend.layers import vertex
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.api.layers import vertex
 from gdsl.graph.graph import Graph
 from gdsl.nn.aggregation import aggregate, checked_aggr, checked_aggrs, neighbours
 from gdsl.nn.arguments import (

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, ShapeError
-from gdsl.frontend import reductions
-from gdsl.frontend.functions import jit
-from gdsl.frontend.layers import edge, vertex
-from gdsl.frontend.primitives import floats
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.api.layers import edge, vertex
+from gdsl.frontend.api.primitives import floats
+from gdsl.frontend.language import reductions
 from gdsl.graph.graph import Graph
 from gdsl.nn import functional
 from gdsl.nn.aggregation import neighbours

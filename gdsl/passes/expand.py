@@ -25,6 +25,6 @@ def expand_products(node: Node) -> Node | None:
     left = rows.reshape(x, (lead, k, 1))
     if node.op is LINEAR:
         return rows.reshape(rows.fold(rows.SUM, ew.multiply(left, other), [1]), node.shape)
-    terms = ew.times(left, rows.reshape(other, (lead, 1, n)))
+    terms = ew.mul_no_nan(left, rows.reshape(other, (lead, 1, n)))
     terms = rows.fold(rows.SUM, terms, [0])
     return rows.reshape(TOTAL(terms, reducer=reducers.SUM) if x.space else terms, node.shape)

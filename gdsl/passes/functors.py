@@ -15,6 +15,7 @@ import numpy as np
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
+from gdsl.ir.checks import NO_FAULT
 from gdsl.ir.core import BOOL, INT32, INT64, Node, Space, Type, at_line, rewrite, substitute, walk
 from gdsl.ir.functors import CHECK, POSITION, READ, UPDATE, Application
 from gdsl.ir.leaves import ROW_ID, STORED, Port, constant, drop_markers, input_of, iota, placeholder
@@ -34,7 +35,6 @@ from gdsl.passes import simplify
 from gdsl.passes.kernels import Kernel, buffer_of, cone, is_given
 from gdsl.passes.notes import note
 
-NO_FAULT = rows.lowest(INT64)
 _SMALL_GLOBAL = 64  # every task can afford to compute this many elements for itself
 _REDUCERS = {"add": reducers.SUM, "min": reducers.MIN, "max": reducers.MAX}
 
@@ -111,7 +111,7 @@ def kept_rows(call: Application) -> Node:
         return keep
     dst = call.ends[1]
     flags = ew.cast(keep, INT32)
-    found = REDUCE(dst, always(), flags, reducer=reducers.MAX, space=dst.attrs["port"].target.root)
+    found = REDUCE(dst, always(), flags, reducer=reducers.MAX, space=dst.attrs["port"].target)
     return ew.less(0, found)
 
 
@@ -265,7 +265,7 @@ def _kernel(call: Application, statements: list[Node]) -> FunctorKernel:
     tables = {node.args[0] for node in everything.nodes if node.op in (READ, UPDATE)}
     by_source = bool(call.ends) and call.frontier is not None
     return FunctorKernel(
-        call.ends[0].attrs["port"].target.root if by_source else call.space,
+        call.ends[0].attrs["port"].target if by_source else call.space,
         call.ends[0] if by_source else None,
         reads=dict.fromkeys([*everything.here, *everything.elsewhere]),
         writes=list(dict.fromkeys(statement.args[0] for statement in statements)),

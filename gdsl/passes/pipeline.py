@@ -10,7 +10,7 @@ from gdsl.ir import rows
 from gdsl.ir.autodiff import backpropagate
 from gdsl.ir.core import Node, Rule, rewrite, walk
 from gdsl.ir.leaves import VARIABLE, constant, drop_markers
-from gdsl.passes import differences, hoist, kinds, simplify, sparse, swap
+from gdsl.passes import differences, hoist, reassociate, simplify, sparse, typed_weights
 from gdsl.passes.expand import expand_products
 from gdsl.passes.long_sums import sum_in_blocks
 
@@ -18,12 +18,12 @@ from gdsl.passes.long_sums import sum_in_blocks
 # whether it is on the way to a gradient or is returned, and the two share their work.
 BEFORE_GRADIENTS: dict[str, tuple[Rule, ...]] = {
     "hoist": (*sparse.RULES, *hoist.RULES),
-    "swap": (*sparse.RULES, *hoist.RULES, *kinds.RULES, *swap.RULES),
+    "swap": (*sparse.RULES, *hoist.RULES, *typed_weights.RULES, *reassociate.RULES),
     "sink": (sparse.densify, hoist.sink),
 }
 AFTER_GRADIENTS: dict[str, tuple[Rule, ...]] = {
     "unmark": (drop_markers, *hoist.RULES),
-    "save passes": (swap.one_pass_softmax, swap.pull_gradient),
+    "save passes": (reassociate.one_pass_softmax, reassociate.pull_gradient),
     "expand": (differences.narrow_gradient, expand_products, hoist.sink),
     "long sums": (sum_in_blocks,),
 }

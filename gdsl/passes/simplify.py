@@ -72,13 +72,13 @@ def identities(node: Node) -> Node | None:
         return None
     if op in (ew.subtract, ew.divide) and known[1] == (0 if op is ew.subtract else 1):
         return _as(args[0], node)
-    units = {ew.add: 0, ew.multiply: 1, ew.times: 1, ew.or_: 0}
+    units = {ew.add: 0, ew.multiply: 1, ew.mul_no_nan: 1, ew.or_: 0}
     if node.dtype.kind == "b":
         units[ew.and_] = 1
     for value, other in zip(known, reversed(args)) if op in units else ():
         if value == units[op]:
             return _as(other, node)
-        if op is ew.times and value is not None and math.isfinite(value):
+        if op is ew.mul_no_nan and value is not None and math.isfinite(value):
             return ew.multiply(*args) if value else rows.filled(0, node.type)
     return None
 
@@ -99,9 +99,9 @@ def _one_branch(node: Node) -> tuple[Node, bool, Callable[[], Node]] | None:
     if node.op is ew.where:
         zeros = [uniform_value(side) == 0 for side in node.args[1:]]
         return (node.args[0], zeros[1], lambda: node.args[1 + zeros[0]]) if any(zeros) else None
-    if node.op in (ew.times, ew.multiply) and node.args[0].op is ew.where:
+    if node.op in (ew.mul_no_nan, ew.multiply) and node.args[0].op is ew.where:
         factor = node.args[1]
-        keeps_zeros = node.op is ew.times or math.isfinite(uniform_value(factor) or math.inf)
+        keeps_zeros = node.op is ew.mul_no_nan or math.isfinite(uniform_value(factor) or math.inf)
         if keeps_zeros and (inner := _one_branch(node.args[0])):
             return inner[0], inner[1], lambda: node.op(inner[2](), factor)
     return None

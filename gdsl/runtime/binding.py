@@ -12,6 +12,7 @@ from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.evaluate import evaluate
 from gdsl.ir.leaves import INPUT, SIZE, Port
+from gdsl.runtime.devices import RunOptions
 from gdsl.runtime.residency import on_host
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ class Binding(NamedTuple):
     sizes: dict[Space, int]
     # For each index that is reduced along: its grouping, given the number of groups.
     groupings: dict[Port, Callable[[int], Grouping]]
+    options: RunOptions = RunOptions()
 
 
 class Formulas:

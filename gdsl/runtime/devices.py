@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import warnings
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from gdsl.errors import DataError, DeviceError
+from gdsl.errors import DataError
 from gdsl.native import host
 from gdsl.native.sizes import checked_bytes
 from gdsl.runtime.foreign import any_cuda_array, backward_on_this_thread
+from gdsl.runtime.ranks import ALONE, Ranks, current_ranks
 
 DEVICES = ("cpu", "cuda", "cuda-emulated", "python")
 BALANCES = ("auto", "thread", "warp", "block", "merge_path")
@@ -22,13 +22,20 @@ class Balance(NamedTuple):
     cut: int | None = None
 
 
-class _Choice(NamedTuple):
-    name: str
-    balance: Balance
-    limit: int | None
+class RunOptions(NamedTuple):
+    """How a call runs. A backward pass keeps those of its forward pass."""
+
+    device: str = "cpu"
+    balance: Balance = Balance()
+    memory_limit: int | None = None
+    ranks: Ranks = ALONE
 
 
-_chosen: contextvars.ContextVar[_Choice | None] = contextvars.ContextVar("device", default=None)
+_PLAIN = {name: RunOptions(name) for name in DEVICES}
+ON_PYTHON = _PLAIN["python"]
+
+
+_chosen: contextvars.ContextVar[RunOptions | None] = contextvars.ContextVar("device", default=None)
 
 
 def checked_device(name: str, setting: str = "The device") -> str:
@@ -40,7 +47,7 @@ def checked_device(name: str, setting: str = "The device") -> str:
 def set_device() -> str | None:
     """The one that was asked for, if any."""
     if chosen := _chosen.get():
-        return chosen.name
+        return chosen.device
     name = host.setting("GDSL_DEVICE")
     return checked_device(name, "GDSL_DEVICE") if name else None
 
@@ -50,33 +57,10 @@ def current_device(arguments: Collection[Any] = ()) -> str:
     return set_device() or ("cuda" if any_cuda_array(arguments) else "cpu")
 
 
-def current_balance() -> Balance:
-    chosen = _chosen.get()
-    return chosen.balance if chosen else Balance()
-
-
-def current_limit() -> int | None:
-    chosen = _chosen.get()
-    return chosen.limit if chosen else None
-
-
-def best_device() -> str:
-    """The device that is set, and else "cuda" if it works here, and else "cpu"."""
-    if name := set_device():
-        return name
-    from gdsl.runtime.cuda import cupy_driver, drivers
-
-    try:
-        if drivers.has_nvidia_driver() and drivers.driver_for("cuda"):
-            return "cuda"
-    except cupy_driver.NoGpu:
-        pass
-    except DeviceError as error:
-        advice = "To choose the CPU and not be told this, set GDSL_DEVICE=cpu."
-        warnings.warn(
-            f"The GPU cannot be used, so this runs on the CPU. {error} {advice}", stacklevel=2
-        )
-    return "cpu"
+def current_options(arguments: Collection[Any] = ()) -> RunOptions:
+    """What is set for this thread or task. A call asks once, and passes the answer down."""
+    options, ranks = _chosen.get() or _PLAIN[current_device(arguments)], current_ranks.get()
+    return options if ranks is ALONE else options._replace(ranks=ranks)
 
 
 def device(
@@ -102,13 +86,13 @@ def device(
     if memory_limit is not None and name == "python":
         raise DataError("The 'python' device runs a function literally, so it has no memory limit.")
     limit = None if memory_limit is None else checked_bytes(memory_limit, "`memory_limit`")
-    return _using(_Choice(name, Balance(balance, cut), limit))
+    return _using(RunOptions(name, Balance(balance, cut), limit))
 
 
 @contextlib.contextmanager
-def _using(choice: _Choice) -> Iterator[None]:
+def _using(choice: RunOptions) -> Iterator[None]:
     token = _chosen.set(choice)
-    is_plain = choice == _Choice("cuda", Balance(), None)  # which is what CUDA tensors get anyway
+    is_plain = choice == RunOptions("cuda")  # which is what CUDA tensors get anyway
     try:
         with contextlib.nullcontext() if is_plain else backward_on_this_thread():
             yield

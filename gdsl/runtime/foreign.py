@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
-import importlib
 import math
 import sys
 from collections.abc import Collection
@@ -97,16 +96,6 @@ def _torch_dtypes() -> dict[Any, Any]:
     names = "bool float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
     pairs = [(np.dtype(name), getattr(sys.modules["torch"], name)) for name in names]
     return dict(pairs) | {theirs: ours for ours, theirs in pairs}
-
-
-_ADAPTERS = {name: f"gdsl.torch.{name}" for name in ("tensors", "structure", "custom_op")}
-
-
-def __getattr__(name: str) -> Any:
-    """An adapter is loaded when it is first needed, in a way that `torch.compile` can follow."""
-    if name not in _ADAPTERS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, importlib.import_module(_ADAPTERS[name]))
 
 
 def backward_on_this_thread() -> contextlib.AbstractContextManager[Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from gdsl.codegen.cpu.functors import print_functor
 from gdsl.codegen.functors import FunctorNest
 from gdsl.ir import reducers, rows
+from gdsl.ir.checks import NO_FAULT
 from gdsl.ir.core import Node
 from gdsl.ir.functors import CHECK, READ, UPDATE, Application
 from gdsl.ir.leaves import CONSTANT, INPUT, Port, constant_array
@@ -19,12 +20,13 @@ from gdsl.ir.relations import GATHER, TOTAL
 from gdsl.native import library, pool
 from gdsl.native.host import thread_count
 from gdsl.passes import functors
-from gdsl.passes.functors import NO_FAULT, FunctorKernel
+from gdsl.passes.functors import FunctorKernel
 from gdsl.passes.kernels import kernel_name
 from gdsl.passes.memory import row_bytes
 from gdsl.passes.pipeline import optimise
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.buffers import allocate
+from gdsl.runtime.devices import RunOptions
 from gdsl.runtime.foreign import ForeignArray
 from gdsl.runtime.program import Program
 from gdsl.runtime.residency import on_host
@@ -73,6 +75,9 @@ class CpuStep:
         self._constants = {x: constant_array(x).copy() for x in kernel.reads if x.op is CONSTANT}
         # What a clamped index into an empty array reads.
         self._spare_row = np.zeros(max(map(row_bytes, kernel.reads), default=0) + 1, np.uint8)
+
+    def under(self, options: RunOptions) -> Any:
+        return self
 
     def assembly(self) -> str:
         return library.assembly(self.sources[0].text, self.sources[0].name)
@@ -209,7 +214,7 @@ class FunctorProgram:
         for port in plan.results:
             arrays[port] = allocate((visit.total, *port.type.shape), port.type.dtype)
         if plan.marks:
-            vertices = binding.sizes[self._call.ends[1].attrs["port"].target.root]
+            vertices = binding.sizes[self._call.ends[1].attrs["port"].target]
             is_dense = _DENSE * visit.total >= vertices
             arrays[plan.is_dense] = np.array(is_dense)
             arrays[plan.marks] = np.zeros(vertices if is_dense else visit.total, np.int32)

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node
-from gdsl.ir.functors import APPLY
 from gdsl.ir.leaves import Port
 from gdsl.passes import stages
 from gdsl.passes.fuse import fuse
 from gdsl.passes.kernels import Plan
-from gdsl.passes.pipeline import optimise
+from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
-from gdsl.runtime.devices import current_limit
 from gdsl.runtime.foreign import off_the_gpu
 from gdsl.runtime.residency import Placed, lasting, on_host
-from gdsl.runtime.streaming.ranks import ALONE, current_ranks
 
-if TYPE_CHECKING:
-    from gdsl.runtime.streaming.streamer import Streamer
+
+class Runnable(Protocol):
+    def run(self, binding: Binding) -> list[Any]:
+        """The outputs that are not new values of states."""
 
 
 class Executable(Protocol):
@@ -47,18 +46,12 @@ def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executabl
     from gdsl.runtime.cuda.drivers import driver_for
     from gdsl.runtime.cuda.executable import CudaExecutable
 
-    return CudaExecutable(plan, states, functools.partial(driver_for, device), device)
-
-
-def build(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Any:
-    """The last outputs are new values of `states`. The others are returned by `run`."""
-    if outputs and outputs[0].op is APPLY:
-        from gdsl.runtime.functors import FunctorProgram
-
-        return FunctorProgram(outputs, device)
-    if device == "python":
-        return Evaluated(outputs, states)
-    return Divisible(optimise(outputs), states, device)
+    return CudaExecutable(
+        plan,
+        states,
+        functools.partial(driver_for, device),
+        functools.partial(tuning.winners, device),
+    )
 
 
 class Evaluated:
@@ -78,7 +71,7 @@ class Program:
     def __init__(
         self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
     ) -> None:
-        self.outputs, self.device, self.once = outputs, device, once
+        self.outputs, self.states, self.device, self.once = outputs, states, device, once
         self._earlier: list[_Stage] = []
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
             earlier, outputs = cut(outputs)
@@ -115,27 +108,6 @@ class Program:
     def kept_bytes(self, binding: Binding) -> int:
         """What the earlier stages hold for a prepared binding."""
         return sum(binding.arrays[port].nbytes for stage in self._earlier for port in stage.ports)
-
-
-class Divisible(Program):
-    """It runs whole unless a memory limit, a ring or a GPU that is too small says otherwise."""
-
-    def __init__(self, outputs: Sequence[Node], states: Sequence[Port], device: str) -> None:
-        super().__init__(outputs, states, device)
-        self.states = states
-
-    @functools.cached_property
-    def streamer(self) -> Streamer:
-        from gdsl.runtime.streaming.streamer import Streamer
-
-        return Streamer(self)
-
-    def run(self, binding: Binding) -> list[np.ndarray]:
-        if self.device == "cpu" and current_limit() is None and current_ranks.get() is ALONE:
-            return self.run_whole(binding)
-        return self.streamer.run(binding)
-
-    run_whole = Program.run
 
 
 class _Stage:

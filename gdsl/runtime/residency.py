@@ -6,21 +6,25 @@ import dataclasses
 import functools
 import math
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gdsl.graph.indexed import UnreadEnd
 from gdsl.runtime.foreign import ForeignArray
 
-if TYPE_CHECKING:
-    from gdsl.runtime.cuda.arrays import DeviceArray
+
+class DeviceCopy(Protocol):
+    driver: Any
+    address: int
+
+    def read(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray: ...
 
 
 class Placed:
     """An array that is left on a device for the next run."""
 
-    def __init__(self, copy: DeviceArray, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    def __init__(self, copy: DeviceCopy, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.copy, self.shape, self.dtype, self.size = copy, shape, dtype, math.prod(shape)
         self.evicted: np.ndarray | None = None  # its values, once the device has needed the room
 
@@ -36,15 +40,15 @@ lasting: weakref.WeakSet[Placed] = weakref.WeakSet()  # those that are kept from
 @dataclasses.dataclass(slots=True)
 class Loan:
     watcher: Any  # ends the loan when the host array dies
-    copy: DeviceArray
+    copy: DeviceCopy
     is_newer: bool
-    spare: DeviceArray | None = None  # the copy before this one, for the next to be written to
+    spare: DeviceCopy | None = None  # the copy before this one, for the next to be written to
 
 
 loans: dict[int, Loan] = {}  # by the id of the host array
 
 
-def lend(array: np.ndarray, copy: DeviceArray, is_newer: bool) -> None:
+def lend(array: np.ndarray, copy: DeviceCopy, is_newer: bool) -> None:
     """From now on `copy` is the value. Writing to `array` would be lost, so it is read-only."""
     key = id(array)
     if loan := loans.get(key):
@@ -54,7 +58,7 @@ def lend(array: np.ndarray, copy: DeviceArray, is_newer: bool) -> None:
     array.flags.writeable = False
 
 
-def take_spare(array: np.ndarray, driver: Any) -> DeviceArray | None:
+def take_spare(array: np.ndarray, driver: Any) -> Any:
     if (loan := loans.get(id(array))) is None or not loan.spare or loan.spare.driver is not driver:
         return None
     spare, loan.spare = loan.spare, None

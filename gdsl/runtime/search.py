@@ -22,7 +22,8 @@ from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import BALANCES
 from gdsl.runtime.foreign import off_the_gpu
-from gdsl.runtime.tuning import Choices, Settings
+from gdsl.runtime.tuned import Settings, shape_of
+from gdsl.runtime.tuning import Choices
 
 _RUNS = 3
 _LEAST_GAIN = 1.04  # less than this is noise
@@ -49,7 +50,7 @@ class Search:
     ) -> None:
         self._executable, self._binding, self._device = executable, binding, device
         self._places: dict[Any, Place] = {
-            step: (step.tuning_key, tuning.shape_of(step.grouping(binding)))
+            step: (step.tuning_key, shape_of(step.grouping(binding)))
             for step in executable.steps
             if step.kernel.kind == "advance"
         }

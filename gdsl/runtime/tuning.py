@@ -8,22 +8,19 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import json
-import math
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gdsl.graph.grouping import LOOKAHEAD, Grouping
+from gdsl.graph.grouping import LOOKAHEAD
 from gdsl.native import cache, host
 from gdsl.native.files import write_atomically
-from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import BALANCES
+from gdsl.runtime.tuned import Settings, Winners
 
 FORMAT = 1
 
-Settings = Mapping[str, Any]
-Winners = dict[str, dict[str, Settings]]
 Choices = Mapping[tuple[str, str], Settings]  # by kernel and shape; empty settings are the default
 
 # A kernel trusts these, so a file may hold nothing else.
@@ -51,12 +48,6 @@ def winners(device: str) -> Winners:
     return _loaded[device]
 
 
-def chosen(known: Winners, step: Any, binding: Binding) -> Settings:
-    if not (shapes := known.get(step.tuning_key)):
-        return {}
-    return shapes.get(shape_of(step.grouping(binding)), {})
-
-
 @contextlib.contextmanager
 def trying(choices: Choices) -> Iterator[None]:
     """Run with these, and with none that are stored."""
@@ -65,15 +56,6 @@ def trying(choices: Choices) -> Iterator[None]:
         yield
     finally:
         _trial.reset(token)
-
-
-def shape_of(grouping: Grouping) -> str:
-    """Powers of two for the rows and the edges, and of four for the largest degree."""
-    if shape_of not in grouping.derived:
-        sizes = len(grouping.start) - 1, grouping.start[-1], grouping.degree.max(initial=0)
-        rows, edges, degree = (round(math.log(n + 1, base)) for n, base in zip(sizes, (2, 2, 4)))
-        grouping.derived[shape_of] = f"rows 2^{rows}, edges 2^{edges}, degree 4^{degree}"
-    return grouping.derived[shape_of]
 
 
 def store(device: str, choices: Choices) -> None:

@@ -9,11 +9,12 @@ import numpy as np
 import scipy.sparse
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend import inputs
-from gdsl.frontend.context import active_trace
-from gdsl.frontend.python_api import takes_traced_values
-from gdsl.frontend.trace import GIVEN
-from gdsl.frontend.tracer import Tracer, described
+from gdsl.frontend.arrays.context import active_trace
+from gdsl.frontend.arrays.trace import GIVEN
+from gdsl.frontend.arrays.tracer import Tracer, described
+from gdsl.frontend.interpreter.python_api import takes_traced_values
+from gdsl.frontend.interpreter.run import running
+from gdsl.frontend.program import adapters, inputs
 from gdsl.graph.graph import Graph
 from gdsl.graph.host_views import as_array
 from gdsl.runtime import foreign
@@ -73,13 +74,13 @@ def as_matrix(matrix: Any) -> Matrix:
         return matrix
     trace = active_trace.get()
     if trace is None and foreign.is_tensor(matrix):
-        return foreign.structure.entries_of(matrix, "A")
+        return adapters.tensors.entries_of(matrix, "A")
     if trace is None:
         return _matrix_of(matrix)
-    outside = trace.interpreter.outside
-    matrix = outside.adopt(matrix)
+    captures = running().captures
+    matrix = captures.adopt(matrix)
     if not isinstance(matrix, Tracer) or not hasattr(matrix.python_type, "tocsr"):
         raise DataTypeError(
             "`A` must be a scipy.sparse matrix or a `Matrix`, just as it was given."
         )
-    return outside.admit(trace.recorder.call(_matrix_of, matrix.source), "A", GIVEN)
+    return captures.admit(trace.recorder.call(_matrix_of, matrix.source), "A", GIVEN)

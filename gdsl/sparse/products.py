@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend import reductions
-from gdsl.frontend.functions import Preparing
-from gdsl.frontend.layers import edge, vertex
+from gdsl.frontend.api.functions import Preparing
+from gdsl.frontend.api.layers import edge, vertex
+from gdsl.frontend.language import reductions
 from gdsl.sparse.matrix import as_matrix
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl import nn
-from gdsl.frontend import reductions
-from gdsl.frontend.layers import vertex
+from gdsl.frontend.api.layers import vertex
+from gdsl.frontend.language import reductions
 from gdsl.graph.graph import Graph
 from gdsl.nn.basic import uniform
 

@@ -18,10 +18,10 @@ import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from gdsl.errors import CompileError, DataTypeError
-from gdsl.frontend import compiled
+from gdsl.frontend.api import tracing
+from gdsl.frontend.program import compiled
 from gdsl.graph.graph import by_serial
 from gdsl.ir.core import Space
-from gdsl.runtime.devices import current_device
 from gdsl.torch import forms
 from gdsl.torch import tensors as adapter
 
@@ -39,7 +39,9 @@ class _Site:
 
 _sites: dict[str, _Site] = {}
 # Calls that await their backward op, for as long as PyTorch keeps their tickets.
-_pending: dict[int, tuple[Any, adapter.Step, dict[Any, torch.Tensor], list[int | None]]] = {}
+_pending: dict[
+    int, tuple[Any, adapter.AutogradCall, dict[Any, torch.Tensor], list[int | None]]
+] = {}
 _tickets = itertools.count()
 
 
@@ -80,7 +82,7 @@ def _found(
     """The call, and where each of its tensors is among the op's."""
     function, parts = forms.object_of(site.function), forms.Parts(list(tensors), integers, floats)
     places: dict[int, int] = {}
-    call = compiled.find(function, function.key, *parts.rebuilt(site.arguments, places))
+    call = tracing.find(function, function.key, *parts.rebuilt(site.arguments, places))
     return call, [places.get(id(x)) for x in call.tensors]
 
 
@@ -105,7 +107,7 @@ def _wanted(call: compiled.Call, places: list[int | None], needs: list[bool], tr
 def _forward(site: str, tensors: Any, needs: Any, tracks: bool, integers: Any, floats: Any) -> Any:
     """The results, and then a ticket for the backward op."""
     call, places = _found(_sites[site], tensors, integers, floats)
-    step = adapter.start(call, _wanted(call, places, needs, tracks), current_device())
+    step = adapter.start(call, _wanted(call, places, needs, tracks))
     results, kept = step.forward()
     known = _sites[site]
     if [x.dtype for x in results] != known.dtypes or not all(map(_fits, results, known.shapes)):
@@ -173,8 +175,8 @@ def _lengths(
         serial, sources, targets, edges = integers[place : place + 4]
         ids = by_serial[_example(serial)]._ids
         for port, array in call.binding.arrays.items():
-            if port.target and port.type.space and (array is ids["src"] or array is ids["dst"]):
-                lengths.setdefault(port.target.root, sources if array is ids["src"] else targets)
+            if port.relation and port.type.space and (array is ids["src"] or array is ids["dst"]):
+                lengths.setdefault(port.target, sources if array is ids["src"] else targets)
                 lengths.setdefault(port.type.space.root, edges)
     return lengths
 
@@ -182,7 +184,7 @@ def _lengths(
 def _other_length(site: _Site, call: compiled.Call, space: Space, integers: Any) -> Any:
     """That of a derived graph, or of one inside an object, ties the code to this call's graphs."""
     of_graphs = [
-        x for port in call.binding.arrays if port.target for x in (port.target, port.type.space)
+        x for port in call.binding.arrays if port.relation for x in (port.target, port.type.space)
     ]
     if space.fixed is None and not any(x and x.root is space for x in of_graphs):
         return torch.library.get_ctx().new_dynamic_size()

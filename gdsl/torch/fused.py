@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gdsl.frontend import reductions
-from gdsl.frontend.functions import jit
-from gdsl.frontend.layers import vertex
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.api.layers import vertex
+from gdsl.frontend.language import reductions
 from gdsl.graph.graph import Graph
 from gdsl.nn import functional
 from gdsl.nn.aggregation import neighbours

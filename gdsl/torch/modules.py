@@ -8,14 +8,15 @@ from typing import Any
 import torch
 
 from gdsl.errors import DataTypeError
-from gdsl.frontend import compiled
-from gdsl.frontend.functions import Function, Jit
-from gdsl.frontend.interpreter import Interpreter
-from gdsl.frontend.state import State, follow
-from gdsl.frontend.tracer import Tracer, as_tracer
-from gdsl.frontend.versions import Version, stopped
+from gdsl.frontend.api import tracing
+from gdsl.frontend.api.functions import Function, Jit
+from gdsl.frontend.arrays.state import State, follow
+from gdsl.frontend.arrays.tracer import Tracer, as_tracer
+from gdsl.frontend.interpreter.calls import Interpreter
+from gdsl.frontend.program.versions import Version, stopped
 from gdsl.graph.untraced import torch_is_compiling
 from gdsl.nn.module import Module, Parameter, members
+from gdsl.runtime.devices import ON_PYTHON
 
 
 class _Held:
@@ -60,8 +61,7 @@ class _WithTensors(Function):
         return ["self", "training", "copied", "parameters", *inner]
 
     def on_python(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        call = compiled.find(self, self.key, args, keywords)
-        return call.compiled.run(call, "python")
+        return tracing.find(self, self.key, args, keywords, ON_PYTHON).run()
 
 
 def _wrapped_module() -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextvars
 import copy
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +11,13 @@ import torch
 from torch.autograd import forward_ad
 
 from gdsl.errors import DataError, DataTypeError, Error
-from gdsl.frontend import inputs, trees
-from gdsl.frontend.compiled import Call
-from gdsl.frontend.pullback import Pullback
+from gdsl.frontend.program import inputs, trees
+from gdsl.frontend.program.compiled import Call
+from gdsl.frontend.program.pullback import Pullback
 from gdsl.graph.host_views import host_view
 from gdsl.ir.leaves import Port
 from gdsl.runtime.binding import Binding, same_contents
-from gdsl.runtime.devices import current_device
+from gdsl.runtime.devices import current_options
 from gdsl.runtime.foreign import ForeignArray
 from gdsl.runtime.functors import FunctorProgram
 from gdsl.runtime.residency import on_host
@@ -110,10 +108,12 @@ def wanted_ports(call: Call, needs: Callable[[Any], bool] = needs_gradient) -> t
     return tuple([port for port in wanted if port in gradients.nodes])
 
 
-def start(call: Call, wanted: tuple[Port, ...], device: str) -> Step:
+def start(call: Call, wanted: tuple[Port, ...]) -> AutogradCall:
     compiled, place = call.compiled, place_of(call)
-    if place.type == "cuda" and device == "cpu":
-        device = current_device(call.tensors)  # they may lie deep inside the arguments
+    if place.type == "cuda" and call.binding.options.device == "cpu":
+        options = current_options(call.tensors)  # they may lie deep inside the arguments
+        call = call._replace(binding=call.binding._replace(options=options))
+    device = call.binding.options.device
     if compiled.keys:
         # From PyTorch's generator, which `manual_seed` sets and checkpointing rewinds.
         keys = torch.randint(-(2**63), 2**63 - 1, (len(compiled.keys),), device="cpu").tolist()
@@ -125,13 +125,13 @@ def start(call: Call, wanted: tuple[Port, ...], device: str) -> Step:
         torch.autograd.graph.increment_version(
             [x for port, x in tensors if port in program.changed]
         )
-    step = Step(pullback, call.binding, compiled.tensor_ports, len(compiled.results), place, device)
+    step = AutogradCall(pullback, call.binding, compiled.tensor_ports, len(compiled.results), place)
     step.compute = lambda: compiled.execute(call, program)
     return step
 
 
-def run(call: Call, device: str) -> Any:
-    step = start(call, wanted_ports(call), device)
+def run(call: Call) -> Any:
+    step = start(call, wanted_ports(call))
     results = _Differentiable.apply(step, *call.tensors) if step.pullback else step.forward()[0]
     return call.compiled.filled(results, call.passed_on)
 
@@ -140,7 +140,7 @@ def on_python(function: Any, args: Sequence[Any], keywords: dict[str, Any], call
     """The literal run, on arrays. Where that cannot serve, NumPy evaluates the trace."""
     given = [x for x in trees.leaves([args, keywords]) if isinstance(x, torch.Tensor)]
     if call and (wanted_ports(call) or not set(map(id, given)).issuperset(map(id, call.tensors))):
-        return run(call, "python")
+        return run(call)
 
     def plain(x: Any) -> Any:
         if not isinstance(x, torch.Tensor):
@@ -164,7 +164,7 @@ def on_python(function: Any, args: Sequence[Any], keywords: dict[str, Any], call
     return trees.mapped(restored, result)
 
 
-class Step:
+class AutogradCall:
     """One call, from its forward part to its backward part. It keeps no tensor in between."""
 
     compute: Callable[[], list[Any]]
@@ -176,23 +176,20 @@ class Step:
         ports: Sequence[Port],
         num_results: int,
         place: torch.device,
-        device: str,
     ) -> None:
         self.pullback: Pullback = pullback
         self.binding, self.ports, self.num_results, self.place = binding, ports, num_results, place
-        self.device, self._thread = device, threading.get_ident()
-        self._settings = contextvars.copy_context()
 
     def forward(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         """The results, and the values kept for the backward part."""
-        pullback, (arrays, sizes, groupings) = self.pullback, self.binding
+        pullback, (arrays, sizes, groupings, options) = self.pullback, self.binding
         if pullback:
             # Nothing would notice if one of the caller's own arrays changed before it is needed.
             lasting = {port: x for port, x in arrays.items() if port.kind in ("fixed", "scalar")}
             for port in pullback.inputs:
                 if port not in lasting and port not in self.ports:
                     lasting[port] = np.array(on_host(arrays[port]))
-            self.binding = Binding(lasting, sizes, dict(groupings))
+            self.binding = Binding(lasting, sizes, dict(groupings), options)
         values = self._run(self.compute)
         del self.compute
         kept = values[len(values) - len(pullback.kept) :] if pullback else []
@@ -216,24 +213,21 @@ class Step:
         again = self.pullback.again(tuple(port for port, x in tensors.items() if x.requires_grad))
         binding = self._bound(tensors)
         count = len(self.pullback.wanted)
-        step = Step(again, binding, list(tensors), count, self.place, self.device)
-        step._thread, step._settings = self._thread, self._settings
+        step = AutogradCall(again, binding, list(tensors), count, self.place)
         step.compute = lambda: again.forward.run(binding)
         return _Differentiable.apply(step, *tensors.values())
 
     def _run(self, function: Callable[..., list[Any]], *args: Any) -> list[Any]:
-        if self.device == "cpu":
+        if self.binding.options.device == "cpu":
             function, args = written_in_place, (function, *args)
-        if threading.get_ident() != self._thread:  # autograd's, which has no settings of its own
-            return self._settings.copy().run(beside_torch, self.place, function, *args)
         return beside_torch(self.place, function, *args)
 
     def _bound(self, tensors: dict[Port, torch.Tensor]) -> Binding:
-        arrays, sizes, groupings = self.binding
+        arrays, sizes, groupings, options = self.binding
         given: dict[Port, Any] = dict(arrays)
         for port, x in tensors.items():
             given[port] = inputs.prepared(array_of(x.contiguous(), port.name), port.type.dtype)
-        return Binding(given, sizes, dict(groupings))
+        return Binding(given, sizes, dict(groupings), options)
 
     def _tensors(self, values: Sequence[Any]) -> list[torch.Tensor]:
         return [tensor_of(value, self.place) for value in values]
@@ -241,7 +235,7 @@ class Step:
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, step: Step, *tensors: torch.Tensor) -> Any:
+    def forward(context: Any, step: AutogradCall, *tensors: torch.Tensor) -> Any:
         results, kept = step.forward()
         needed = step.needed(tensors)
         context.step, context.needed = step, list(needed)

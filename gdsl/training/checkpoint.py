@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend.inputs import is_sparse
+from gdsl.frontend.program.inputs import is_sparse
 from gdsl.graph.indexed import UnreadEnd
 from gdsl.io import weights
 from gdsl.io.dataset import SPLITS, Dataset
-from gdsl.runtime.streaming.shares import checksum
+from gdsl.streaming.shares import checksum
 from gdsl.training.encoding import Encoding
 from gdsl.training.loop import Snapshot
 from gdsl.training.objectives import OBJECTIVES, Objective

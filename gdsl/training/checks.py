@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend.inputs import array_from, constant, is_constant, is_sparse, stored_dtype
+from gdsl.frontend.program.inputs import array_from, constant, is_constant, is_sparse, stored_dtype
 from gdsl.graph.graph import Graph
 from gdsl.graph.mapped import is_read_only_file
 from gdsl.graph.validation import checked_ids
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
-from gdsl.runtime.streaming.shares import scanned
+from gdsl.streaming.shares import scanned
 
 Splits = dict[str, np.ndarray]  # those that are not empty
 

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse
 
 from gdsl.errors import DataError
-from gdsl.frontend.inputs import constant, is_sparse
+from gdsl.frontend.program.inputs import constant, is_sparse
 from gdsl.graph.mapped import is_read_only_file, slabs, spilled
 from gdsl.io.dataset import Dataset
-from gdsl.runtime.streaming.shares import scanned
+from gdsl.streaming.shares import scanned
 
 _MOST_DEGREE = 63  # higher in-degrees share a column
 

@@ -11,6 +11,7 @@ from gdsl.io.dataset import Dataset
 from gdsl.nn.module import Module
 from gdsl.nn.optim import Adam, Optimizer
 from gdsl.runtime import devices
+from gdsl.runtime.best_device import best_device
 from gdsl.training.checks import checked_dataset
 from gdsl.training.links import LinkTask
 from gdsl.training.loop import Result, Schedule, Trainer
@@ -73,5 +74,5 @@ def task_name(data: Dataset, given: str | None) -> str:
 
 def on_best_device() -> contextlib.AbstractContextManager[Any]:
     """Use the device that is set, with its options, or else the fastest that works."""
-    best = devices.best_device()
+    best = best_device()
     return contextlib.nullcontext() if best == devices.current_device() else devices.device(best)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend.functions import jit
+from gdsl.frontend.api.functions import jit
 from gdsl.graph.graph import Graph
 from gdsl.graph.host_views import as_array
 from gdsl.io.dataset import SPLITS, Dataset

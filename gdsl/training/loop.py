@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gdsl.errors import DataError
-from gdsl.frontend.state import randomness
+from gdsl.frontend.program.randomness import randomness
 from gdsl.graph.validation import checked_count
 from gdsl.nn.module import Module
 from gdsl.nn.optim import Optimizer

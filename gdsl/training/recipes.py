@@ -10,7 +10,7 @@ import numpy as np
 
 from gdsl import nn
 from gdsl.errors import DataError
-from gdsl.frontend import state
+from gdsl.frontend.program.randomness import seed as set_seed
 from gdsl.graph.graph import Graph
 from gdsl.io.dataset import Dataset
 from gdsl.nn.optim import Optimizer
@@ -173,7 +173,7 @@ def trainer_for(
     recipe: Recipe, data: Dataset, seed: int, decay: float, make_task: TaskMaker | None = None
 ) -> Trainer:
     """A new model, ready to train. `make_task` stands in for the class of the recipe's task."""
-    state.seed(seed)
+    set_seed(seed)
     data = checked_dataset(data)
     model = recipe.build(_sizes(data, recipe.task))
     optimizer = nn.Adam(recipe.groups(model), lr=recipe.lr, weight_decay=decay)

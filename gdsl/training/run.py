@@ -17,7 +17,7 @@ from typing import Any
 from gdsl.errors import DataError, MissingExtraError
 from gdsl.io.csv_writer import write_csv
 from gdsl.native.files import write_atomically
-from gdsl.runtime.streaming.ranks import current_ranks
+from gdsl.runtime.ranks import current_ranks
 from gdsl.training import plot
 from gdsl.training.checkpoint import Checkpoint
 from gdsl.training.loop import Result, Snapshot, Trainer

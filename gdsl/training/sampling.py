@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend.state import checked_seed, randomness
+from gdsl.frontend.program.randomness import checked_seed, randomness
 from gdsl.graph.batching import offsets
 from gdsl.graph.graph import Graph
 from gdsl.graph.routines import run_over

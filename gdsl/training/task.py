@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend.functions import jit
-from gdsl.frontend.inputs import constant
-from gdsl.frontend.state import checked_seed
+from gdsl.frontend.api.functions import jit
+from gdsl.frontend.program.inputs import constant
+from gdsl.frontend.program.randomness import checked_seed
 from gdsl.graph.validation import checked_count
 from gdsl.io.dataset import Dataset
 from gdsl.nn.module import Module

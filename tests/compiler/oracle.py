@@ -3,7 +3,7 @@
 import numpy as np
 
 import gdsl
-from gdsl.frontend import compiled
+from gdsl.frontend.api import tracing
 from gdsl.passes import pipeline
 from gdsl.runtime.binding import Formulas
 
@@ -12,7 +12,7 @@ TOLERANCE = {np.dtype(np.float32): 1e-4, np.dtype(np.float64): 1e-10}
 
 def traced(function, *args):
     """The IR of the function's results, and the binding to evaluate it on."""
-    call = compiled.find(function, function.key, args, {})
+    call = tracing.find(function, function.key, args, {})
     call.compiled.draw_keys(call.binding, advance=False)
     return call.compiled.results, call.binding
 

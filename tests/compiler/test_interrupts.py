@@ -8,7 +8,9 @@ import pytest
 
 import gdsl
 from gdsl import nn
-from gdsl.frontend import compiled, context, definitions
+from gdsl.frontend.arrays import context
+from gdsl.frontend.language import definitions
+from gdsl.frontend.program import compiled
 from gdsl.native import interrupts, library, pool
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gdsl
 from gdsl import frontier, nn
 from gdsl.errors import DataError
-from gdsl.frontend.literal import Vertex
+from gdsl.frontend.language.literal import Vertex
 
 EPOCH = 1_700_000_000
 GRAPH = gdsl.Graph([0, 1, 2, 2], [1, 1, 0, 1], 4)

@@ -39,7 +39,7 @@ def test_softmax_is_right_at_every_level_of_the_scores(level, width, rng):
     graph = graphs.hubs(rng)
     score = np.float32(level + rng.normal(size=graph.num_edges))
     x = np.float32(1e-25 * rng.uniform(1, 2, (12, width)))
-    assert "_careful(" in sources(attend, graph, score, x)
+    assert "_exact(" in sources(attend, graph, score, x)
     for v, row in enumerate(attend(graph, score, x)[1:8], 1):
         weights = scipy.special.softmax(np.float64(score[graph.dst == v]))
         assert_allclose(row, weights @ x[graph.src[graph.dst == v]], rtol=1e-4)
@@ -53,7 +53,7 @@ def test_a_masked_message_adds_nothing_even_if_it_is_not_finite(bad, width, rng)
     graph = graphs.hubs(rng)
     x, w = rng.normal(size=(12, width)), rng.normal(size=graph.num_edges)
     w[graph.src == 3], x[3, -1] = -1, bad
-    assert "_careful(" in sources(step, graph, x, w)
+    assert "_exact(" in sources(step, graph, x, w)
     assert_kernels_agree(step, graph, x, w)
     assert all(np.isfinite(result).all() for result in oracle.flat(step(graph, x, w)))
     w[graph.src == 3] = 1

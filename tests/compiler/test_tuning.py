@@ -11,7 +11,7 @@ import pytest
 import gdsl
 from compiler import oracle
 from gdsl import nn
-from gdsl.frontend.tuner import tune
+from gdsl.frontend.inspect.tuner import tune
 from gdsl.runtime import search, tuning
 from gdsl.runtime.cpu import CpuExecutable
 

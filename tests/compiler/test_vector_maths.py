@@ -11,7 +11,7 @@ from gdsl.runtime.binding import Binding, Formulas
 
 ONE_ARGUMENT = """negative absolute sqrt exp expm1 log log1p tanh sigmoid floor ceil trunc rint
     sin cos tan sinh cosh asin acos atan asinh acosh atanh erf erfc normaliser""".split()
-TWO_ARGUMENTS = """add subtract multiply divide times power remainder maximum minimum atan2
+TWO_ARGUMENTS = """add subtract multiply divide mul_no_nan power remainder maximum minimum atan2
     less less_equal equal not_equal softmax_weight""".split()
 ON_INTEGERS = (
     "add subtract multiply remainder floor_divide maximum minimum less and_ or_ xor".split()

@@ -11,7 +11,7 @@ import gdsl
 from gdsl import frontier
 from gdsl.codegen.cuda import toolchain
 from gdsl.errors import DataError, DeviceError
-from gdsl.runtime import devices
+from gdsl.runtime.best_device import best_device
 from gdsl.runtime.cuda import drivers, recording, self_test
 
 SELF_TEST = self_test.require_pass
@@ -36,8 +36,8 @@ def test_the_self_test_refuses_a_wrong_gpu_and_remembers_a_pass(machine, monkeyp
         with pytest.raises(DeviceError, match=r"failed its self-test.*a dense product"):
             drivers.driver_for("cuda")
         with pytest.warns(UserWarning, match="failed its self-test"):
-            assert devices.best_device() == "cpu"
-    assert devices.best_device() == "cuda"
+            assert best_device() == "cpu"
+    assert best_device() == "cuda"
     monkeypatch.setattr(drivers, "_drivers", {})
     before = machine.memory.instructions
     assert drivers.driver_for("cuda") and machine.memory.instructions == before
@@ -45,7 +45,7 @@ def test_the_self_test_refuses_a_wrong_gpu_and_remembers_a_pass(machine, monkeyp
 
 def test_an_array_on_the_gpu_is_read_in_place(machine, summed):
     graph, x, w = summed
-    assert devices.best_device() == "cuda"
+    assert best_device() == "cuda"
     given, expected = machine.asarray(x), layers.weighted_sum(*summed)
     machine.copied_in.clear(), machine.copied_out.clear()
     result = layers.weighted_sum(graph, given, w)
@@ -158,7 +158,7 @@ def test_a_gpu_that_is_too_old_is_refused_and_never_chosen(machine):
     with pytest.raises(DeviceError, match=r"capability 7\.0"):
         drivers.driver_for("cuda")
     with pytest.warns(UserWarning, match=r"runs on the CPU.*capability 7\.0"):
-        assert devices.best_device() == "cpu"
+        assert best_device() == "cpu"
 
 
 def test_the_oldest_gpu_gets_code_that_assembles(ptx_of):

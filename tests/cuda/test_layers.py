@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gdsl
-from gdsl.frontend import compiled
+from gdsl.frontend.api import tracing
 from gdsl.runtime.devices import BALANCES
 
 CUT = 4  # so that the small graph's hubs need several rounds of joins
@@ -93,7 +93,7 @@ def test_kernels_assemble_with_no_float64_or_atomics(
     compiler, name, balance, width, graph, rng, monkeypatch
 ):
     function, args = problem(name, width, graph, rng, monkeypatch)
-    program = compiled.find(function, function.key, args, {}).compiled.program("cuda")
+    program = tracing.find(function, function.key, args, {}).compiled.program("cuda")
     with gdsl.device("cuda", balance):
         for step in (step for part in program.parts() for step in part.executable.steps):
             assert not re.search(r"\.f64|\b(atom|red)\.", step.assembly())

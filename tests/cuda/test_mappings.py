@@ -6,7 +6,7 @@ import pytest
 
 import gdsl
 from gdsl.codegen.cuda.mappings import MAPPINGS
-from gdsl.frontend import compiled
+from gdsl.frontend.api import tracing
 from gdsl.graph.generators import skewed_graph
 from gdsl.runtime.devices import BALANCES
 
@@ -17,7 +17,7 @@ def star(leaves):
 
 def advance(graph, width):
     args = graph, np.zeros((graph.num_nodes, width), "f4"), np.zeros(graph.num_edges, "f4")
-    call = compiled.find(layers.weighted_sum, layers.weighted_sum.key, args, {})
+    call = tracing.find(layers.weighted_sum, layers.weighted_sum.key, args, {})
     (step,) = call.compiled.program("cuda").executable.steps
     return step, call.binding
 

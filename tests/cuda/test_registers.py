@@ -7,7 +7,7 @@ import pytest
 
 import gdsl
 from gdsl import nn
-from gdsl.frontend import compiled
+from gdsl.frontend.api import tracing
 
 WIDTH = 64
 
@@ -57,7 +57,7 @@ def test_no_spills_under_auto(compiler, name, graph):
         "kinds": np.zeros(graph.num_edges, int),
     }
     args = make(), graph, arrays["x"], *map(arrays.get, more.split())
-    program = compiled.find(gradients, gradients.key, args, {}).compiled.program("cuda")
+    program = tracing.find(gradients, gradients.key, args, {}).compiled.program("cuda")
     steps = [step for part in program.parts() for step in part.executable.steps]
     reports = [r for step in steps for sm in [(8, 0), (9, 0)] for r in step.assembled(sm)]
     assert reports and not any(report.spill_bytes or report.stack_bytes for report in reports)

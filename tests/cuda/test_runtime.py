@@ -15,7 +15,7 @@ import gdsl
 from gdsl import nn
 from gdsl.errors import DeviceError
 from gdsl.io import datasets
-from gdsl.runtime import devices
+from gdsl.runtime.best_device import best_device
 from gdsl.runtime.cuda import arrays, drivers
 from gdsl.training import recipes
 
@@ -171,7 +171,7 @@ def test_with_no_gpu_cuda_is_refused_and_never_chosen(summed, monkeypatch):
     monkeypatch.delenv("GDSL_DEVICE", raising=False)
     with gdsl.device("cuda"), pytest.raises(DeviceError, match=r"gdsl\[cuda\]"):
         layers.weighted_sum(*summed)
-    assert devices.best_device() == "cpu"
+    assert best_device() == "cpu"
 
 
 @pytest.mark.gpu

@@ -17,6 +17,7 @@ from gdsl.distributed import mpi
 from gdsl.errors import DeviceError
 from gdsl.io.synthetic import community_dataset
 from gdsl.runtime import devices
+from gdsl.runtime.best_device import best_device
 from gdsl.runtime.cuda import self_test
 
 COPY = """
@@ -119,7 +120,7 @@ def test_a_driver_with_its_gpus_hidden_is_no_cause_for_a_warning(machine):
         raise machine.cupy.cuda.runtime.CUDARuntimeError("cudaErrorNoDevice")
 
     machine.cupy.cuda.runtime.getDeviceCount = count
-    assert devices.best_device() == "cpu"
+    assert best_device() == "cpu"
 
 
 def test_the_patch_tells_of_a_gpu_that_fails(broken, monkeypatch):

@@ -16,7 +16,6 @@ import torch_models  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import gdsl.torch  # noqa: E402
-from gdsl.runtime import devices  # noqa: E402
 from gdsl.runtime.cuda import drivers  # noqa: E402
 from gdsl.runtime.cuda.executable import CudaExecutable  # noqa: E402
 from gdsl.torch import forms  # noqa: E402
@@ -99,7 +98,7 @@ def test_the_backward_pass_keeps_the_settings(recomputes, monkeypatch):
     seen, run = set(), CudaExecutable.run
 
     def noting(*args):
-        seen.add((devices.current_balance().name, devices.current_limit()))
+        seen.add((args[1].options.balance.name, args[1].options.memory_limit))
         return run(*args)
 
     monkeypatch.setattr(CudaExecutable, "run", noting)

@@ -22,7 +22,7 @@ import scipy.sparse
 
 import gdsl
 from gdsl import frontier, nn
-from gdsl.frontend import compiled
+from gdsl.frontend.api import tracing
 from gdsl.runtime.binding import Formulas
 
 GRAPH = gdsl.Graph([0, 1, 2, 0], [1, 2, 1, 0], 4)  # no edge enters the last vertex
@@ -309,7 +309,7 @@ def literally(layer, *args):
 def test_honoured(function):
     """NumPy evaluates the trace: only the frontend is in question, and kernels take time."""
     layer = gdsl.vertex(function)
-    call = compiled.find(layer, layer.key, (GRAPH, Z, X), {})
+    call = tracing.find(layer, layer.key, (GRAPH, Z, X), {})
     with np.errstate(all="ignore"):
         (traced,) = Formulas(call.compiled.results)(call.binding)
     np.testing.assert_allclose(traced, literally(layer, Z, X), rtol=1e-6)

@@ -7,13 +7,13 @@ import pytest
 torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 
 import gdsl  # noqa: E402
-from gdsl.runtime import devices, program  # noqa: E402
+from gdsl.streaming.divisible import Divisible  # noqa: E402
 
 
 def test_another_thread_gets_the_settings_of_the_forward_call(monkeypatch):
-    limits, run = [], program.Divisible.run
+    limits, run = [], Divisible.run
     monkeypatch.setattr(
-        program.Divisible, "run", lambda *args: limits.append(devices.current_limit()) or run(*args)
+        Divisible, "run", lambda *args: limits.append(args[1].options.memory_limit) or run(*args)
     )
     x = torch.ones(3, 2, requires_grad=True)
     with gdsl.device("cpu", memory_limit=10**8):

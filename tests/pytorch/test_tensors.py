@@ -14,6 +14,7 @@ import scipy.sparse
 
 import gdsl
 from gdsl import nn
+from gdsl.frontend.api import tracing
 
 torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 
@@ -90,7 +91,7 @@ def test_modes_without_gradients_and_no_copies():
             out = layer(gdsl.Graph.from_edge_index(EDGES.clone(), 5), x * 1, W)
         assert not out.requires_grad
         torch.testing.assert_close(out, in_torch(x, W))
-    call = gdsl.frontend.compiled.find(total, total.key, (GRAPH, x), {})
+    call = tracing.find(total, total.key, (GRAPH, x), {})
     assert x.data_ptr() in [array.ctypes.data for array in call.binding.arrays.values()]
 
 

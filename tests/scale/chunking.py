@@ -9,7 +9,7 @@ from compiler.test_published_layers import loss_arguments, loss_of
 
 import gdsl
 from gdsl import nn
-from gdsl.runtime.streaming.plan import LimitTooSmall
+from gdsl.streaming.plan import LimitTooSmall
 
 FULL = bool(os.environ.get("GDSL_TEST_FULL"))
 

@@ -11,13 +11,13 @@ import pytest
 from compiler import oracle
 
 import gdsl
-from gdsl.frontend.context import setting
+from gdsl.frontend.arrays.context import setting
 from gdsl.graph import mapped
 from gdsl.graph.stored import StoredGraph
 from gdsl.io import converted
 from gdsl.io.dataset import Dataset
-from gdsl.runtime.streaming import shares
-from gdsl.runtime.streaming.ranks import current_ranks
+from gdsl.runtime.ranks import current_ranks
+from gdsl.streaming import shares
 from gdsl.training.encoding import Encoding
 from scale.chunking import limit_for, lumpy_graph
 

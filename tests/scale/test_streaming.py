@@ -18,8 +18,8 @@ import gdsl
 from gdsl import nn
 from gdsl.runtime.cuda import EmulatedDriver, drivers
 from gdsl.runtime.cuda.driver import Product
-from gdsl.runtime.streaming.grid import Grid
-from gdsl.runtime.streaming.recycler import Recycler
+from gdsl.streaming.grid import Grid
+from gdsl.streaming.recycler import Recycler
 from scale import chunking
 from scale.chunking import FULL, limit_for, lumpy_graph
 

@@ -183,7 +183,7 @@ def test_other_batch_sizes_and_walk_counts_trace_nothing(model, rng, monkeypatch
         how = dataclasses.replace(walking(), count=count)
         task = TemporalTask(events, split, how, Options(size))
         assert 0 < task.step(model, optimizer, task.batches(1)[0]) < 2
-        monkeypatch.setattr("gdsl.frontend.compiled._traced", None)
+        monkeypatch.setattr("gdsl.frontend.api.tracing._traced", None)
 
 
 def test_the_mean_gap_is_between_one_vertexs_events():

@@ -83,7 +83,7 @@ def _outer(term: Node, summed: bool = False) -> Outer | None:
             return None
         left, right = (ew.where(rows.reshape(args[0], ()), side, 0) for side in inner[:2])
         return inner._replace(left=left, right=right)
-    if op not in (ew.multiply, ew.times):
+    if op not in (ew.multiply, ew.mul_no_nan):
         return None
     narrow, wide = sorted(args, key=lambda x: x.size)
     if narrow.size == 1:
@@ -98,7 +98,7 @@ def _outer(term: Node, summed: bool = False) -> Outer | None:
         shapes = [(1, 1, *x.shape)[-3:] for x in (left, right)]
         if shapes == [(*lead, k, 1), (*lead, 1, n)] and left.space and right.space:
             left, right = map(rows.reshape, (left, right), shapes)
-            return Outer(left, right, op is ew.times)
+            return Outer(left, right, op is ew.mul_no_nan)
     return None
 
 
@@ -210,6 +210,8 @@ class Batches:
         ):
             right = f"load({of.right}, p // {k} * {n} + column, {lanes})"
             at = f"{of.result}, p % {k} * {n} + column"
-            out.line(f"store({at}, load({at}, {lanes}) + times(load({of.left}, p, 1), {right}))")
+            out.line(
+                f"store({at}, load({at}, {lanes}) + mul_no_nan(load({of.left}, p, 1), {right}))"
+            )
         with out.block("else"):
             in_blocks()

@@ -51,7 +51,7 @@ for i in range(0, k * n - 63, 64):
 for i in range(k * n - k * n % 64, k * n):
     failed |= not_finite(load({array}, i, 1))"""
 
-_CAREFUL_OUTER = """\
+_EXACT_OUTER = """\
 for row in range(first, last):
     used = 0
     for c in range(n):
@@ -59,23 +59,23 @@ for row in range(first, last):
     for i in range(k if used else 0):
         factor, sums, grad = load(x, row * k + i, 1), shifted(total, i * n), shifted(other, row * n)
         for c in range(0, n - 7, 8):
-            store(sums, c, load(sums, c, 8) + times(factor, load(grad, c, 8)))
+            store(sums, c, load(sums, c, 8) + mul_no_nan(factor, load(grad, c, 8)))
         for c in range(n - n % 8, n):
-            store(sums, c, load(sums, c, 1) + times(factor, load(grad, c, 1)))"""
+            store(sums, c, load(sums, c, 1) + mul_no_nan(factor, load(grad, c, 1)))"""
 
 
 def print_product(nest: LoopNest, name: str) -> Printed:
     product = _Product(nest)
-    return product.finish(name, product.quickly())
+    return product.finish(name, product.speculatively())
 
 
-def print_careful_product(nest: LoopNest, name: str) -> Printed | None:
+def print_exact_product(nest: LoopNest, name: str) -> Printed | None:
     """BLAS makes NaN of zero times infinity, so a weight's gradient may have to be redone."""
     product = _Product(nest)
     if product.is_linear:
         return None
-    product.lines(_CAREFUL_OUTER)
-    return product.finish(f"{name}_careful", "")
+    product.lines(_EXACT_OUTER)
+    return product.finish(f"{name}_exact", "")
 
 
 class _Product:
@@ -115,7 +115,7 @@ class _Product:
         source = self._out.finish(name, "task: Int, worker: Int", result=result)
         return Printed(source, self._scratch)
 
-    def quickly(self) -> str:
+    def speculatively(self) -> str:
         """Returns the type of the kernel's result."""
         out, in_blocks = self._out, blocks.beats_blas(self._k, self._n, self._dtype)
         self._prepare_blocks() if in_blocks else self._prepare_blas()

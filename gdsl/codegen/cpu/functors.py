@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 
-from gdsl.codegen.cpu.printer import Level, Printed, Printer, prefetch_distance, row_offset
+from gdsl.codegen.cpu.printer import LoopBody, Printed, Printer, prefetch_distance, row_offset
 from gdsl.codegen.cpu.strided import View, literal
 from gdsl.codegen.cpu.values import Value
 from gdsl.codegen.functors import FunctorNest
@@ -92,7 +92,7 @@ class _FunctorPrinter(Printer):
         self._prefetch([x for x in far if x.op is INPUT], lambda x: f"{neighbours}[{ahead}]")
         self._emit(edge, self._work)
 
-    def _value(self, level: Level, node: Node) -> None:
+    def _value(self, level: LoopBody, node: Node) -> None:
         if node.op is POSITION:
             level.values.known[node] = Value("int32(position)")
         elif node.op in (READ, UPDATE):
@@ -101,7 +101,7 @@ class _FunctorPrinter(Printer):
         else:
             super()._value(level, node)
 
-    def _address(self, level: Level, node: Node) -> tuple[str, str]:
+    def _address(self, level: LoopBody, node: Node) -> tuple[str, str]:
         table, row, *offset = node.args[:3]
         base = row_offset(_integer(level, row), table)
         moved = offset and uniform_value(offset[0]) != 0
@@ -111,7 +111,7 @@ class _FunctorPrinter(Printer):
         self._atomics[f"shared_{how}"] = None
         return f"shared_{how}({', '.join(arguments)})"
 
-    def _read(self, level: Level, node: Node) -> None:
+    def _read(self, level: LoopBody, node: Node) -> None:
         """A copy, since the array may change before the value is used."""
         values, name = level.values, node.name or f"{label(node.args[0])}_{label(node.args[1])}"
         if node.size == 1 and node.dtype != BOOL:
@@ -124,7 +124,7 @@ class _FunctorPrinter(Printer):
         else:
             values.keep(node)
 
-    def _change(self, level: Level, node: Node) -> None:
+    def _change(self, level: LoopBody, node: Node) -> None:
         out, how, (active, *operands) = self._out, node.attrs["how"], node.args[3:]
         (pointer, base), inner = self._address(level, node), self._inside(level, level.row).values
         is_store, old = how in ("store", "mark"), None
@@ -154,7 +154,7 @@ class _FunctorPrinter(Printer):
             self._out.line(f"store({old.pointer}, {k}, {code})")
 
 
-def _integer(level: Level, node: Node) -> str:
+def _integer(level: LoopBody, node: Node) -> str:
     if node.op is CONSTANT:
         return str(constant_array(node).item())
     register = level.values.register(node)

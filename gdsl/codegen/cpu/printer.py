@@ -34,7 +34,7 @@ RESERVED = """task worker v u e slot ahead job p s segment piece column range no
     Float32s Float64s boolean int32 int64 float32 float64 load store shifted splat index smaller
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
-    remainder floor_divide times where random_bits random_stream erfc sigmoid blend"""
+    remainder floor_divide mul_no_nan where random_bits random_stream erfc sigmoid blend"""
 _MOST_PREFETCHED = 1024  # bytes of a row; the hardware follows a longer one by itself
 _LINES_IN_FLIGHT = 48
 
@@ -44,14 +44,14 @@ class Printed(NamedTuple):
     scratch: dict[np.dtype, int]  # bytes for each worker
 
 
-class Level(NamedTuple):
+class LoopBody(NamedTuple):
     """A loop of the nest: the variable that holds its row, and the values known there."""
 
     row: str
     values: Values
 
 
-_Enter = Callable[[str, Sequence[Node]], Level]  # a row's variable, and the work to do there
+_Enter = Callable[[str, Sequence[Node]], LoopBody]  # a row's variable, and the work to do there
 
 
 def print_kernel(nest: LoopNest, name: str, schedule: Schedule = DEFAULT) -> Printed:
@@ -97,7 +97,7 @@ class Printer:
         row = "e" if space.edges else "v"
         batches = self._batches(nest.row_stores, nest.row_totals.states)
 
-        def enter(row: str, nodes: Sequence[Node]) -> Level:
+        def enter(row: str, nodes: Sequence[Node]) -> LoopBody:
             gathers = [x for x in nodes if x.op is GATHER and x.args[1].op is INPUT]
             gathers = [x for x in gathers if x not in self._kernel.reads]
             if gathers:
@@ -140,7 +140,7 @@ class Printer:
         if nest.checked:
             out.line("return 0")
 
-    def _end_segment(self, vertex: Level) -> None:
+    def _end_segment(self, vertex: LoopBody) -> None:
         out, reductions = self._out, self._nest.reductions
         self._check(vertex, reductions.states)
         pieces = f"{_field('first_merged')}, {_field('first_merged', following=True)}"
@@ -155,7 +155,7 @@ class Printer:
                 after.values.known[member] = vertex.values.known[state.current]
             self._epilogue(after)
 
-    def _check(self, outer: Level, states: Sequence[State]) -> None:
+    def _check(self, outer: LoopBody, states: Sequence[State]) -> None:
         out, checked = self._out, self._nest.checked
         states = [state for state in states if state.current in checked]
         unsettled = [state for state in states if checked[state.current] is not state.current]
@@ -171,7 +171,7 @@ class Printer:
                     loop.enter_context(out.block(f"for {k} in range(0, {size}, {block})"))
                     register = f"load({row.pointer}, smaller({k}, {size - block}), {block})"
                 with out.block(f"if not_finite({register})"):
-                    out.line("return 1  # the careful form of this kernel redoes the task")
+                    out.line("return 1  # the exact form of this kernel redoes the task")
 
     def totals(self) -> None:
         totals, values = self._nest.totals, self._top.values
@@ -188,7 +188,7 @@ class Printer:
         self._emit(self._top, self._nest.setup)
         self._start(self._top, self._nest.totals.states)
 
-    def _prologue(self) -> Level:
+    def _prologue(self) -> LoopBody:
         vertex = self._inside(self._top, "v")
         assert self._kernel.index is not None
         vertex.values.known[self._kernel.index] = Value("int32(v)")
@@ -225,13 +225,13 @@ class Printer:
         return out.assign("place", f"{row} - {first}")
 
     def _finish_row(
-        self, batches: Batches, level: Level, place: str, stores: Sequence[Node]
+        self, batches: Batches, level: LoopBody, place: str, stores: Sequence[Node]
     ) -> None:
         batches.enter(level.values, batches.rest, place)
         self._emit(level, batches.rest.nodes, self._places(stores, level.row))
         self._update(level, batches.states, [state.stepped for state in batches.states])
 
-    def _edge(self, vertex: Level) -> None:
+    def _edge(self, vertex: LoopBody) -> None:
         nest, segments = self._nest, self._structure("segments", "Int32s")
         batches = self._batches(
             nest.edge_stores, [*nest.reductions.states, *nest.edge_totals.states]
@@ -247,7 +247,7 @@ class Printer:
         batches.hold(edge.values, nest.reductions.states, f"slot + 1 == {in_segment}")
         batches.hold(edge.values, nest.edge_totals.states, f"slot + 1 == {end}")
 
-    def _at_slot(self, outer: Level, slot: str, nodes: Sequence[Node]) -> Level:
+    def _at_slot(self, outer: LoopBody, slot: str, nodes: Sequence[Node]) -> LoopBody:
         """Find the edge's ids, and prefetch what `nodes` will read for a later one."""
         out, nest = self._out, self._nest
         edge = self._inside(outer, "e")
@@ -272,18 +272,18 @@ class Printer:
         self._prefetch(loads, lambda x: f"{order}[{ahead}]")
         return edge
 
-    def _epilogue(self, level: Level) -> None:
+    def _epilogue(self, level: LoopBody) -> None:
         states = self._nest.row_totals.states
         self._emit(level, self._nest.epilogue, self._places(self._nest.row_stores, level.row))
         self._update(level, states, [state.stepped for state in states])
 
-    def _inside(self, outer: Level | None, row: str) -> Level:
+    def _inside(self, outer: LoopBody | None, row: str) -> LoopBody:
         around, tile = outer.values if outer else None, self._schedule.feature_tile
         if tile:
-            return Level(row, TileValues(self._out, self._scratch, around, tile))
-        return Level(row, Values(self._out, self._scratch, around))
+            return LoopBody(row, TileValues(self._out, self._scratch, around, tile))
+        return LoopBody(row, Values(self._out, self._scratch, around))
 
-    def _emit(self, level: Level, nodes: Sequence[Node], stores: Places | None = None) -> None:
+    def _emit(self, level: LoopBody, nodes: Sequence[Node], stores: Places | None = None) -> None:
         values = level.values
         values.expect(nodes)
         for node in nodes:
@@ -295,7 +295,7 @@ class Printer:
     def _places(self, nodes: Sequence[Node], row: str) -> Places:
         return {node: self._row(node, row) for node in nodes if node.size}
 
-    def _value(self, level: Level, node: Node) -> None:
+    def _value(self, level: LoopBody, node: Node) -> None:
         values, out = level.values, self._out
         if is_spelled_out(node):
             values.known[node] = Value(literal(constant_array(node).item(), node.dtype))
@@ -348,7 +348,7 @@ class Printer:
             definition = f"prefetcher({size}{'' if ours else ', aligned=False'})"
             self._out.line(f"{self._out.helper(f'prefetch_{size}', definition)}({pointer}, {base})")
 
-    def _start(self, level: Level, states: Sequence[State]) -> None:
+    def _start(self, level: LoopBody, states: Sequence[State]) -> None:
         values = level.values
         for state in states:
             if values.in_registers(state.current):
@@ -359,7 +359,7 @@ class Printer:
                 self._inside(level, level.row).values.store(state.start, row.pointer)
                 values.known[state.current] = Value(tree=row)
 
-    def _update(self, level: Level, states: Sequence[State], new: Sequence[Node]) -> None:
+    def _update(self, level: LoopBody, states: Sequence[State], new: Sequence[Node]) -> None:
         values = level.values
         homes = [values.known[state.current] for state in states]
         for state, value in zip(states, new):
@@ -381,11 +381,11 @@ class Printer:
         pointer = self._out.parameter(Parameter(role, like), name, pointer_type(like.dtype))
         return pointer, row_offset(row, like)
 
-    def _save(self, level: Level, states: Sequence[State], role: str, row: str) -> None:
+    def _save(self, level: LoopBody, states: Sequence[State], role: str, row: str) -> None:
         for state in states:
             level.values.store(state.current, *self._states_buffer(state, role, row))
 
-    def _merge(self, outer: Level, states: Sequence[State], role: str) -> None:
+    def _merge(self, outer: LoopBody, states: Sequence[State], role: str) -> None:
         level = self._inside(outer, "p")
         for state in states:
             level.values.load(state.other, *self._states_buffer(state, role, "p"))

@@ -29,7 +29,7 @@ def tileable_width(nest: LoopNest) -> int:
 def default_tile(nest: LoopNest) -> int:
     """A sum does well in memory. Other reductions do better on as much as registers can hold."""
     wide, cpu = [state for state in nest.reductions.states if state.current.size > 1], processor()
-    if all(state.quick or fits_registers(state.current) for state in wide):
+    if all(state.speculative or fits_registers(state.current) for state in wide):
         return 0
     return cpu.lanes * max(cpu.registers // 2 // len(wide), 2)
 

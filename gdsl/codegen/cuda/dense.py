@@ -1,4 +1,4 @@
-"""Dense products go to cuBLAS. A weight's gradient is then mended, to multiply as `times`."""
+"""Dense products go to cuBLAS. A weight's gradient is then mended, to multiply as `mul_no_nan`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from gdsl.codegen.source import Parameter, Writer
 from gdsl.ir.core import Node
 
 _MEND = """\
-# cuBLAS makes NaN of zero times infinity, so such an element is summed again with `times`.
+# cuBLAS makes NaN of zero times infinity, so such an element is summed again with `mul_no_nan`.
 i = gpu.global_id()
 if i < workers and out[i] != out[i]:
     left, right = gpu.div(i, n), gpu.rem(i, n)
     again, row = gpu.{dtype}(0), 0
     while row < count and again == again:
-        again += gpu.times(gpu.load(x, row * k + left), gpu.load(other, row * n + right))
+        again += gpu.mul_no_nan(gpu.load(x, row * k + left), gpu.load(other, row * n + right))
         row += 1
     out[i] = again"""
 

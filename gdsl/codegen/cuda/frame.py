@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gdsl.codegen.cpu.strided import type_name
-from gdsl.codegen.cuda.homes import Memory, Registers
 from gdsl.codegen.cuda.lanes import BLOCK, WARP, Lanes
+from gdsl.codegen.cuda.row_storage import Registers, RowInMemory
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Parameter, Source, Writer
@@ -58,7 +58,7 @@ class Frame:
         # Other blocks would only repeat the folds.
         has_folds = any(isinstance(node.op, Fold) for node in nest.epilogue)
         self.is_one_block = self.kernel.space is None and has_folds
-        self._copies: dict[tuple[Node, Scope], Memory] = {}
+        self._copies: dict[tuple[Node, Scope], RowInMemory] = {}
         self._scratch: dict[np.dtype, int] = collections.defaultdict(int)
 
     def finish(self, name: str) -> Printed:
@@ -84,32 +84,32 @@ class Frame:
     def pointer(self, what: Parameter, wanted: str, dtype: np.dtype) -> str:
         return self.out.parameter(what, wanted, pointer_type(dtype))
 
-    def row(self, node: Node, row: Value | None) -> Memory:
+    def row(self, node: Node, row: Value | None) -> RowInMemory:
         """A row of the buffer that holds `node`."""
         buffer = buffer_of(node)
         pointer = self.pointer(Parameter("buffer", buffer), label(buffer), node.dtype)
         return self.row_at(node, pointer, row if node.space else None)._replace(name=label(buffer))
 
-    def state_row(self, like: Node, role: str, row: Value) -> Memory:
+    def state_row(self, like: Node, role: str, row: Value) -> RowInMemory:
         """A row of a buffer that holds one field of many states, or a sorted copy."""
         pointer = self.pointer(Parameter(role, like), f"{label(like)}_{role}", like.dtype)
         return self.row_at(like, pointer, row)
 
-    def row_at(self, like: Node, pointer: str, row: Value | None) -> Memory:
+    def row_at(self, like: Node, pointer: str, row: Value | None) -> RowInMemory:
         if row is None:
-            return Memory(like, pointer, "", self.top)
+            return RowInMemory(like, pointer, "", self.top)
         base = row.name if like.size == 1 else f"{row} * {like.size}"
-        return Memory(like, pointer, base, row.scope)
+        return RowInMemory(like, pointer, base, row.scope)
 
-    def scratch(self, like: Node) -> Memory:
+    def scratch(self, like: Node) -> RowInMemory:
         """A row that only this worker uses."""
         pointer = self.pointer(Parameter("scratch", like.dtype), "scratch", like.dtype)
         start = f"workers * {self._scratch[like.dtype]} + {self.worker} * {like.size}"
         self._scratch[like.dtype] += like.size
         base = self.top.let(f"{label(like)}_row", start)
-        return Memory(like, pointer, base.name, self.top, exclusive=False)
+        return RowInMemory(like, pointer, base.name, self.top, exclusive=False)
 
-    def copy_in_scratch(self, row: Registers) -> Memory:
+    def copy_in_scratch(self, row: Registers) -> RowInMemory:
         """Written once in the row's block, ahead of the first read."""
         key = row.like, row.scope
         if key not in self._copies:

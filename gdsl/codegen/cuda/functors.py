@@ -11,11 +11,11 @@ import functools
 from collections.abc import Callable
 
 from gdsl.codegen.cuda.frame import Printed
-from gdsl.codegen.cuda.homes import plain_store
 from gdsl.codegen.cuda.lanes import WARP, Stripe
-from gdsl.codegen.cuda.level import Level
+from gdsl.codegen.cuda.loop_body import LoopBody
 from gdsl.codegen.cuda.positions import Position
 from gdsl.codegen.cuda.printer import Printer
+from gdsl.codegen.cuda.row_storage import plain_store
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.functors import FunctorNest
 from gdsl.codegen.loops import LoopNest
@@ -33,7 +33,7 @@ class FunctorPrinter(Printer):
     def vertices(self) -> Value:
         return self.frame.number(Parameter("count"), "count")
 
-    def epilogue(self, vertex: Level, scope: Scope) -> None:
+    def epilogue(self, vertex: LoopBody, scope: Scope) -> None:
         pass
 
     def member(self, position: Value) -> Value:
@@ -42,13 +42,13 @@ class FunctorPrinter(Printer):
         frontier = self.frame.pointer(Parameter("buffer", self._frontier), "frontier", INT64)
         return position.scope.let("member", f"gpu.load({frontier}, {position})")
 
-    def prologue(self, v: Value) -> Level:
+    def prologue(self, v: Value) -> LoopBody:
         vertex = self.top.inside(v.scope, v)
         assert self.nest.kernel.index is not None
         vertex.ids[self.nest.kernel.index] = self.member(v)
         return vertex
 
-    def edges(self, vertex: Level, low: object, high: object) -> None:
+    def edges(self, vertex: LoopBody, low: object, high: object) -> None:
         frame, p = self.frame, vertex.row
         assert p is not None
         starts = frame.pointer(Parameter("starts"), "starts", INT64)
@@ -57,7 +57,7 @@ class FunctorPrinter(Printer):
             slot = position.scope.let("slot", f"{position} + {shift}")
             self.run(self.at_slot(vertex, slot), position)
 
-    def run(self, level: Level, position: Value) -> None:
+    def run(self, level: LoopBody, position: Value) -> None:
         for node in self._work:
             if node.op is POSITION:
                 level.ids[node] = position
@@ -81,7 +81,7 @@ def print_members(nest: FunctorNest, name: str) -> Printed:
     return printer.finish(name)
 
 
-def _places(level: Level, node: Node, stripe: Stripe) -> tuple[str, list[str]]:
+def _places(level: LoopBody, node: Node, stripe: Stripe) -> tuple[str, list[str]]:
     table, row, *offset = node.args[:3]
     memory = level.frame.row(table, level.element(row, Position()))
     base = memory.base
@@ -90,14 +90,14 @@ def _places(level: Level, node: Node, stripe: Stripe) -> tuple[str, list[str]]:
     return memory.pointer, [at.after(base) for at in stripe.positions]
 
 
-def _read(level: Level, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
+def _read(level: LoopBody, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
     pointer, places = _places(level, node, stripe)
     # Only the row's own thread writes a boolean.
     load = "load_flag" if node.dtype == BOOL else "shared_load"
     return [scope.variable(node.name or "seen", f"gpu.{load}({pointer}, {at})") for at in places]
 
 
-def _change(level: Level, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
+def _change(level: LoopBody, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
     (pointer, places), (active, *operands) = _places(level, node, stripe), node.args[3:]
     how = node.attrs["how"].replace("mark", "max")
     given = [", ".join(str(level.element(x, at)) for x in operands) for at in stripe.positions]

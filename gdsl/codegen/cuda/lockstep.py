@@ -10,11 +10,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from gdsl.codegen.cuda.homes import Registers
 from gdsl.codegen.cuda.lanes import FULL_MASK, WARP
-from gdsl.codegen.cuda.level import Level
+from gdsl.codegen.cuda.loop_body import LoopBody
 from gdsl.codegen.cuda.positions import Position
 from gdsl.codegen.cuda.printer import Printer
+from gdsl.codegen.cuda.row_storage import Registers
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.sorted_arrays import sorted_arrays
@@ -33,7 +33,7 @@ _UNROLLED_NODES = 400
 _LEAST_BATCH = 4  # lanes. With fewer, a shuffle costs as much as the load that it saves
 
 
-def print_edges(printer: Printer, vertex: Level, begin: Value, length: Value) -> None:
+def print_edges(printer: Printer, vertex: LoopBody, begin: Value, length: Value) -> None:
     """Step over the `length` slots from `begin`. The whole warp must come here together."""
     lanes, scope = printer.frame.lanes, vertex.scope
     longest = length
@@ -100,7 +100,7 @@ def _is_read(nest: LoopNest, node: Node) -> bool:
     return node.op in (INPUT, VIEW, ROW_ID) or nest.is_loaded(node)
 
 
-def _needs_id(nest: LoopNest, vertex: Level, numbers: list[Node]) -> bool:
+def _needs_id(nest: LoopNest, vertex: LoopBody, numbers: list[Node]) -> bool:
     """Whether anything of the edge's own is stored, or read but not handed round."""
     elsewhere = {*vertex.homes, *vertex.ids, *numbers, *sorted_arrays(nest)}
     states = [*nest.reductions.states, *nest.edge_totals.states]
@@ -109,7 +109,7 @@ def _needs_id(nest: LoopNest, vertex: Level, numbers: list[Node]) -> bool:
     return bool(nest.edge_stores) or any(True for _ in own)
 
 
-def _edges_in_flight(printer: Printer, vertex: Level) -> int:
+def _edges_in_flight(printer: Printer, vertex: LoopBody) -> int:
     nest, lanes = printer.nest, printer.frame.lanes
     if any(lanes.is_wide(node.size) for node in nest.edges):
         return 1
@@ -119,7 +119,7 @@ def _edges_in_flight(printer: Printer, vertex: Level) -> int:
     return min(_MOST_IN_FLIGHT, 1 << max(most.bit_length() - 1, 0))
 
 
-def _numbers_of_an_edge(nest: LoopNest, vertex: Level) -> list[Node]:
+def _numbers_of_an_edge(nest: LoopNest, vertex: LoopBody) -> list[Node]:
     """The single numbers that one lane can work out for an edge alone, and that others need."""
     of_edge, alone, needed = set(nest.edges) - set(vertex.ids), set[Node](), dict[Node, None]()
     for node in filter(of_edge.__contains__, nest.edges):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from gdsl.codegen.cpu.strided import type_name
 from gdsl.codegen.cuda.frame import Frame, Printed
-from gdsl.codegen.cuda.homes import Memory
 from gdsl.codegen.cuda.lanes import BLOCK, WARP
-from gdsl.codegen.cuda.level import Level
+from gdsl.codegen.cuda.loop_body import LoopBody
+from gdsl.codegen.cuda.row_storage import RowInMemory
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import LoopNest, State
 from gdsl.codegen.sorted_arrays import sorted_arrays
@@ -22,13 +22,13 @@ from gdsl.passes.memory import row_bytes
 _LARGE_BLOCK = 512  # for work that one block does alone
 _SHARED_BYTES = 20 << 10  # for one merge. A kernel may have two, and 48 KB in all
 
-Place = Callable[[Node], Memory]  # where each field of a saved state lies
+Place = Callable[[Node], RowInMemory]  # where each field of a saved state lies
 
 
 class Printer:
     def __init__(self, nest: LoopNest, most_lanes: int = WARP, block: int = BLOCK) -> None:
         self.nest, self.frame = nest, Frame(nest, most_lanes, block)
-        self.top = Level(self.frame, self.frame.top)
+        self.top = LoopBody(self.frame, self.frame.top)
         self.top.prepare(nest.setup)
         self.top.start(nest.totals.states)
 
@@ -53,21 +53,21 @@ class Printer:
         low = v.scope.let("low", f"gpu.load({start}, {v})")
         return low, v.scope.let("high", f"gpu.load({start}, {v} + 1)")
 
-    def prologue(self, v: Value) -> Level:
+    def prologue(self, v: Value) -> LoopBody:
         vertex = self.top.inside(v.scope, v)
         assert self.nest.kernel.index is not None
         vertex.ids[self.nest.kernel.index] = v
         vertex.start(self.nest.reductions.states)
         return vertex
 
-    def edges(self, vertex: Level, low: object, high: object) -> None:
+    def edges(self, vertex: LoopBody, low: object, high: object) -> None:
         scans = [x for x in self.nest.reductions.results if x.op is SCAN]
         with vertex.scope.loop("slot", low, high) as slot:
             if scans and scans[0].attrs["backwards"]:
                 slot = slot.scope.let("slot", f"{low} + {high} - 1 - {slot}")
             self.step(self.at_slot(vertex, slot))
 
-    def step(self, edge: Level) -> None:
+    def step(self, edge: LoopBody) -> None:
         nest, frame = self.nest, self.frame
         scans = {x: state for x, state in nest.reductions.results.items() if x.op is SCAN}
         edge.prepare(nest.edges)
@@ -76,7 +76,7 @@ class Printer:
         states = [*nest.reductions.states, *nest.edge_totals.states]
         edge.update(states, [state.stepped for state in states])
 
-    def at_slot(self, vertex: Level, slot: Value) -> Level:
+    def at_slot(self, vertex: LoopBody, slot: Value) -> LoopBody:
         order, body = self.frame.pointer(Parameter("order"), "order", INT32), slot.scope
         edge = self.at_edge(vertex, body.let("e", f"gpu.load({order}, {slot})"), slot)
         for node in filter(self.nest.is_neighbour, self.nest.edges):
@@ -84,30 +84,30 @@ class Printer:
             edge.ids[node] = body.let("u", f"gpu.load({neighbours}, {slot})")
         return edge
 
-    def at_edge(self, vertex: Level, e: Value, slot: Value) -> Level:
+    def at_edge(self, vertex: LoopBody, e: Value, slot: Value) -> LoopBody:
         edge = vertex.inside(e.scope, e)
         for node in sorted_arrays(self.nest):
             edge.homes[node] = self.frame.state_row(node, "sorted", slot)
         return edge
 
-    def epilogue(self, vertex: Level, scope: Scope) -> None:
+    def epilogue(self, vertex: LoopBody, scope: Scope) -> None:
         after = vertex.inside(scope)
         after.ids.clear()
         for member, state in self.nest.reductions.results.items():
             after.homes[member] = after.homes[state.current]
         self.row(after)
 
-    def row(self, level: Level) -> None:
+    def row(self, level: LoopBody) -> None:
         nest, states = self.nest, self.nest.row_totals.states
         level.prepare(nest.epilogue)
         targets = {x: self.frame.row(x, level.row) for x in nest.row_stores}
         level.store(targets, shared=nest.kernel.space is None)
         level.update(states, [state.stepped for state in states])
 
-    def save(self, level: Level, states: Sequence[State], place: Place) -> None:
+    def save(self, level: LoopBody, states: Sequence[State], place: Place) -> None:
         level.store({state.current: place(state.current) for state in states})
 
-    def merge(self, level: Level, states: Sequence[State], place: Place) -> None:
+    def merge(self, level: LoopBody, states: Sequence[State], place: Place) -> None:
         """Merge in the states of the edges that come next."""
         for state in states:
             level.homes[state.other] = place(state.current)
@@ -115,11 +115,11 @@ class Printer:
         level.prepare(self.nest.work(merged))
         level.update(states, merged)
 
-    def merge_groups(self, level: Level, states: Sequence[State], first: object = 1) -> None:
+    def merge_groups(self, level: LoopBody, states: Sequence[State], first: object = 1) -> None:
         """Merge a block's states into its first group's, as a tree from the distance `first`."""
         frame, group = self.frame, self.frame.group
         fits = frame.groups * sum(row_bytes(state.current) for state in states) <= _SHARED_BYTES
-        rows: dict[Node, Memory] = {}
+        rows: dict[Node, RowInMemory] = {}
         for like in (state.current for state in states):
             if fits:
                 array = f"gpu.shared_array({frame.groups * like.size}, gpu.{type_name(like.dtype)})"

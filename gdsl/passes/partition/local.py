@@ -10,8 +10,8 @@ import numpy as np
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.core import INT32, Node, Space, Type, at_line, substitute
-from gdsl.ir.leaves import ROW_ID, Port, input_of, placeholder
+from gdsl.ir.core import Node, Space, at_line, substitute
+from gdsl.ir.leaves import ROW_ID, Port, Relation, input_of, placeholder
 from gdsl.ir.reducers import Field, Groups, Item, Nodes, Reducer, Winner
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, gather
 from gdsl.passes.fuse import COPY
@@ -82,10 +82,11 @@ class Local:
         self.spaces: dict[Role, Space] = {"near": Space(name)}
         self.role: Role = "edges" if on_edges else "near"
         if self._index:
-            far = self._index.attrs["port"].opposite.target
-            edges = Space(repr(self._index.space), edges=True)
-            self.spaces |= {"far": Space(f"{far}'"), "edges": edges}
-            self.ends = self._ends(self._index.attrs["port"])
+            end = self._index.attrs["port"]
+            far = Space(f"{end.opposite.target}'")
+            self.spaces |= {"far": far, "edges": Space(repr(self._index.space))}
+            targets = {end.name: self.spaces["near"], end.opposite.name: far}
+            self.ends = Relation(self.spaces["edges"], targets, "data").ends
         self.loads: dict[Role, dict[Node, Port]] = {"whole": {}, "near": {}, "far": {}, "edges": {}}
         self.states: list[Port] = []  # the first outputs are their new values
         self.reductions: dict[Node, int] = {}  # each one's result among the states
@@ -114,14 +115,6 @@ class Local:
     def first_outputs(self) -> list[Node]:
         """`outputs` for a block's first chunk, which has no states to continue."""
         return substitute(self.outputs, self._alone)
-
-    def _ends(self, index: Port) -> tuple[Port, Port]:
-        assert index.opposite is not None
-        kind = Type(self.spaces["edges"], (), INT32)
-        near, far = Port(index.name, kind), Port(index.opposite.name, kind)
-        near.opposite, near.target = far, self.spaces["near"]
-        far.opposite, far.target = near, self.spaces["far"]
-        return near, far
 
     def _output(self, node: Node) -> int:
         self.outputs.append(node)
@@ -172,7 +165,7 @@ class Local:
             return REDUCE(index, active, like, ids, *values, *extras, reducer=part, space=near)
 
         chunk = [of_chunk(position, field) for position, field in enumerate(fields)]
-        # The result comes first, so that a kernel sees the reducer itself and its quick form.
+        # The result comes first, so that a kernel sees the reducer itself and its speculative form.
         fresh = [i for i, field in enumerate(fields) if field.key not in self._fields][::-1]
         for i in fresh:
             self._fields[fields[i].key] = len(self.states)

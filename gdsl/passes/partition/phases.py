@@ -11,8 +11,8 @@ from gdsl.ir.leaves import INPUT, ROW_ID, SIZE, STORED
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
 from gdsl.passes import recompute, stages
-from gdsl.passes.partition.relations import along_edges, target_of
-from gdsl.passes.unread import Rows, Unread
+from gdsl.passes.dead_edges import Rows, Unread
+from gdsl.passes.partition.relations import IndexRelation, along_edges, target_of
 
 
 @dataclasses.dataclass(eq=False)
@@ -50,10 +50,11 @@ class Partition:
         rewritten, relations = along_edges(outputs, whole)
         self.outputs = [rewritten[output] for output in outputs]
         self.relations = {relation.space: relation for relation in relations}
+        self.of_indices = {r.space: r for r in relations if isinstance(r, IndexRelation)}
         self.phases: list[Phase] = []
         self.home: dict[Node, Phase] = {}
         self.constants = list(stages.cut_fixed(self.outputs).earlier.values())
-        wanted = [*(r.ids for r in relations if r.ids and r.computed), *self.outputs]
+        wanted = [*(r.ids for r in self.of_indices.values() if r.computed), *self.outputs]
         self.nodes = walk([*self.constants, *wanted], operands=self._needs)
         placed, once = self._placed([*self.constants, *wanted]), set(walk(self.constants))
         for node in self.nodes:
@@ -73,7 +74,7 @@ class Partition:
         originals: dict[Node, list[Node]] = {}
         for old, new in rewritten.items():
             originals.setdefault(new, []).append(old)
-        given = {relation.ids for relation in self.relations.values() if not relation.computed}
+        given = {relation.ids for relation in self.of_indices.values() if not relation.computed}
         for phase in self.phases:
             known = phase.on_edges and all(node in originals for node in phase.on_edges)
             if phase.index in originals and known and not phase.once:
@@ -121,8 +122,8 @@ class Partition:
 
     def _computed_index(self, node: Node) -> list[Node]:
         """What must be known before the grid that `node` walks can be built."""
-        relation = self.relations.get(node.args[0].space) if node.op in (REDUCE, SCAN) else None  # type: ignore[arg-type]
-        return [relation.ids] if relation and relation.ids and relation.computed else []
+        relation = self.of_indices.get(node.args[0].space) if node.op in (REDUCE, SCAN) else None  # type: ignore[arg-type]
+        return [relation.ids] if relation and relation.computed else []
 
     def _needs(self, node: Node) -> Sequence[Node]:
         return [*self._computed_index(node), *node.args]
@@ -170,7 +171,7 @@ class Partition:
             return Phase(target_of(index), index, backwards, once=once), True
         swept = node.args[0] if self.is_total(node) else node
         if swept.space in self.relations:
-            index = self.relations[swept.space].ends[0]
+            index = self.relations[swept.space].indices[0]
             return Phase(target_of(index), index, once=once), True
         return Phase(swept.space if self.is_cut(swept) else None, once=once), False
 

@@ -3,34 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers
-from gdsl.ir.core import BOOL, INT32, Node, Space, Type, at_line, walk
-from gdsl.ir.leaves import INPUT, Port, input_of
+from gdsl.ir.core import BOOL, INT32, Node, Space, at_line, walk
+from gdsl.ir.leaves import INPUT, Relation, input_of
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, gather, is_graph_end, reduce
 from gdsl.passes.memory import row_bytes
 
 
-class Relation(NamedTuple):
-    """Edges between two spaces. Values on them are kept with the first end.
+class IndexRelation(Relation):
+    """An edge from each row of `ids` to the row of `target` that it names. Values on them are
+    kept with the former.
 
-    With `ids` there is an edge from each of their rows to the row that it names. They are
-    `computed` if a model's work decides them, and else they follow from integer inputs alone.
+    They are `computed` if a model's work decides them, and else follow from integer inputs alone.
     """
 
-    ends: tuple[Node, Node]
-    ids: Node | None = None
-    computed: bool = False
-
-    @property
-    def space(self) -> Space:
-        return space_of(self.ends[0])
-
-    @property
-    def targets(self) -> tuple[Space, Space]:
-        return target_of(self.ends[0]), target_of(self.ends[1])
+    def __init__(self, index: Node, target: Space, rewritten: Node) -> None:
+        inputs = [node for node in walk([index]) if node.op is INPUT]
+        self.computed = any(node.is_float for node in inputs)
+        self.ids = rewritten if self.computed else index
+        fixed = not self.computed and all(x.attrs["port"].kind == "fixed" for x in inputs)
+        targets = {"own": space_of(index), "named": target}
+        super().__init__(Space(f"{index.space}→{target}"), targets, "fixed" if fixed else "data")
 
 
 def space_of(node: Node) -> Space:
@@ -39,12 +34,7 @@ def space_of(node: Node) -> Space:
 
 
 def target_of(end: Node) -> Space:
-    return end.attrs["port"].target.root
-
-
-def _both_ends(end: Node) -> tuple[Node, Node]:
-    other = input_of(end.attrs["port"].opposite)
-    return (end, other) if end.attrs["port"].name == "dst" else (other, end)
+    return end.attrs["port"].target
 
 
 def _crossing(node: Node) -> tuple[Node, Space] | None:
@@ -64,7 +54,7 @@ def lookup_tables(outputs: Sequence[Node]) -> dict[Space, int]:
         if node.space:
             widths[node.space] = max(widths.get(node.space, 0), row_bytes(node))
         if is_graph_end(node):
-            structural.update([node.space, *map(target_of, _both_ends(node))])
+            structural.update([node.space, *node.attrs["port"].relation.targets])
         if crossing := _crossing(node):
             structural.add(crossing[0].space)
             if node.attrs.get("reducer", reducers.SUM) is not reducers.SUM:
@@ -84,7 +74,7 @@ def along_edges(
     """
     order = walk(outputs)
     graphs = _graphs(order)
-    followed = {(end, target_of(end)) for graph in graphs for end in graph.ends}
+    followed = {(input_of(end), end.target) for graph in graphs for end in graph.ends}
     made: dict[tuple[Node, Space], Relation] = {}
     new: dict[Node, Node] = {}
     for node in order:
@@ -94,7 +84,7 @@ def along_edges(
                 new[node] = node.with_args(*args)
             else:
                 if crossing not in made:
-                    made[crossing] = _relation_of(*crossing, new[crossing[0]])
+                    made[crossing] = IndexRelation(*crossing, new[crossing[0]])
                 new[node] = _along(made[crossing], node, args)
         new[node].name = new[node].name or node.name
     return new, [*graphs, *made.values()]
@@ -103,27 +93,17 @@ def along_edges(
 def _graphs(order: Sequence[Node]) -> list[Relation]:
     """One graph for each space of edges, since their rows can be laid out by only one grid."""
     reduced = [node.args[0] for node in order if node.op is REDUCE]
-    pairs = [_both_ends(node) for node in (*reduced, *order) if is_graph_end(node)]
-    vertices = {target_of(end) for pair in pairs for end in pair}
+    used = [node.attrs["port"].relation for node in (*reduced, *order) if is_graph_end(node)]
+    vertices = {target for relation in used for target in relation.targets}
     graphs: dict[Space, Relation] = {}
-    for pair in pairs:
-        if pair[0].space not in vertices:
-            graphs.setdefault(space_of(pair[0]), Relation(pair))
+    for relation in used:
+        if relation.space not in vertices:
+            graphs.setdefault(relation.space, relation)
     return list(graphs.values())
 
 
-def _relation_of(index: Node, target: Space, rewritten: Node) -> Relation:
-    inputs = [node for node in walk([index]) if node.op is INPUT]
-    computed = any(node.is_float for node in inputs)
-    fixed = not computed and all(node.attrs["port"].kind == "fixed" for node in inputs)
-    kind = Type(Space(f"{index.space}→{target}", edges=True), (), INT32)
-    own, named = (Port(name, kind, "fixed" if fixed else "data") for name in ("own", "named"))
-    own.opposite, own.target, named.opposite, named.target = named, index.space, own, target
-    return Relation((input_of(own), input_of(named)), rewritten if computed else index, computed)
-
-
 def _along(relation: Relation, node: Node, args: Sequence[Node]) -> Node:
-    own, named = relation.ends
+    own, named = relation.indices
 
     def brought_home(value: Node) -> Node:
         """Each row has one edge, so the sum is that edge's value."""

@@ -9,14 +9,15 @@ import numpy as np
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.ir.leaves import Port
 from gdsl.passes.chains import in_chains
+from gdsl.passes.dead_edges import wanted_edges
 from gdsl.passes.kernels import Plan
 from gdsl.passes.memory import Arena
-from gdsl.passes.unread import wanted_edges
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cpu.groups import Group
 from gdsl.runtime.cpu.replay import Replay
-from gdsl.runtime.cpu.steps import Step
+from gdsl.runtime.cpu.steps import CpuKernel
+from gdsl.runtime.tuned import chosen
 
 
 class CpuExecutable:
@@ -24,7 +25,7 @@ class CpuExecutable:
 
     def __init__(self, plan: Plan, states: Sequence[Port] = ()) -> None:
         self.plan, self._chains, wanted = plan, in_chains(plan), wanted_edges(plan)
-        self.steps = [Step(k, wanted.get(k)) for chain in self._chains for k in chain.kernels]
+        self.steps = [CpuKernel(k, wanted.get(k)) for chain in self._chains for k in chain.kernels]
         self._results = plan.outputs[: len(plan.outputs) - len(states)]
         self._commits = list(zip(states, plan.outputs[len(self._results) :]))
         together = Plan([chain.as_kernel() for chain in self._chains], plan.outputs)
@@ -46,15 +47,15 @@ class CpuExecutable:
     def _replay(self, binding: Binding) -> Replay:
         if not (known := tuning.winners("cpu")):
             return self._default
-        choices = (tuning.chosen(known, step, binding) for step in self._tunable)
+        choices = (chosen(known, step, binding) for step in self._tunable)
         schedules = tuple(Schedule(**settings) if settings else DEFAULT for settings in choices)
         if schedules not in self._replays:
             tuned = zip(self._tunable, schedules)
-            new = {s: Step(s.kernel, s.wanted, x) for s, x in tuned if x != DEFAULT}
+            new = {s: CpuKernel(s.kernel, s.wanted, x) for s, x in tuned if x != DEFAULT}
             self._replays[schedules] = self._replay_of([new.get(s, s) for s in self.steps])
         return self._replays[schedules]
 
-    def _replay_of(self, steps: Sequence[Step]) -> Replay:
+    def _replay_of(self, steps: Sequence[CpuKernel]) -> Replay:
         of = {step.kernel: step for step in steps}
         groups = [Group([of[k] for k in chain.kernels], chain.tiles) for chain in self._chains]
         return Replay(groups, self._arena, self._results, self._commits)

@@ -13,7 +13,7 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import INPUT, Port
 from gdsl.ir.products import OUTER
 from gdsl.passes.memory import row_bytes
-from gdsl.runtime.cpu.steps import EdgePass, Step
+from gdsl.runtime.cpu.steps import CpuKernel, EdgePass
 
 _TASK_WORK = 1 << 16  # element operations that repay taking a task
 _CACHED_BYTES = 1 << 18  # of the rows that one task of a chain uses
@@ -39,7 +39,7 @@ class SortedArray(NamedTuple):
 class Group:
     """Its limits on a task's rows depend on no thread count, so neither does any total."""
 
-    def __init__(self, steps: list[Step], tiles: list[Node]) -> None:
+    def __init__(self, steps: list[CpuKernel], tiles: list[Node]) -> None:
         self.steps, self.tiles = steps, tiles
         self.space, self.edge_pass = steps[0].kernel.space, steps[0].edge_pass
         self.row_work = sum(step.row_work for step in steps)

@@ -24,7 +24,7 @@ from gdsl.runtime.binding import Binding
 from gdsl.runtime.buffers import Workspace, allocate, idle
 from gdsl.runtime.cpu.groups import Group, SortedArray, key_of
 from gdsl.runtime.cpu.layout import Slots
-from gdsl.runtime.cpu.steps import Step
+from gdsl.runtime.cpu.steps import CpuKernel
 
 _COMMIT = Source(
     "commit",
@@ -45,21 +45,21 @@ class _Call(NamedTuple):
     source: Source
     keys: Sequence[Hashable]
     tasks: Hashable
-    careful: _Call | None = None
+    exact: _Call | None = None
     follows: bool = False
     tiles: Sequence[tuple[Hashable, Hashable]] = ()
 
     def all_keys(self) -> list[Hashable]:
-        more = self.careful.keys if self.careful else ()
+        more = self.exact.keys if self.exact else ()
         return [*self.keys, self.tasks, *more, *(key for pair in self.tiles for key in pair)]
 
 
 def _calls_of(group: Group) -> list[_Call]:
-    def call(step: Step, printed: Printed, count: Hashable, tasks: str = "tasks") -> _Call:
+    def call(step: CpuKernel, printed: Printed, count: Hashable, tasks: str = "tasks") -> _Call:
         keys = [group.key(printed, what, tasks) for what in printed.source.parameters]
-        is_quick = printed is step.main and step.careful
-        careful = call(step, step.careful, count, tasks) if is_quick and step.careful else None
-        return _Call(printed.source, keys, count, careful)
+        is_speculative = printed is step.main and step.exact
+        exact = call(step, step.exact, count, tasks) if is_speculative and step.exact else None
+        return _Call(printed.source, keys, count, exact)
 
     first, *rest = (call(step, step.main, ("count", group)) for step in group.steps)
     calls = [
@@ -147,7 +147,7 @@ class Replay:
 
         launches = list(map(self._launch, chain))
         clocks = [pool.PythonKernel(functools.partial(clock, i)) for i in range(1 + len(chain))]
-        timed = [launches[0]._replace(entry=clocks[0].entry, careful=None)]
+        timed = [launches[0]._replace(entry=clocks[0].entry, exact=None)]
         for launch, after in zip(launches, clocks[1:]):
             timed.append(launch._replace(follows=True))
             timed.append(pool.Launch(after.entry, (), launch.tasks, follows=True))
@@ -164,15 +164,13 @@ class Replay:
         return [pool.Job(list(map(self._launch, calls))) for calls in self._calls]
 
     def _launch(self, call: _Call) -> pool.Launch:
-        slot, careful = self._slots.of.__getitem__, None
-        if call.careful:
-            load = functools.partial(_load, call.careful.source)
-            careful = pool.Careful(load, list(map(slot, call.careful.keys)))
+        slot, exact = self._slots.of.__getitem__, None
+        if call.exact:
+            load = functools.partial(_load, call.exact.source)
+            exact = pool.ExactForm(load, list(map(slot, call.exact.keys)))
         tiles = [(slot(buffer), slot(size)) for buffer, size in call.tiles]
         slots = list(map(slot, call.keys))
-        return pool.Launch(
-            _load(call.source), slots, slot(call.tasks), careful, call.follows, tiles
-        )
+        return pool.Launch(_load(call.source), slots, slot(call.tasks), exact, call.follows, tiles)
 
     def _bind(
         self, binding: Binding, table: np.ndarray, threads: int, workspace: Workspace

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from gdsl.codegen.cpu.dense import print_careful_product, print_product
+from gdsl.codegen.cpu.dense import print_exact_product, print_product
 from gdsl.codegen.cpu.printer import Printed, print_kernel, print_totals
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.codegen.cpu.tiles import default_tile, tileable_width
@@ -15,9 +15,10 @@ from gdsl.graph.segments import Segments, Sharing, segments_of
 from gdsl.ir.core import Space
 from gdsl.ir.leaves import Port
 from gdsl.native import cache, library
+from gdsl.passes.dead_edges import Rows
 from gdsl.passes.kernels import Kernel, kernel_name
-from gdsl.passes.unread import Rows
 from gdsl.runtime.binding import Binding
+from gdsl.runtime.devices import RunOptions
 
 
 class EdgePass(NamedTuple):
@@ -37,28 +38,32 @@ class EdgePass(NamedTuple):
         return segments_of(self.grouping(binding), self.sharing, wanted, self.by_own)
 
 
-class Step:
-    """`careful` redoes a task that `main` gives up on, and `totals` merges the tasks' totals."""
+class CpuKernel:
+    """`exact` redoes a task that `main` gives up on, and `totals` merges the tasks' totals."""
 
     def __init__(self, kernel: Kernel, wanted: Rows | None, schedule: Schedule = DEFAULT) -> None:
         self.kernel, self.wanted, self.nest = kernel, wanted, LoopNest(kernel)
         nest, name, self.feature_tiles = self.nest, kernel_name(kernel), 1
-        self.careful: Printed | None = None
+        self.exact: Printed | None = None
         schedule = schedule._replace(feature_tile=schedule.feature_tile or default_tile(nest))
         if schedule.feature_tile and tileable_width(nest) > schedule.feature_tile:
             self.feature_tiles = -(-tileable_width(nest) // schedule.feature_tile)
         else:
             schedule = schedule._replace(feature_tile=0)
         if kernel.product:
-            self.main, self.careful = print_product(nest, name), print_careful_product(nest, name)
+            self.main, self.exact = print_product(nest, name), print_exact_product(nest, name)
         # Tiles share their narrow results, so they must all take one form.
-        elif kernel.kind == "advance" and self.feature_tiles == 1 and (quick := nest.quick()):
-            self.main = print_kernel(quick, name, schedule)
-            self.careful = print_kernel(nest, f"{name}_careful", schedule)
+        elif (
+            kernel.kind == "advance"
+            and self.feature_tiles == 1
+            and (speculative := nest.speculative())
+        ):
+            self.main = print_kernel(speculative, name, schedule)
+            self.exact = print_kernel(nest, f"{name}_exact", schedule)
         else:
             self.main = print_kernel(nest, name, schedule)
         self.totals = print_totals(nest, name) if nest.totals.states else None
-        self.printed = [x for x in (self.main, self.careful, self.totals) if x]
+        self.printed = [x for x in (self.main, self.exact, self.totals) if x]
         self.sources = [printed.source for printed in self.printed]
         self.row_work = 1 + sum(node.size for node in (*nest.edges, *nest.epilogue))
         if product := kernel.product:
@@ -80,6 +85,9 @@ class Step:
     def grouping(self, binding: Binding) -> Grouping:
         assert self.edge_pass is not None
         return self.edge_pass.grouping(binding)
+
+    def under(self, options: RunOptions) -> Any:
+        return self
 
     def assembly(self) -> str:
         return "\n".join(library.assembly(source.text, source.name) for source in self.sources)

@@ -13,18 +13,20 @@ import numpy as np
 
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
+from gdsl.passes.dead_edges import wanted_edges
 from gdsl.passes.kernels import Plan, buffer_of
 from gdsl.passes.memory import Arena, row_bytes
-from gdsl.passes.unread import wanted_edges
 from gdsl.passes.updates import with_joint_updates
-from gdsl.runtime import devices, residency, tuning
+from gdsl.runtime import residency
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
 from gdsl.runtime.cuda.arrays import DeviceArray
 from gdsl.runtime.cuda.driver import Commands, Driver, OutOfMemory
 from gdsl.runtime.cuda.recording import Recording, Shapes
 from gdsl.runtime.cuda.replay import Call, Loaded, Replay
-from gdsl.runtime.cuda.steps import Step
+from gdsl.runtime.cuda.steps import CudaKernel
+from gdsl.runtime.devices import Balance
+from gdsl.runtime.tuned import Winners, chosen
 
 _MOST_REMEMBERED = 1024
 _MOST_KEPT_BYTES = 1 << 26  # of an arena. A larger one goes back to the pool after each call
@@ -42,18 +44,22 @@ class _Kept:
 class CudaExecutable:
     """A plan's last outputs are new values of `states`, which stay on the device.
 
-    `driver` is called only to run, so that a plan can be built and explained with no GPU. With the
-    name of its `device`, what was tuned for that is used.
+    `driver` is called only to run, so that a plan can be built and explained with no GPU. `winners`
+    gives what was tuned for its device.
     """
 
     def __init__(
-        self, plan: Plan, states: Sequence[Port], driver: Callable[[], Driver], device: str = ""
+        self,
+        plan: Plan,
+        states: Sequence[Port],
+        driver: Callable[[], Driver],
+        winners: Callable[[], Winners] = dict,
     ) -> None:
         self.plan = plan = with_joint_updates(plan)
         # Edges are left out on the host, which for new ids would take longer than visiting them.
         wanted = wanted_edges(plan, fixed_only=True)
-        self.steps = [Step(kernel, wanted.get(kernel)) for kernel in plan.kernels]
-        self._driver, self._device, self._arena = driver, device, Arena(plan, plan.outputs)
+        self.steps = [CudaKernel(kernel, wanted.get(kernel)) for kernel in plan.kernels]
+        self._driver, self._winners, self._arena = driver, winners, Arena(plan, plan.outputs)
         count = len(plan.outputs) - len(states)
         self._results = [(node, buffer_of(node)) for node in plan.outputs[:count]]
         self._commits = list(zip(states, map(buffer_of, plan.outputs[count:])))
@@ -104,13 +110,13 @@ class CudaExecutable:
         return outputs + recording.layout(binding.sizes).size
 
     def _shapes(self, binding: Binding, balances: Sequence[str | None]) -> Shapes:
-        chosen = zip(self._passes, balances or itertools.repeat(None))
-        return Shapes(binding.sizes, {step: step.planned(binding, how) for step, how in chosen})
+        pairs = zip(self._passes, balances or itertools.repeat(None))
+        return Shapes(binding.sizes, {step: step.planned(binding, how) for step, how in pairs})
 
     def _replay(self, driver: Driver, binding: Binding) -> Replay:
         """One is kept for as long as the groupings live that it was made for."""
         groupings, tuned = [x.grouping(binding) for x in self._groupers], self._tuned(binding)
-        key = devices.current_balance(), tuned, *binding.sizes.items(), *map(id, groupings)
+        key = binding.options.balance, tuned, *binding.sizes.items(), *map(id, groupings)
         kept = arrays.kept_with(self, driver, _Kept)
         if known := kept.replays.get(key):
             return known[0]
@@ -125,17 +131,17 @@ class CudaExecutable:
 
     def _tuned(self, binding: Binding) -> tuple[str | None, ...]:
         """The mapping of each pass, or nothing if none was tuned."""
-        known = tuning.winners(self._device) if self._device and self._passes else None
+        known = self._winners() if self._passes else None
         # A memory limit is planned for the default mapping.
-        if not known or devices.current_balance() != devices.Balance() or devices.current_limit():
+        if not known or binding.options.balance != Balance() or binding.options.memory_limit:
             return ()
         return tuple(
-            tuning.chosen(known, s, binding).get("balance") if s.kernel.kind == "advance" else None
+            chosen(known, s, binding).get("balance") if s.kernel.kind == "advance" else None
             for s in self._passes
         )
 
     def _workspace(self, call: Call, size: int) -> DeviceArray:
-        if call.library or size > _MOST_KEPT_BYTES or devices.current_limit():
+        if call.library or size > _MOST_KEPT_BYTES or call.binding.options.memory_limit:
             return call.workspace(size)
         kept = arrays.kept_with(self, call.driver, _Kept)
         if kept.arena is None or kept.arena_bytes < size:

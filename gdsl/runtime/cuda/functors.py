@@ -19,12 +19,11 @@ from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda.driver import Driver
 from gdsl.runtime.cuda.recording import Recording, Shapes
 from gdsl.runtime.cuda.replay import Call, Loaded, Replay
-from gdsl.runtime.cuda.steps import Step
-from gdsl.runtime.devices import current_balance
+from gdsl.runtime.cuda.steps import CudaKernel
 from gdsl.runtime.functors import Visit
 
 
-class CudaStep(Step):
+class CudaStep(CudaKernel):
     kernel: FunctorKernel
     nest: FunctorNest
     _needs_order = True  # positions follow the frontier
@@ -41,19 +40,23 @@ class CudaStep(Step):
         return print_members(self.nest, self._name)
 
     def schedule(self, binding: Binding, balance: str | None = None) -> Schedule:
-        return self._schedule(Visit.of(self.kernel, binding), balance)
+        return self._schedule(Visit.of(self.kernel, binding), binding, balance)
 
-    def _schedule(self, visit: Visit, balance: str | None = None) -> Schedule:
+    def _schedule(self, visit: Visit, binding: Binding, balance: str | None = None) -> Schedule:
         """There is nothing to merge, so the first launch is the only one."""
-        plan = MAPPINGS[self._mapping(balance)].plan
-        return Schedule(plan(visit.offsets, 1, current_balance().cut).launches[:1])
+        plan = MAPPINGS[self._mapping(balance or binding.options.balance.name)].plan
+        return Schedule(plan(visit.offsets, 1, binding.options.balance.cut).launches[:1])
 
     def run(self, binding: Binding, visit: Visit) -> None:
-        driver, printed, kernel = self._driver(), self.main(), self.kernel
+        driver, printed, kernel = (
+            self._driver(),
+            self.main(binding.options.balance.name),
+            self.kernel,
+        )
         given: dict[str, Any] = {"count": visit.members, "sorted": self}
         tasks = visit.members
         if kernel.index and visit.total:
-            (launch,) = self._schedule(visit).launches
+            (launch,) = self._schedule(visit, binding).launches
             tasks = len(launch.work)
             given |= {"start": visit.offsets, "starts": visit.starts, "tasks": tasks}
             given |= {role: getattr(visit.grouping, role) for role in ("order", "neighbours")}

@@ -21,7 +21,7 @@ from gdsl.ir.products import LINEAR
 from gdsl.passes.kernels import dense_operands, is_given
 from gdsl.passes.memory import Arena, row_bytes
 from gdsl.runtime.cuda.driver import Command, Product, Zero
-from gdsl.runtime.cuda.steps import Pass, Step
+from gdsl.runtime.cuda.steps import CudaKernel, Pass
 
 _MOST_ROWS = 1 << 30  # of one product: cuBLAS counts them in 32 bits
 _ALIGNMENT = 16  # of a vector load
@@ -32,7 +32,7 @@ class Shapes(NamedTuple):
     """What a call's launches depend on, besides the addresses of its arrays."""
 
     sizes: Mapping[Space, int]
-    passes: Mapping[Step, Pass]
+    passes: Mapping[CudaKernel, Pass]
 
     def outline(self) -> Hashable:
         """All that a recording for these holds for."""
@@ -95,7 +95,9 @@ class Recording:
     Slot 0 holds 0. `ends` says how many commands there are after each step.
     """
 
-    def __init__(self, shapes: Shapes, steps: Sequence[Step], arena: Arena | None = None) -> None:
+    def __init__(
+        self, shapes: Shapes, steps: Sequence[CudaKernel], arena: Arena | None = None
+    ) -> None:
         self.commands: list[Command | Unloaded] = []
         self.words: list[int] = []
         self.slots: list[int] = []
@@ -148,7 +150,7 @@ class Recording:
         blocks = -(-workers // printed.groups)
         self.commands.append(Unloaded(printed, blocks, self._packed(arguments)))
 
-    def _add(self, step: Step, planned: Pass | None) -> None:
+    def _add(self, step: CudaKernel, planned: Pass | None) -> None:
         if step.kernel.product:
             return self._multiply(step, step.kernel.product)
         if planned:
@@ -161,7 +163,7 @@ class Recording:
         if step.after:
             self._merge(step.after, step.nest.totals.states, partials, parts)
 
-    def _advance(self, step: Step, planned: Pass) -> tuple[Fields, int]:
+    def _advance(self, step: CudaKernel, planned: Pass) -> tuple[Fields, int]:
         """Returns the partial totals, and how many there are."""
         printed, nest, (most_pieces, *tasks) = planned.printed, step.nest, _counts(planned.schedule)
         counts = [step.workers(printed, count) for count in tasks]
@@ -189,7 +191,7 @@ class Recording:
             self.launch(kernel, workers, given | {"run": -(-parts // workers)})
             partials, parts = merged, blocks
 
-    def _multiply(self, step: Step, node: Node) -> None:
+    def _multiply(self, step: CudaKernel, node: Node) -> None:
         (first, second, transposed), space = dense_operands(node), step.kernel.space
         k, n = node.args[1].shape if node.op is LINEAR else node.shape
         if self._is_empty(node):
@@ -267,10 +269,10 @@ class Recording:
         return {x.current: self._temporary(count * row_bytes(x.current)) for x in states}
 
 
-def _of_grouping(step: Step, role: str, shapes: Shapes) -> np.ndarray:
+def _of_grouping(step: CudaKernel, role: str, shapes: Shapes) -> np.ndarray:
     return getattr(shapes.passes[step].grouping, role)
 
 
-def _of_launch(step: Step, number: int, role: str, shapes: Shapes) -> np.ndarray | int:
+def _of_launch(step: CudaKernel, number: int, role: str, shapes: Shapes) -> np.ndarray | int:
     launch = shapes.passes[step].schedule.launches[number]
     return len(launch.work) if role == "tasks" else launch.arguments[role]

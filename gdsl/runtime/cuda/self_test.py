@@ -11,8 +11,8 @@ from gdsl.errors import DeviceError
 from gdsl.graph.grouping import Grouping
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.core import FLOAT32, INT32, Node, Space, Type
-from gdsl.ir.leaves import Port, input_of
+from gdsl.ir.core import FLOAT32, Node, Space, Type
+from gdsl.ir.leaves import Port, Relation, input_of
 from gdsl.ir.products import OUTER, linear
 from gdsl.ir.relations import TOTAL, gather, reduce
 from gdsl.native import cache
@@ -20,7 +20,7 @@ from gdsl.passes.fuse import fuse
 from gdsl.runtime.binding import Binding, Formulas
 from gdsl.runtime.cuda.driver import Driver
 from gdsl.runtime.cuda.executable import CudaExecutable
-from gdsl.runtime.devices import device
+from gdsl.runtime.devices import Balance, RunOptions
 
 _VERTICES, _EDGES, _WIDTH = 50, 600, 16
 
@@ -36,8 +36,7 @@ def compare_with_cpu(driver: Driver) -> bytes:
     executable = CudaExecutable(fuse(list(outputs.values())), (), lambda: driver)
     expected = Formulas(list(outputs.values()))(binding)
     for balance in ("auto", "block"):
-        with device("cuda", balance):
-            found = executable.run(binding)
+        found = executable.run(binding._replace(options=RunOptions("cuda", Balance(balance))))
         for name, mine, theirs in zip(outputs, found, expected):
             if not np.allclose(mine, theirs, rtol=1e-3, atol=1e-3):
                 raise DeviceError(
@@ -50,11 +49,8 @@ def compare_with_cpu(driver: Driver) -> bytes:
 
 def _problem() -> tuple[dict[str, Node], Binding]:
     """Vector loads, shuffles, barriers, a hub's joins, totals and both dense products."""
-    vertices, edges, rng = Space("V"), Space("E", edges=True), np.random.default_rng(0)
-    src, dst = (
-        Port(end, Type(edges, (), INT32), "fixed", target=vertices) for end in ("src", "dst")
-    )
-    src.opposite, dst.opposite = dst, src
+    vertices, edges, rng = Space("V"), Space("E"), np.random.default_rng(0)
+    dst, src = Relation(edges, {"dst": vertices, "src": vertices}).ends
     x = Port("x", Type(vertices, (_WIDTH,), FLOAT32))
     weight = Port("W", Type(None, (_WIDTH, _WIDTH), FLOAT32))
     h = linear(input_of(x), input_of(weight))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
 from collections.abc import Mapping
@@ -23,11 +24,11 @@ from gdsl.ir.core import Space
 from gdsl.ir.products import LINEAR
 from gdsl.ir.reducers import Winner
 from gdsl.native import cache
+from gdsl.passes.dead_edges import Rows
 from gdsl.passes.kernels import Kernel, kernel_name
-from gdsl.passes.unread import Rows
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import driver
-from gdsl.runtime.devices import current_balance
+from gdsl.runtime.devices import RunOptions
 
 # Newer GPUs get the PTX of this one too, so what runs is what was emulated and explained.
 _BASELINE = (8, 0)
@@ -57,16 +58,22 @@ class Pass(NamedTuple):
     schedule: Schedule
 
 
-class Step:
+class CudaKernel:
     wanted: Rows | None = None
+    _balance = "auto"
 
     def __init__(self, kernel: Kernel, wanted: Rows | None = None) -> None:
         self.wanted = wanted
         self.kernel, self.nest, self._name = kernel, LoopNest(kernel), kernel_name(kernel)
         self._printed: dict[Any, Printed] = {}
 
+    def under(self, options: RunOptions) -> CudaKernel:
+        """For inspection: the same kernel, with that mapping unless another is named."""
+        twin = copy.copy(self)
+        twin._balance = options.balance.name
+        return twin
+
     def main(self, balance: str | None = None) -> Printed:
-        """The kernel, under the current mapping unless one is named."""
         printer: Any = print_rows
         if self.kernel.index:
             printer = MAPPINGS[self._mapping(balance)].print
@@ -124,9 +131,9 @@ class Step:
         return without_unread(whole, read, end is index)
 
     def planned(self, binding: Binding, balance: str | None = None) -> Pass:
-        name = self._mapping(balance)
+        name = self._mapping(balance or binding.options.balance.name)
         printed, grouping, mapping = self.main(name), self.grouping(binding), MAPPINGS[name]
-        settings = printed.lanes if mapping.depends_on_lanes else 1, current_balance().cut
+        settings = printed.lanes if mapping.depends_on_lanes else 1, binding.options.balance.cut
         if (key := (mapping.plan, settings)) not in grouping.derived:
             grouping.derived[key] = mapping.plan(grouping.start, *settings)
         return Pass(printed, grouping, grouping.derived[key])
@@ -169,7 +176,7 @@ class Step:
         return [printed for printed in kernels if printed]
 
     def _mapping(self, balance: str | None) -> str:
-        name = balance or current_balance().name
+        name = balance or self._balance
         if self.kernel.kind == "scan" and name != "thread":  # a running value cannot be cut
             return "warp"
         return "merge_path" if name == "auto" and self._needs_order else name

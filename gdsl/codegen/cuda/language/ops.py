@@ -26,7 +26,7 @@ def _test(builder: Any, kind: Any, x: Any, symbol: str, value: int) -> Any:
     return compare(symbol, x, x.type(value))
 
 
-def _emit_times(builder: Any, kinds: Any, x: Any, y: Any) -> Any:
+def _emit_mul_no_nan(builder: Any, kinds: Any, x: Any, y: Any) -> Any:
     """x * y, but zero times anything is zero."""
     neither = builder.and_(*(_test(builder, kinds[0], value, "!=", 0) for value in (x, y)))
     return builder.select(neither, builder.fmul(x, y), x.type(0))
@@ -78,7 +78,7 @@ def _emit_random_bits(builder: Any, kinds: Any, stream: Any, column: Any) -> Any
     return builder.lshr(mixed, mixed.type(8))
 
 
-times = define("times", _alike, _emit_times)
+mul_no_nan = define("mul_no_nan", _alike, _emit_mul_no_nan)
 remainder = define("remainder", _alike, _emit_remainder)
 floor_divide = define("floor_divide", _alike, _emit_floor_divide)
 random_stream = define("random_stream", lambda key, row: (int32, int64, int64), _emit_random_stream)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gdsl.runtime.cuda.emulator.faults import Fault
-from gdsl.runtime.cuda.emulator.instructions import Step, decode
+from gdsl.runtime.cuda.emulator.instructions import Decoded, decode
 from gdsl.runtime.cuda.emulator.parser import Program, Register
 
 
@@ -26,7 +26,7 @@ class Edge(NamedTuple):
 class Block:
     """With a `condition`, edges are (if true, if false). An edge of None leaves the kernel."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Decoded] = field(default_factory=list)
     condition: Register | None = None
     edges: list[Edge | None] = field(default_factory=list, repr=False)
     live: set[Register] = field(default_factory=set)

@@ -12,7 +12,7 @@ import numpy as np
 from gdsl.runtime.cuda.emulator import atomics, floats, integers
 from gdsl.runtime.cuda.emulator.faults import Fault
 from gdsl.runtime.cuda.emulator.integers import BOOL, U32, U64, Array, Meaning
-from gdsl.runtime.cuda.emulator.memory import Memory
+from gdsl.runtime.cuda.emulator.memory import EmulatedMemory
 from gdsl.runtime.cuda.emulator.parser import (
     TYPES,
     Address,
@@ -25,7 +25,7 @@ from gdsl.runtime.cuda.emulator.parser import (
 # A register has an element for each running thread, or one that they all share. Its array is
 # replaced and never changed, so registers may alias.
 Registers = dict[str, Array]
-Run = Callable[[Registers, Array, Memory], None]
+Run = Callable[[Registers, Array, EmulatedMemory], None]
 Reader = Callable[[Registers], Array]
 Writer = Callable[[Registers, Array], None]
 
@@ -38,17 +38,17 @@ _ATOMIC = re.compile(rf"(atom|red){_SPACE}\.({'|'.join(atomics.OPERATIONS)}){_TY
 _SHUFFLE = re.compile(r"shfl\.sync\.(idx|bfly)\.b32")
 
 
-class Step(NamedTuple):
+class Decoded(NamedTuple):
     run: Run
     reads: list[Register]
     writes: list[Register]
     source: Instruction
 
 
-def decode(instruction: Instruction, addresses: Mapping[str, int]) -> Step:
+def decode(instruction: Instruction, addresses: Mapping[str, int]) -> Decoded:
     """Decode anything but a branch. `addresses` says where the kernel's variables are."""
     decoder = _Decoder(instruction, addresses)
-    return Step(decoder.decode(), decoder.reads, decoder.writes, instruction)
+    return Decoded(decoder.decode(), decoder.reads, decoder.writes, instruction)
 
 
 def _select(chosen: Array, other: Array, condition: Array) -> Array:
@@ -168,7 +168,7 @@ class _Decoder:
         inputs = [self._reader(source, source_type) for source in sources]
         outputs = [self._writer(target, target_type) for target in targets]
 
-        def run(registers: Registers, threads: Array, memory: Memory) -> None:
+        def run(registers: Registers, threads: Array, memory: EmulatedMemory) -> None:
             parts = np.stack(np.broadcast_arrays(*[read(registers) for read in inputs]), axis=1)
             for write, column in zip(outputs, parts.view(target_type).T):
                 write(registers, column)
@@ -183,7 +183,7 @@ class _Decoder:
         write = self._writer(self.operands[0], np.dtype(f"u{dtype.itemsize}"))
         write_carry = self._writer(_CARRY if gives_carry else "_", BOOL)
 
-        def run(registers: Registers, threads: Array, memory: Memory) -> None:
+        def run(registers: Registers, threads: Array, memory: EmulatedMemory) -> None:
             values = [read(registers) for read in inputs]
             total, overflow = integers.add_with_carry(name, part, values, carry(registers))
             write(registers, total)
@@ -195,7 +195,7 @@ class _Decoder:
         address = self._address(self.operands[1])
         outputs = [self._writer(target, dtype) for target in _as_list(self.operands[0])]
 
-        def run(registers: Registers, threads: Array, memory: Memory) -> None:
+        def run(registers: Registers, threads: Array, memory: EmulatedMemory) -> None:
             rows = memory.load(space, threads, address(registers), dtype, count, cached)
             for column, write in enumerate(outputs):
                 write(registers, rows[:, column])
@@ -215,7 +215,7 @@ class _Decoder:
         inputs = [self._reader(source, TYPES[kind]) for source in sources]
         write = self._writer(target, TYPES[kind])
 
-        def run(registers: Registers, threads: Array, memory: Memory) -> None:
+        def run(registers: Registers, threads: Array, memory: EmulatedMemory) -> None:
             # A load has no operand, and gets one only to show its type.
             values = [read(registers) for read in inputs] or [np.zeros(1, TYPES[kind])]
             write(registers, memory.update(space, threads, address(registers), apply, values))
@@ -226,7 +226,7 @@ class _Decoder:
         inputs = [self._reader(operand, U32) for operand in self.operands[1:]]
         outputs = list(map(self._writer, _as_list(self.operands[0]), (U32, BOOL)))
 
-        def run(registers: Registers, threads: Array, memory: Memory) -> None:
+        def run(registers: Registers, threads: Array, memory: EmulatedMemory) -> None:
             results = memory.warps.shuffle(mode, threads, *[read(registers) for read in inputs])
             for write, result in zip(outputs, results):
                 write(registers, result)

@@ -14,7 +14,7 @@ import numpy as np
 from gdsl.runtime.cuda.emulator import flow
 from gdsl.runtime.cuda.emulator.faults import Fault, KernelFault
 from gdsl.runtime.cuda.emulator.instructions import Registers
-from gdsl.runtime.cuda.emulator.memory import VARIABLE_BITS, Memory, Region, window_middle
+from gdsl.runtime.cuda.emulator.memory import VARIABLE_BITS, EmulatedMemory, Region, window_middle
 from gdsl.runtime.cuda.emulator.parser import parse
 from gdsl.runtime.cuda.emulator.races import History
 from gdsl.runtime.cuda.emulator.warps import Array, Warps, spread
@@ -70,13 +70,13 @@ class Executable:
                 warps = Warps(first, min(wave, blocks - first), block_size)
                 block, thread = np.divmod(warps.threads.astype(np.uint32), warps.stride)
                 own = {"%ctaid.x": block + first, "%tid.x": thread, "%laneid": thread & 31}
-                memory = Memory(allocations, self._variables, histories, warps)
+                memory = EmulatedMemory(allocations, self._variables, histories, warps)
                 executed += self._run_wave(_Group(warps.threads, shared | own), memory)
         for region in histories:
             region.note_writes()
         return executed
 
-    def _run_wave(self, everyone: _Group, memory: Memory) -> int:
+    def _run_wave(self, everyone: _Group, memory: EmulatedMemory) -> int:
         waiting = {-1: (self._entry, [everyone])}
         executed = 0
         while waiting:

@@ -46,7 +46,7 @@ class Region:
         self.is_complete = self.is_complete or bool(self.written[: self.size].all())
 
 
-class Memory:
+class EmulatedMemory:
     """All that the blocks of `warps` can reach. `histories` lasts for the whole launch."""
 
     def __init__(

@@ -1,0 +1,1 @@
+"""`explain`, `profile`, `check_grad` and `tune`."""

@@ -1,0 +1,1 @@
+"""Python's syntax on traced values, and the guards on what it reads from outside."""

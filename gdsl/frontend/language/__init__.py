@@ -1,0 +1,1 @@
+"""Vertices and edges, loops and reductions over edges, and the literal run."""

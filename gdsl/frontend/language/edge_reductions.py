@@ -1,0 +1,213 @@
+"""Reductions over edges, as they are traced. All are built from a few reducers of the IR."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gdsl.errors import CompileError
+from gdsl.frontend.arrays import integers
+from gdsl.frontend.arrays.arithmetic import elementwise, promoted, shapes_differ, where
+from gdsl.frontend.arrays.casts import finest, floating
+from gdsl.frontend.arrays.context import current
+from gdsl.frontend.arrays.scopes import Scope
+from gdsl.frontend.arrays.tracer import Tracer, as_tracer, kind_of
+from gdsl.frontend.language.branches import select
+from gdsl.frontend.language.handles import Handle
+from gdsl.frontend.language.sequences import Each
+from gdsl.ir import elementwise as ew
+from gdsl.ir import reducers
+from gdsl.ir.core import INT32, Node
+from gdsl.ir.leaves import ROW_ID, STOP_GRADIENT
+from gdsl.ir.relations import reduce
+
+
+def mapped(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    return [_mapped_item(function, item) for item in items]
+
+
+def _mapped_item(function: Callable[[Any], Any], item: Any) -> Any:
+    if not isinstance(item, Each):
+        return function(item)
+    trace = current()
+    depth = len(trace.control)
+    with item.entered() as value:
+        entries = trace.control[depth:]
+        result = _mapped_item(function, value)
+    conditions: Any = tuple(entries[bool(item.loop) :])
+    return Each(entries[0] if item.loop else None, conditions, result)  # type: ignore[arg-type]
+
+
+def over_edges(
+    reducer: reducers.Reducer, value: Any, loop: Scope, conditions: Sequence[Tracer], *extras: Node
+) -> Tracer:
+    """One reducer over a loop that is still open."""
+    active = ew.all_of([condition.within(loop) for condition in conditions])
+    node = reduce(
+        reducer, as_tracer(value).within(loop), loop.index, loop.vertices, active, *extras
+    )
+    return Tracer(loop.in_parent(node), loop.parent)
+
+
+def reduced(item: Any, step: Callable[[Any, Scope, Sequence[Tracer]], Any], unit: Any) -> Any:
+    """`step` reduces one loop, and `unit(value)` stands in for an item that is not there."""
+    if not isinstance(item, Each):
+        return item
+    trace = current()
+    depth = len(trace.control)
+    with item.entered() as value:
+        entries: Any = trace.control[depth:]
+        value = reduced(value, step, unit)
+        if item.loop:
+            return step(value, entries[0], entries[1:])
+        return where(functools.reduce(operator.and_, entries), value, unit(value))
+
+
+def _plain(reducer: reducers.Plain, items: Sequence[Any]) -> list[Any]:
+    def step(value: Any, loop: Scope, conditions: Sequence[Tracer]) -> Tracer:
+        result = over_edges(reducer, promoted([value], "i")[0], loop, conditions)
+        return integers.typed(result, [value], may_grow=reducer is reducers.SUM)
+
+    def unit(value: Any) -> Any:
+        return reducer.fold.unit(promoted([value], "i")[0].dtype)
+
+    return [reduced(item, step, unit) for item in items]
+
+
+def total(items: Sequence[Any], start: Any = 0) -> Any:
+    start = current().host.plain(start)
+    # Python's `sum` keeps the type of small integers, unless `start` has a wider one.
+    items = items if type(start) is int else mapped(integers.in_64_bits, items)
+    terms = map(current().host.plain, [start, *_plain(reducers.SUM, items)])
+    return functools.reduce(operator.add, terms)
+
+
+def count(items: Sequence[Any]) -> Any:
+    def one(value: Any, loop: Scope, conditions: Sequence[Tracer]) -> Tracer:
+        if conditions or isinstance(value, Tracer):
+            return over_edges(reducers.SUM, value, loop, conditions)
+        degree = next(
+            d for end, d in loop.graph.degrees.items() if loop.graph.ends[end] is loop.index
+        )
+        return Tracer(loop.in_parent(degree), loop.parent)
+
+    counts = [reduced(item, one, lambda _: 0) for item in mapped(lambda _: 1, items)]
+    return functools.reduce(operator.add, counts) if counts else 0
+
+
+def mean(items: Sequence[Any]) -> Tracer:
+    return floating(total(mapped(integers.in_64_bits, items))) / np.maximum(count(items), 1)
+
+
+def unbounded_extreme(reducer: reducers.Plain, items: Sequence[Any]) -> Tracer:
+    """Infinite where there are no items."""
+    parts = _plain(reducer, items)
+    return functools.reduce(
+        functools.partial(elementwise, reducer.fold.combine, selects=True), parts
+    )
+
+
+def extreme(reducer: reducers.Plain, items: Sequence[Any], default: Any = 0) -> Tracer:
+    exists, found = count(items) > 0, unbounded_extreme(reducer, items)
+    if kind_of(found) == "i" and kind_of(default) == "f":
+        found = where(exists, found, 0)  # or the end of its type would pass for a large integer
+    return where(exists, found, default)
+
+
+def at_extreme(reducer: reducers.Plain, items: Sequence[Any], key: Any, default: Any) -> Any:
+    """`max(items, key=key)`: the first item with the best key."""
+    if len(items) != 1 or not items[0].loop or isinstance(items[0].value, Each):
+        raise CompileError("`key=` works on one loop over edges.", "Reduce each part by itself.")
+    trace = current()
+    depth = len(trace.control)
+    with items[0].entered() as value:
+        loop, *conditions = trace.control[depth:]
+        assert isinstance(loop, Scope)
+        filters: Any = conditions
+        score = finest(key(value))
+        if score.node.size != 1:
+            raise shapes_differ("order the edges by", [score], "A key must be one number.")
+        ids = Tracer(ROW_ID(space=loop.space), loop)
+        best = over_edges(reducers.WINNERS[reducer], score.reshape(()), loop, filters)
+        first = over_edges(reducers.MIN, ids, loop, filters)  # wins if every key is infinite
+        won = [ids == where(best == reducers.NO_WINNER, first, best)]
+
+        def picked(part: Any) -> Any:
+            if isinstance(part, tuple | list):
+                return tuple(map(picked, part))
+            if isinstance(part, Handle):
+                found = over_edges(reducers.SUM, part.id, loop, won)
+                assert found.scope is not None
+                return dataclasses.replace(
+                    part, scope=found.scope, index=ew.cast(found.node, INT32)
+                )
+            return over_edges(reducers.SUM, promoted([part], "i")[0], loop, won)
+
+        result = picked(value)
+    return result if default is None else select(count(items) > 0, result, default)
+
+
+def var(items: Sequence[Any]) -> Tracer:
+    items = mapped(floating, items)
+    if any(isinstance(item, Each) and isinstance(item.value, Each) for item in items):
+        raise CompileError(
+            "A variance over nested edge loops cannot be compiled.",
+            "Take `gdsl.mean` of the values and of their squares.",
+        )
+
+    if len(items) > 1:  # the parts' means are rounded, which matters less once they are small
+        origin = mean(items)
+        origin = origin.like(STOP_GRADIENT(origin.node))
+        items = mapped(lambda x: x - origin, items)
+
+    def moment(reducer: reducers.Reducer, item: Any) -> Any:
+        if reducer is reducers.SPREAD and not getattr(item, "loop", None):
+            return 0.0
+        return reduced(item, functools.partial(over_edges, reducer), lambda _: 0)
+
+    seen, spread = count(items[:1]), moment(reducers.SPREAD, items[0])
+    centre = moment(reducers.CENTRE, items[0])
+    for item in items[1:]:  # Chan's formula, as in the reducer's own merge
+        more, offset = count([item]), moment(reducers.CENTRE, item) - centre
+        share = more / np.maximum(seen + more, 1)
+        spread = spread + moment(reducers.SPREAD, item) + offset * offset * (seen * share)
+        seen, centre = seen + more, centre + offset * share
+    if len(items) == 1 and not getattr(items[0], "loop", None):
+        spread = centre - centre
+    return spread / np.maximum(seen, 1)
+
+
+def std(items: Sequence[Any]) -> Tracer:
+    variance = var(items)
+    return where(variance == 0, 0, np.sqrt(variance))  # so that equal values have no gradient
+
+
+def _weights(items: Sequence[Any]) -> tuple[list[Any], Tracer, Tracer]:
+    items = mapped(floating, items)
+    peak = as_tracer(unbounded_extreme(reducers.MAX, items))
+    peak = peak.like(STOP_GRADIENT(peak.node))
+    weights = mapped(lambda score: elementwise(ew.softmax_weight, score, peak), items)
+    return weights, peak, total(weights)
+
+
+def softmax(items: Sequence[Any]) -> list[Any]:
+    weights, _, summed = _weights(items)
+    scale = summed.like(ew.normaliser(summed.node))
+    return mapped(lambda weight: weight * scale, weights)
+
+
+def logsumexp(items: Sequence[Any]) -> Tracer:
+    if any(isinstance(item, Each) and isinstance(item.value, Each) for item in items):
+        inner = functools.partial(reduced, unit=lambda _: -np.inf, step=_logsumexp_of_loop)
+        items = list(map(inner, items))
+    _, peak, summed = _weights(items)
+    return where(np.isinf(peak), 0, peak) + np.log(summed)
+
+
+def _logsumexp_of_loop(value: Any, loop: Scope, conditions: Sequence[Tracer]) -> Tracer:
+    return logsumexp([Each(loop, tuple(conditions), value)])

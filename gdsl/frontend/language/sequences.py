@@ -1,0 +1,239 @@
+"""Lists whose length depends on the data.
+
+Such a list is an ordinary Python list in which one item, an `Each`, stands for many. So `+`,
+`append` and passing it around need nothing special, and `[x[v]] + [x[e.src] for e in ...]` works.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from gdsl.errors import CompileError
+from gdsl.frontend.arrays import text
+from gdsl.frontend.arrays.context import current
+from gdsl.frontend.arrays.scopes import Scope
+from gdsl.frontend.arrays.tracer import Tracer
+
+_MOST_ITEMS = 100_000
+
+
+@dataclasses.dataclass(eq=False)
+class Each:
+    """`value` for each edge of `loop`, or just once without one, where all `conditions` hold."""
+
+    loop: Scope | None
+    conditions: tuple[Tracer, ...]
+    value: Any
+
+    described = "a list with an item for each edge"
+    advice = "Reduce it with `sum`, `gdsl.mean` or `gdsl.max`, or loop over it."
+
+    def __repr__(self) -> str:
+        return text.placeholder("item for each edge")
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        raise CompileError(f"Python cannot compare {self.described}.", self.advice)
+
+    def __hash__(self) -> int:
+        raise CompileError(f"Python cannot make a key or a set of {self.described}.", self.advice)
+
+    def runs_like(self, other: Each) -> bool:
+        mine, theirs = ([c.node for c in each.conditions] for each in (self, other))
+        if self.loop is None or other.loop is None:
+            return self.loop is other.loop and mine == theirs
+        return self.loop.runs_like(other.loop) and mine == theirs
+
+    def in_loop(self, loop: Scope | None) -> Each:
+        """The same items, as another run over the same edges sees them."""
+        return moved(self, {self.loop: loop})
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[Any]:
+        """Inside a fresh run over the edges, with its conditions in force. Gives the value."""
+        each = self.in_loop(self.loop and dataclasses.replace(self.loop, open=True))
+        with current().inside(*filter(None, [each.loop]), *each.conditions):
+            yield each.value
+
+
+@dataclasses.dataclass(eq=False)
+class Position:
+    """The counter of `enumerate` over edges. It can only index a list over the same edges."""
+
+    scope: Scope
+    of: Each
+
+    described = "an edge's position in its loop, which depends on the order of the edges"
+    advice = "Use it only to index a list over the same edges, or use `zip`."
+    __array_ufunc__ = None
+
+    def __repr__(self) -> str:
+        return text.placeholder("position")
+
+    def __eq__(self, other: object) -> bool:
+        raise CompileError(f"Python cannot compare {self.described}.", self.advice)
+
+    def __hash__(self) -> int:
+        raise CompileError(f"Python cannot make a key of {self.described}.", self.advice)
+
+
+class Edges(list[Any]):
+    """`v.in_edges`. The interpreter takes it as a list; other code goes through `__iter__`."""
+
+    described = "a list with an item for each edge"
+    members = "Loop over it: `x[e.src] for e in v.in_edges`."
+    python_type: type = list
+
+    def __iter__(self) -> Iterator[Any]:
+        return iterate_natively(self[:])
+
+
+class EdgeTuple(Edges):
+    """What `tuple` makes of a list over edges."""
+
+    python_type = tuple
+
+
+def moved(value: Any, scopes: dict[Any, Any]) -> Any:
+    """`value` with the loops that it belongs to replaced."""
+    if isinstance(value, Tracer):
+        if not value.scope or value.scope not in scopes:
+            return value
+        twin = value.sharing(value.node, scopes[value.scope])
+        twin.scalar_types, twin.chosen_from = value.scalar_types, value.chosen_from
+        return twin
+    if isinstance(value, Each):
+        loop = value.loop
+        if loop and loop not in scopes and loop.parent in scopes:
+            scopes = scopes | {loop: dataclasses.replace(loop, parent=scopes[loop.parent])}
+        parts = moved((value.conditions, value.value), scopes)
+        return Each(scopes.get(loop, loop), *parts)
+    if dataclasses.is_dataclass(value) and getattr(value, "scope", None) in filter(None, scopes):
+        return dataclasses.replace(value, scope=scopes[value.scope])  # type: ignore[type-var, union-attr]
+    if current().host.name_outside(value) is not None:
+        return value
+    if isinstance(value, list | tuple):
+        items = [moved(item, scopes) for item in value[:]]
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    if isinstance(value, dict):
+        return {key: moved(item, scopes) for key, item in value.items()}
+    return value
+
+
+def guarded(value: Any, control: Sequence[Scope | Tracer]) -> Any:
+    """The item that `append` adds to a list from outside those loops and conditions."""
+    conditions: tuple[Tracer, ...] = ()
+    for entry in reversed(control):
+        if isinstance(entry, Tracer):
+            conditions = (entry, *conditions)
+        else:
+            value, conditions = Each(entry, conditions, value), ()
+    return Each(None, conditions, value) if conditions else value
+
+
+def varies(value: Any) -> bool:
+    """Whether `value` is a list whose length depends on the data."""
+    return isinstance(value, list | tuple) and any(isinstance(item, Each) for item in value[:])
+
+
+def zipped(columns: Sequence[list[Any]]) -> list[Any]:
+    if len(set(map(len, columns))) > 1:
+        raise _not_aligned()
+    return list(map(_zipped_items, zip(*columns)))
+
+
+def _zipped_items(items: Sequence[Any]) -> Any:
+    first = items[0]
+    if not varies(items):
+        return tuple(items)
+    if not all(isinstance(item, Each) for item in items):
+        raise _not_aligned()
+    if not all(first.runs_like(item) for item in items):
+        raise _not_aligned()
+    values = [item.in_loop(first.loop).value for item in items]
+    return Each(first.loop, first.conditions, _zipped_items(values))
+
+
+def unzipped(rows: list[Any]) -> list[Edges]:
+    """`zip(*rows)`"""
+
+    def columns(row: Any) -> list[Any]:
+        if isinstance(row, Each):
+            return [dataclasses.replace(row, value=value) for value in columns(row.value)]
+        return current().host.fixed_items(row, "`zip(*...)`")
+
+    return [EdgeTuple(column) for column in zip(*map(columns, rows))]
+
+
+def positions(items: list[Any]) -> list[Any]:
+    if len(items) != 1 or items[0].loop is None or isinstance(items[0].value, Each):
+        raise CompileError(
+            "Positions in this list depend on the data.", "Loop over the list itself, or use `zip`."
+        )
+    return [dataclasses.replace(items[0], value=Position(items[0].loop, items[0]))]
+
+
+def at_position(items: list[Any], position: Any) -> Any:
+    fixed = next((i for i, item in enumerate(items) if isinstance(item, Each)), len(items))
+    if type(position) is int and 0 <= position < fixed:
+        return items[position]
+    if isinstance(position, slice) and position.step is None:
+        bounds = [bound for bound in (position.start, position.stop) if bound is not None]
+        if all(type(bound) is int and 0 <= bound <= fixed for bound in bounds):
+            return Edges(items[position]) if varies(items[position]) else items[position]
+    if not isinstance(position, Position):
+        raise CompileError(
+            "A list with an item for each edge is indexed, but its length and order depend on the "
+            "graph.",
+            Each.advice,
+        )
+    if len(items) != 1 or not varies(items) or not items[0].runs_like(position.of):
+        raise _not_aligned()
+    return items[0].in_loop(position.scope).value
+
+
+def _not_aligned() -> CompileError:
+    return CompileError(
+        "These sequences do not run over the same edges, so their items do not pair up.",
+        "Build them from one loop with one filter: `near = [e for e in v.in_edges if ...]`.",
+    )
+
+
+def drain(iterable: Iterable[Any]) -> list[Any]:
+    control = current().control
+    depth, items = len(control), []
+    for value in iterable:
+        items.append(guarded(value, control[depth:]))
+        if len(items) > _MOST_ITEMS:
+            raise CompileError(
+                f"This loop has over {_MOST_ITEMS:,} turns, and a compiled function unrolls them.",
+                "Loop outside the function, or work on whole arrays.",
+            )
+    return items
+
+
+def iterate_natively(items: list[Any]) -> Iterator[Any]:
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_name == "<genexpr>":
+        frame = frame.f_back
+    if frame.f_code is not drain.__code__:
+        raise CompileError(
+            "gdsl cannot read the source of this loop over edges.",
+            "Define the function in a file or a notebook cell, or write the loop as a generator "
+            "expression: `sum(x[e.src] for e in v.in_edges)`.",
+        )
+    yield from _unfolded(items)
+
+
+def _unfolded(items: list[Any]) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, Each):
+            with item.entered() as value:
+                yield from _unfolded([value])
+        else:
+            yield item

@@ -1,0 +1,1 @@
+"""Building a program (inputs, spaces, relations, checks), calling it, and its pullback."""

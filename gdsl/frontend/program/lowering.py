@@ -1,0 +1,23 @@
+"""From IR to something that runs on a device. The last outputs are new values of `states`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gdsl.ir.core import Node
+from gdsl.ir.functors import APPLY
+from gdsl.ir.leaves import Port
+from gdsl.passes.pipeline import optimise
+from gdsl.runtime.functors import FunctorProgram
+from gdsl.runtime.program import Evaluated, Runnable
+from gdsl.streaming.divisible import Divisible
+
+
+def built(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Runnable:
+    if outputs and outputs[0].op is APPLY:
+        return FunctorProgram(outputs, device)
+    return from_optimised(outputs if device == "python" else optimise(outputs), states, device)
+
+
+def from_optimised(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Runnable:
+    return Evaluated(outputs, states) if device == "python" else Divisible(outputs, states, device)

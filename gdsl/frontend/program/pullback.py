@@ -1,0 +1,143 @@
+"""A program in two parts, for another library's autograd: the forward part keeps what it has
+stored anyway, and the backward part runs later, once the results' gradients are known.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gdsl.errors import CompileError, DataTypeError, Error
+from gdsl.frontend.program.builder import ProgramBuilder
+from gdsl.frontend.program.lowering import from_optimised
+from gdsl.frontend.program.versions import reached, to_earlier_version
+from gdsl.ir import elementwise as ew
+from gdsl.ir import reducers, rows
+from gdsl.ir.core import Node, at_line, substitute, walk
+from gdsl.ir.leaves import INPUT, OWN_GRADIENT, STOP_GRADIENT, Port, input_of, variable
+from gdsl.ir.relations import REDUCE, TOTAL
+from gdsl.passes import pipeline, recompute
+from gdsl.runtime.binding import Formulas
+
+
+class Gradients(NamedTuple):
+    """The gradients of some inputs, in terms of further inputs, the seeds."""
+
+    variables: dict[Port, Node]  # every input that can have a gradient, the seeds too
+    seeds: list[Port | None]  # the gradient of each result that varies
+    nodes: dict[Port, Node]  # for the inputs that a result depends on
+    refusal: Error | None = None  # raised only if a gradient is asked for
+
+    @classmethod
+    def of(cls, results: Sequence[Node], variables: dict[Port, Node]) -> Gradients:
+        varying = set(variables.values())
+        order = walk(results, stop=varying.copy().__contains__) if varying else []
+        for node in order:
+            if node.is_float and node.op is not STOP_GRADIENT and not varying.isdisjoint(node.args):
+                varying.add(node)
+        seeds = [Port("grad", x.type) if x in varying else None for x in results]
+        marked = {seed: variable(input_of(seed)) for seed in seeds if seed}
+        if not marked:
+            return cls(variables, seeds, {})
+        terms = (_total(ew.mul_no_nan(x, marked[seed])) for x, seed in zip(results, seeds) if seed)
+        # One that is only detached gets no gradient, not zeros, so that no optimiser decays it.
+        attached = reached(results).intersection(order)
+        used = {port: node for port, node in variables.items() if node in attached}
+        nodes = pipeline.gradients(functools.reduce(ew.add, terms), list(used.values()))
+        return cls(variables | marked, seeds, dict(zip(used, nodes)))
+
+    @classmethod
+    def of_program(cls, builder: ProgramBuilder, results: Sequence[Node]) -> Gradients:
+        variables = {port: node for port, (_, node) in builder.tensors.items() if node.is_float}
+        checks = dict(builder.checks)
+        try:
+            attached = reached(results) if variables and builder.trained else set()
+            for node in builder.trained:
+                if node in attached:
+                    raise DataTypeError(
+                        f"A tensor needs a gradient, but `{node.name}` is a parameter of gdsl's, "
+                        "which PyTorch would never train. Use `gdsl.torch.wrap(module)`, freeze "
+                        "it, or call under `torch.no_grad()`."
+                    )
+            found = cls.of(results, variables)
+            added = [check.fault for key, check in builder.checks.items() if key not in checks]
+            if not set(Formulas(added).ports).isdisjoint(found.seeds):
+                raise CompileError(
+                    "A hand-written gradient computes an index from `grad`.",
+                    "PyTorch cannot use it. Take the gradient with `gdsl.grad`.",
+                )
+            builder.refuse_unusable(list(found.nodes.values()))
+        except Error as error:
+            builder.checks = checks
+            return cls({}, [], {}, error.with_traceback(None))
+        return found
+
+
+def _total(x: Node) -> Node:
+    x = rows.reshape(rows.fold(rows.SUM, x, range(len(x.shape))), ())
+    return TOTAL(x, reducer=reducers.SUM) if x.space else x
+
+
+class Pullback:
+    """`forward` gives the outputs that are not states, and then a value for each of `kept`.
+
+    `backward` takes those and the seeds, and gives a gradient for each of `wanted`.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Node],
+        states: Sequence[Port],
+        gradients: Gradients,
+        wanted: Sequence[Port],
+        device: str,
+    ) -> None:
+        self.wanted, self.seeds, self.device = wanted, gradients.seeds, device
+        self._variables = gradients.variables
+        self._gradients = [gradients.nodes[port] for port in wanted]
+        optimised = pipeline.optimise([*outputs, *self._gradients])
+        outputs, grads = optimised[: len(outputs)], optimised[len(outputs) :]
+        kept = _worth_keeping(outputs, grads, self.seeds)
+        self.kept = [Port(node.name or node.op.name, node.type) for node in kept]
+        first_state = len(outputs) - len(states)
+        self.forward = from_optimised(
+            [*outputs[:first_state], *kept, *outputs[first_state:]], states, device
+        )
+        self.backward = from_optimised(
+            substitute(grads, dict(zip(kept, map(input_of, self.kept)))), (), device
+        )
+        # All the inputs that the gradients depend on, even through what is kept.
+        self.inputs = [x for x in Formulas([*grads, *self._gradients]).ports if x not in self.seeds]
+        self._again: dict[tuple[Port, ...], Pullback] = {}
+
+    def again(self, wanted: tuple[Port, ...]) -> Pullback:
+        """For second derivatives: its forward part gives these gradients from inputs and seeds."""
+        if wanted not in self._again:
+            rules = {x.attrs["rule"] for x in walk(self._gradients) if x.op is OWN_GRADIENT}
+            if rules - {to_earlier_version}:
+                raise CompileError(
+                    "PyTorch cannot take a second derivative through a hand-written gradient.",
+                    "Nest `gdsl.grad`, or leave out `create_graph=True`.",
+                )
+            with at_line(None):
+                found = Gradients.of(self._gradients, {x: self._variables[x] for x in wanted})
+                used = [port for port in wanted if port in found.nodes]
+                self._again[wanted] = Pullback(self._gradients, (), found, used, self.device)
+        return self._again[wanted]
+
+
+def _worth_keeping(
+    outputs: Sequence[Node], grads: Sequence[Node], seeds: Sequence[Port | None]
+) -> list[Node]:
+    """What the gradients need of the forward part's buffers, and of reductions that fit in it."""
+    stored = recompute.must_store(walk(outputs), outputs)
+    late: set[Node] = set()
+    for node in walk(grads):
+        if not late.isdisjoint(node.args) or (node.op is INPUT and node.attrs["port"] in seeds):
+            late.add(node)
+
+    def is_kept(node: Node) -> bool:
+        return (node in stored or node.op in (REDUCE, TOTAL)) and not (node in late or node.fixed)
+
+    return list(filter(is_kept, walk(grads, stop=is_kept)))

@@ -1,0 +1,17 @@
+"""What compiled functions call when they meet tensors. It is a `TensorAdapter`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gdsl.torch.structure import entries_of
+from gdsl.torch.tensors import array_of, needs_gradient, on_python, run
+
+__all__ = ["array_of", "entries_of", "needs_gradient", "on_python", "run", "while_compiling"]
+
+
+def while_compiling(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    from gdsl.torch import custom_op  # which takes a second, since it loads Dynamo
+
+    return custom_op.call(function, args, keywords)
