@@ -24,7 +24,7 @@ from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, constant_array, placeholder
 from gdsl.ir.products import OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, always, gather, is_graph_end
 from gdsl.passes import simplify
-from gdsl.passes.kernels import Kernel, cone, operands_of
+from gdsl.passes.kernels import EffectKernel, Kernel, cone, operands_of
 from gdsl.passes.speculative_math import speculative_forms
 
 _WIDEST_COMPENSATED = 256
@@ -176,3 +176,22 @@ class LoopNest:
                 state = state._replace(speculative=(new[-2], new[-1]))
             known.setdefault(field.key, state)
         return known[fields[-1].key]
+
+
+class EffectNest(LoopNest):
+    """It has no reductions, and its work has an order."""
+
+    kernel: EffectKernel
+
+    def __init__(self, kernel: EffectKernel) -> None:
+        super().__init__(Kernel(kernel.space, kernel.index))
+        self.kernel, self.frontier = kernel, kernel.frontier
+        self.setup = [node for node in kernel.work if node.space is None]
+        self.work_of_row = [node for node in kernel.work if node.space]
+        self.edges, self.epilogue = (
+            (self.work_of_row, []) if kernel.index else ([], self.work_of_row)
+        )
+
+
+def nest_of(kernel: Kernel) -> LoopNest:
+    return EffectNest(kernel) if isinstance(kernel, EffectKernel) else LoopNest(kernel)

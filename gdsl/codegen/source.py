@@ -7,17 +7,11 @@ import functools
 import os
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from gdsl.codegen.parameters import Parameter
 from gdsl.errors import SourceLine
 from gdsl.ir.printer import Names
-
-
-class Parameter(NamedTuple):
-    """What the runtime passes for one of a kernel's parameters: a `role`, and what it is of."""
-
-    role: str
-    of: Any = None
 
 
 class Source:

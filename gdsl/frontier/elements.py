@@ -22,7 +22,7 @@ from gdsl.frontier import literal as plain
 from gdsl.frontier.functor_body import Functor
 from gdsl.frontier.operators import Operator, applied, parameters, require_functor
 from gdsl.ir.core import BOOL
-from gdsl.ir.functors import Application
+from gdsl.ir.effects import Application
 from gdsl.ir.leaves import ROW_ID, constant
 from gdsl.runtime.foreign import ForeignArray
 

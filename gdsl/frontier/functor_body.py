@@ -23,10 +23,10 @@ from gdsl.frontier import written_arrays
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import INT32, Node, Space, at_line, rewrite, substitute, walk
-from gdsl.ir.functors import CHECK, READ, UPDATE, VERSION
+from gdsl.ir.effects import CHECK, READ, UPDATE, VERSION
 from gdsl.ir.leaves import INPUT, ROW_ID, VARIABLE, constant, drop_markers
 from gdsl.ir.relations import GATHER, TOTAL
-from gdsl.passes.functors import is_own_row, updates_of
+from gdsl.passes.effect_kernels import is_own_row, updates_of
 from gdsl.runtime.foreign import ForeignArray
 
 

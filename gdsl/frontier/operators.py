@@ -24,10 +24,10 @@ from gdsl.frontier.functor_body import EffectError, Functor, refuse_effects_in
 from gdsl.graph.graph import Graph
 from gdsl.ir import rows
 from gdsl.ir.core import BOOL, INT64, Node, Type, walk
-from gdsl.ir.functors import Application
+from gdsl.ir.effects import Application
 from gdsl.ir.leaves import Port, constant
 from gdsl.ir.relations import REDUCE, is_graph_end
-from gdsl.passes import functors
+from gdsl.passes import effect_kernels
 from gdsl.runtime.devices import ON_PYTHON, RunOptions, current_options
 
 
@@ -120,8 +120,8 @@ def applied(call: Application, functor: Functor, results: Sequence[Node]) -> lis
     """The ids that are kept, and then the results."""
     statements, (keep, *results) = functor.finish([call.keep, *results])
     call = call._replace(keep=keep, statements=statements)
-    if not functors.is_better_pure(call, results):
-        for value in functors.inlined([*statements, keep, *results])[1]:
+    if not effect_kernels.is_better_pure(call, results):
+        for value in effect_kernels.inlined([*statements, keep, *results])[1]:
             refuse_effects_in(value)
             loops = (x for x in walk([value]) if x.op is REDUCE and is_graph_end(x.args[0]))
             if call.frontier is not None and (loop := next(loops, None)):

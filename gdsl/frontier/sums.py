@@ -27,7 +27,7 @@ from gdsl.ir.core import Node, Type, substitute
 from gdsl.ir.leaves import OWN_GRADIENT, placeholder, variable
 from gdsl.ir.relations import view
 from gdsl.passes import pipeline
-from gdsl.passes.functors import as_reductions, first_obstacle
+from gdsl.passes.effect_kernels import as_reductions, first_obstacle
 
 
 class _Accumulate(Function):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gdsl.ir.core import Node, walk
 from gdsl.ir.relations import VIEW
-from gdsl.passes.kernels import Kernel, Plan, buffer_of, cone, operands_of
+from gdsl.passes.kernels import Kernel, Plan, buffer_of, cone, is_given, operands_of
 from gdsl.passes.notes import note
 
 _LONGEST = 24
@@ -50,7 +50,8 @@ def in_chains(plan: Plan) -> list[Chain]:
         for kernel in kernels[1:]:
             del waiting[kernel]
         unmade.difference_update(made)
-        tiles = [x for x in made if x not in outputs and readers[x].issubset(kernels)]
+        own = (x for x in made if x not in outputs and not is_given(x))
+        tiles = [x for x in own if readers[x].issubset(kernels)]
         for tile in tiles:
             note(
                 "fused", tile, "A product and the work next to it take turns on rows in the cache."

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Space, walk
-from gdsl.ir.leaves import CONSTANT, INPUT, STORED
+from gdsl.ir.effects import UPDATE
+from gdsl.ir.leaves import CONSTANT, INPUT, STORED, Port
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
 
@@ -53,6 +54,17 @@ class Kernel:
         return [*self.on_edges, *self.on_rows]
 
     @property
+    def task_space(self) -> Space | None:
+        """Whose rows the CPU's tasks share."""
+        return self.space
+
+    @property
+    def grouped_by(self) -> Port:
+        """For a pass over edges: the input under which a call holds their grouping."""
+        assert self.index is not None
+        return self.index.attrs["port"]
+
+    @property
     def product(self) -> Node | None:
         return next((node for node in self.on_rows[:1] if node.op in (LINEAR, OUTER)), None)
 
@@ -63,6 +75,46 @@ class Kernel:
         if self.index is None:
             return "global" if self.space is None else "edges" if self.space.edges else "rows"
         return "scan" if self.on_edges and self.on_edges[0].op is SCAN else "advance"
+
+
+class Leaving(NamedTuple):
+    """The edges that leave a frontier, as inputs. Each has one of the `positions`."""
+
+    positions: Space
+    starts: Node  # each member's first slot in the graph's grouping
+    offsets: Node  # its first position, with the total at the end
+    order: Node
+    neighbours: Node
+
+
+@dataclasses.dataclass(eq=False)
+class EffectKernel(Kernel):
+    """Runs `work` in order, and changes the inputs that it `writes` in place.
+
+    It visits the members of `frontier`, or the edges `leaving` them, or else all of `space`.
+    """
+
+    frontier: Node | None = None
+    leaving: Leaving | None = None
+    work: list[Node] = dataclasses.field(default_factory=list)
+    visits_edges: bool = False
+
+    @property
+    def members(self) -> list[Node]:
+        return [node for node in self.work if node.op is UPDATE]
+
+    @property
+    def task_space(self) -> Space | None:
+        return self.leaving.positions if self.leaving else self.space
+
+    @property
+    def grouped_by(self) -> Port:
+        assert self.leaving is not None
+        return self.leaving.offsets.attrs["port"]
+
+    @property
+    def kind(self) -> str:
+        return "functor"
 
 
 def kernel_name(kernel: Kernel) -> str:

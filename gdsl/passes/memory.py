@@ -6,7 +6,7 @@ import collections
 from collections.abc import Sequence
 
 from gdsl.ir.core import Node, Space
-from gdsl.passes.kernels import Kernel, Plan, buffer_of
+from gdsl.passes.kernels import Kernel, Plan, buffer_of, is_given
 
 ALIGNMENT = 64
 
@@ -58,7 +58,7 @@ class Arena:
         live: dict[Node, tuple[int, int]] = {}
         for kernel in plan.kernels:
             for node in sorted(kernel.writes, key=row_bytes, reverse=True):
-                if node not in outputs:
+                if node not in outputs and not is_given(node):
                     width = row_bytes(node) if node.space else aligned(row_bytes(node))
                     taken = [span for other, span in live.items() if other.space is node.space]
                     start = self.starts[node] = _first_gap(taken, width)

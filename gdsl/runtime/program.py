@@ -72,12 +72,12 @@ class Program:
         self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
     ) -> None:
         self.outputs, self.states, self.device, self.once = outputs, states, device, once
-        self._earlier: list[_Stage] = []
+        self._earlier: list[Stage] = []
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
             earlier, outputs = cut(outputs)
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
-            self._earlier += [_Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
+            self._earlier += [Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
         self.executable = executable_for(fuse(outputs), states, device)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
@@ -110,7 +110,7 @@ class Program:
         return sum(binding.arrays[port].nbytes for stage in self._earlier for port in stage.ports)
 
 
-class _Stage:
+class Stage:
     def __init__(self, values: dict[Port, Node], device: str, stays: bool = False) -> None:
         """What `stays` is read only by kernels, so it is left in the device's memory."""
         self.ports, nodes = list(values), list(values.values())
@@ -123,8 +123,8 @@ class _Stage:
         else:
             self.program = Program(nodes, (), device, once=fixed)
 
-    def on_cpu(self) -> _Stage:
-        return self if self._device == "cpu" else _Stage(self._values, "cpu")
+    def on_cpu(self) -> Stage:
+        return self if self._device == "cpu" else Stage(self._values, "cpu")
 
     def run(self, binding: Binding) -> None:
         made = self._memo.get(binding, self._compute) if self._memo else self._compute(binding)

@@ -19,7 +19,7 @@ from gdsl.ir.leaves import Port
 from gdsl.runtime.binding import Binding, same_contents
 from gdsl.runtime.devices import current_options
 from gdsl.runtime.foreign import ForeignArray
-from gdsl.runtime.functors import FunctorProgram
+from gdsl.runtime.functor_calls import FunctorProgram
 from gdsl.runtime.residency import on_host
 from gdsl.torch.results import cpu_tensor, written_in_place
 from gdsl.torch.threads import beside_torch

@@ -14,6 +14,7 @@ from gdsl import nn
 from gdsl.frontend.inspect.tuner import tune
 from gdsl.runtime import search, tuning
 from gdsl.runtime.cpu import CpuExecutable
+from gdsl.runtime.tuned import shape_of
 
 SCHEDULES = [
     (270, {"register_block": 3, "prefetch": 64, "source_block": 2, "by_degree": True}),
@@ -43,7 +44,7 @@ def total(v, x):
 def places(function, graph, *args):
     kernels = gdsl.explain(function, graph, *args).kernels
     steps = [k._step for k in kernels if k.kind == "advance"]
-    shapes = [tuning.shape_of(graph._grouping(end)) for end in ("src", "dst")]
+    shapes = [shape_of(graph._grouping(end)) for end in ("src", "dst")]
     return [(step.tuning_key, shape) for step in steps for shape in shapes]
 
 

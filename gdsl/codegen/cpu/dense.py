@@ -16,7 +16,8 @@ from gdsl.codegen.cpu import blocks
 from gdsl.codegen.cpu.printer import Printed
 from gdsl.codegen.cpu.values import pointer_type
 from gdsl.codegen.loops import LoopNest
-from gdsl.codegen.source import Parameter, Writer
+from gdsl.codegen.parameters import Parameter, Role
+from gdsl.codegen.source import Writer
 from gdsl.ir.core import INT32
 from gdsl.ir.products import LINEAR
 from gdsl.native.host import processor
@@ -92,15 +93,15 @@ class _Product:
         self._skips = k >= _LEAST_SKIPPING and not self._transposed and bool(nest.kernel.space)
         self._scratch: dict[np.dtype, int] = {}
         out = self._out = Writer(("i", "left", "right"))
-        out.parameter(Parameter("size", nest.kernel.space), "count", "Int")
-        out.parameter(Parameter("chunk"), "chunk", "Int")
+        out.parameter(Parameter(Role.SIZE, nest.kernel.space), "count", "Int")
+        out.parameter(Parameter(Role.CHUNK), "chunk", "Int")
         self._numbers(lead=node.args[0].size // k, k=k, n=n)
-        out.parameter(Parameter("buffer", x), "x", floats)
-        out.parameter(Parameter("second_buffer", other), "other", floats)
+        out.parameter(Parameter(Role.BUFFER, x), "x", floats)
+        out.parameter(Parameter(Role.SECOND_BUFFER, other), "other", floats)
         if self.is_linear:
-            out.parameter(Parameter("buffer", node), "out", floats)
+            out.parameter(Parameter(Role.BUFFER, node), "out", floats)
         else:
-            out.parameter(Parameter("partials", nest.totals.states[0].current), "out", floats)
+            out.parameter(Parameter(Role.PARTIALS, nest.totals.states[0].current), "out", floats)
         out.quote(node.line)
         out.line(f"# out = {'x' if self.is_linear else 'x.T'} @ other, with k = {k}, n = {n}")
         out.line("first, last = task * chunk * lead, smaller((task + 1) * chunk, count) * lead")
@@ -137,7 +138,7 @@ class _Product:
 
     def _prepare_blas(self) -> None:
         out, dtype = self._out, self._dtype.name
-        out.parameter(Parameter("gemm", self._dtype), "gemm", "Int")
+        out.parameter(Parameter(Role.GEMM, self._dtype), "gemm", "Int")
         self._numbers(order=ord("T" if self._transposed or not self.is_linear else "N"))
         out.line(f"plain = reference(int32({ord('N')}))  # 'N': not transposed")
         out.line("k_at, n_at = reference(int32(k)), reference(int32(n))")
@@ -182,13 +183,13 @@ fetched += share"""
 
     def _reserve(self, name: str, dtype: np.dtype, count: int) -> None:
         self._scratch[dtype] = aligned(count * dtype.itemsize)
-        self._out.parameter(Parameter("scratch", dtype), "scratch", pointer_type(dtype))
-        self._out.parameter(Parameter("scratch_stride", dtype), "scratch_stride", "Int")
+        self._out.parameter(Parameter(Role.SCRATCH, dtype), "scratch", pointer_type(dtype))
+        self._out.parameter(Parameter(Role.SCRATCH_STRIDE, dtype), "scratch_stride", "Int")
         self._out.at_top(f"{name} = shifted(scratch, worker * scratch_stride)")
 
     def _numbers(self, **numbers: int) -> None:
         for key, number in numbers.items():
-            self._out.parameter(Parameter("number", (key, number)), key, "Int")
+            self._out.parameter(Parameter(Role.NUMBER, (key, number)), key, "Int")
 
     def _sparse_rows(self) -> None:
         out, k = self._out, self._k

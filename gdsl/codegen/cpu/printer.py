@@ -15,8 +15,9 @@ from gdsl.codegen.cpu.strided import View, literal
 from gdsl.codegen.cpu.tiles import TileValues, tileable_width
 from gdsl.codegen.cpu.values import Scratch, Value, Values, pointer_type, value_name
 from gdsl.codegen.loops import LoopNest, State, is_spelled_out
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.codegen.sorted_arrays import sorted_arrays
-from gdsl.codegen.source import Parameter, Source, Writer
+from gdsl.codegen.source import Source, Writer
 from gdsl.graph.segments import SEGMENT_FIELDS, TASK_FIELDS
 from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Node
@@ -60,7 +61,7 @@ def print_kernel(nest: LoopNest, name: str, schedule: Schedule = DEFAULT) -> Pri
     printer.advance() if nest.kernel.index else printer.rows()
     printed = printer.finish(name)
     for node in nest.kernel.writes:
-        written = Parameter("buffer", node) in printed.source.parameters
+        written = Parameter(Role.BUFFER, node) in printed.source.parameters
         assert written or not node.size or node in nest.totals.results, f"{node} is never stored"
     return printed
 
@@ -90,8 +91,8 @@ class Printer:
         if space is None:
             self._epilogue(self._top)
             return
-        count = out.parameter(Parameter("size", space), "count", "Int")
-        chunk = out.parameter(Parameter("chunk"), "chunk", "Int")
+        count = out.parameter(Parameter(Role.SIZE, space), "count", "Int")
+        chunk = out.parameter(Parameter(Role.CHUNK), "chunk", "Int")
         self._setup()
         out.line(f"last = smaller((task + 1) * {chunk}, {count})")
         row = "e" if space.edges else "v"
@@ -110,21 +111,23 @@ class Printer:
             level = enter(row, batches.rest.nodes)
             self._finish_row(batches, level, place, nest.row_stores)
             batches.hold(level.values, nest.row_totals.states, f"{row} + 1 == last")
-        self._save(self._top, nest.totals.states, "partials", "task")
+        self._save(self._top, nest.totals.states, Role.PARTIALS, "task")
 
     def advance(self) -> None:
         out, nest, totals = self._out, self._nest, self._nest.totals.states
         if tile := self._schedule.feature_tile:
-            count = out.parameter(Parameter("task_count"), "task_count", "Int")
+            count = out.parameter(Parameter(Role.TASK_COUNT), "task_count", "Int")
             out.line("# The last tile overlaps the one before it.")
             out.line(f"column = smaller(task // {count} * {tile}, {tileable_width(nest) - tile})")
             out.line(f"task %= {count}")
-        out.line(f"job = shifted({self._structure('tasks', 'Int64s')}, {len(TASK_FIELDS)} * task)")
+        out.line(
+            f"job = shifted({self._structure(Role.TASKS, 'Int64s')}, {len(TASK_FIELDS)} * task)"
+        )
         fields = TASK_FIELDS if totals else TASK_FIELDS[:2]
         out.line(f"{', '.join(fields)} = {', '.join(f'job[{i}]' for i in range(len(fields)))}")
         self._setup()
         with out.block("for s in range(first, last)"):
-            segments = self._structure("segments", "Int32s")
+            segments = self._structure(Role.SEGMENTS, "Int32s")
             out.line(f"segment = shifted({segments}, {len(SEGMENT_FIELDS)} * s)")
             out.line(f"v = {_field('vertex')}")
             vertex = self._prologue()
@@ -136,7 +139,7 @@ class Printer:
             if self._kernel.kind != "scan":  # a running value is never split, and has no result
                 self._end_segment(vertex)
         self._check(self._top, nest.edge_totals.states)
-        self._save(self._top, totals, "partials", "part")
+        self._save(self._top, totals, Role.PARTIALS, "part")
         if nest.checked:
             out.line("return 0")
 
@@ -145,10 +148,10 @@ class Printer:
         self._check(vertex, reductions.states)
         pieces = f"{_field('first_merged')}, {_field('first_merged', following=True)}"
         with out.block(f"for p in range({pieces})"):
-            self._merge(vertex, reductions.states, "pieces")
+            self._merge(vertex, reductions.states, Role.PIECES)
         out.line(f"piece = {_field('piece')}")
         with out.block("if piece >= 0"):
-            self._save(self._inside(vertex, "v"), reductions.states, "pieces", "piece")
+            self._save(self._inside(vertex, "v"), reductions.states, Role.PIECES, "piece")
         with out.block("else"):
             after = self._inside(self._top, "v")
             for member, state in reductions.results.items():
@@ -178,9 +181,9 @@ class Printer:
         around = self._nest.work([x for s in totals.states for x in (s.start, s.merged)])
         self._emit(self._top, [x for x in around if x.space is None])
         self._start(self._top, totals.states)
-        parts = self._out.parameter(Parameter("parts"), "parts", "Int")
+        parts = self._out.parameter(Parameter(Role.PARTS), "parts", "Int")
         with self._out.block(f"for p in range({parts})"):
-            self._merge(self._top, totals.states, "partials")
+            self._merge(self._top, totals.states, Role.PARTIALS)
         for member, state in totals.results.items():
             values.store(state.current, self._buffer(member))
 
@@ -232,7 +235,7 @@ class Printer:
         self._update(level, batches.states, [state.stepped for state in batches.states])
 
     def _edge(self, vertex: LoopBody) -> None:
-        nest, segments = self._nest, self._structure("segments", "Int32s")
+        nest, segments = self._nest, self._structure(Role.SEGMENTS, "Int32s")
         batches = self._batches(
             nest.edge_stores, [*nest.reductions.states, *nest.edge_totals.states]
         )
@@ -262,10 +265,10 @@ class Printer:
         ahead = f"{slot} + {prefetch_distance([*loads, *far], self._schedule)}"
         needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nodes)
         if needs_id or self._kernel.kind == "scan":
-            order = self._structure("order", "Int32s")
+            order = self._structure(Role.ORDER, "Int32s")
             out.line(f"e = {order}[{slot}]")
         if any(map(nest.is_neighbour, nodes)):
-            neighbours = self._structure("neighbours", "Int32s")
+            neighbours = self._structure(Role.NEIGHBOURS, "Int32s")
             out.line(f"u = {neighbours}[{slot}]")
             edge.values.known |= {x: Value("int32(u)") for x in nodes if nest.is_neighbour(x)}
             self._prefetch(far, lambda x: f"{neighbours}[{ahead}]")
@@ -302,11 +305,11 @@ class Printer:
         elif node.op is ROW_ID:
             values.known[node] = Value(f"int32({level.row})")
         elif node.op is SIZE:
-            size = out.parameter(Parameter("size", node.attrs["space"].root), "count", "Int")
+            size = out.parameter(Parameter(Role.SIZE, node.attrs["space"].root), "count", "Int")
             values.known[node] = Value(f"int64({size})")
         elif level.row == "e" and node in self._sorted:
             name, kind = label(node), pointer_type(node.dtype)
-            pointer = out.parameter(Parameter("sorted", node), f"{name}_sorted", kind)
+            pointer = out.parameter(Parameter(Role.SORTED, node), f"{name}_sorted", kind)
             values.load(node, pointer, row_offset(self._sorted[node], node), f"{name}_e")
         elif node.op in (CONSTANT, INPUT, VIEW) or node in self._kernel.reads:
             name = f"{label(node)}_{level.row}" if node.space else value_name(node)
@@ -327,12 +330,12 @@ class Printer:
         # The plain name goes to the value, if the kernel holds the whole of it.
         suffix = "_out" if buffer in self._kernel.writes else "" if node.space else "_in"
         name = value_name(buffer) + suffix
-        return self._out.parameter(Parameter("buffer", buffer), name, pointer_type(node.dtype))
+        return self._out.parameter(Parameter(Role.BUFFER, buffer), name, pointer_type(node.dtype))
 
     def _row(self, node: Node, row: str) -> tuple[str, str]:
         return self._buffer(node), row_offset(row, node) if node.space else "0"
 
-    def _structure(self, role: str, annotation: str) -> str:
+    def _structure(self, role: Role, annotation: str) -> str:
         return self._out.parameter(Parameter(role), role, annotation)
 
     def _is_structure(self, node: Node) -> bool:
@@ -375,17 +378,17 @@ class Printer:
         if pairs:
             self._out.line(" = ".join(", ".join(side) for side in zip(*pairs)))
 
-    def _states_buffer(self, state: State, role: str, row: str) -> tuple[str, str]:
+    def _states_buffer(self, state: State, role: Role, row: str) -> tuple[str, str]:
         like = state.current
         name = f"{label(like)}_{role}"
         pointer = self._out.parameter(Parameter(role, like), name, pointer_type(like.dtype))
         return pointer, row_offset(row, like)
 
-    def _save(self, level: LoopBody, states: Sequence[State], role: str, row: str) -> None:
+    def _save(self, level: LoopBody, states: Sequence[State], role: Role, row: str) -> None:
         for state in states:
             level.values.store(state.current, *self._states_buffer(state, role, row))
 
-    def _merge(self, outer: LoopBody, states: Sequence[State], role: str) -> None:
+    def _merge(self, outer: LoopBody, states: Sequence[State], role: Role) -> None:
         level = self._inside(outer, "p")
         for state in states:
             level.values.load(state.other, *self._states_buffer(state, role, "p"))

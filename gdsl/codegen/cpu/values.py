@@ -11,7 +11,8 @@ import numpy as np
 
 from gdsl.codegen.cpu import strided
 from gdsl.codegen.cpu.strided import Formula, Nest, Tree, View, dense_strides, literal
-from gdsl.codegen.source import Parameter, Writer
+from gdsl.codegen.parameters import Parameter, Role
+from gdsl.codegen.source import Writer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Shape
@@ -57,8 +58,8 @@ class Scratch:
 
     def row(self, like: Node, count: int = 1) -> View:
         out, dtype = self._out, like.dtype
-        base = out.parameter(Parameter("scratch", dtype), "scratch", pointer_type(dtype))
-        stride = out.parameter(Parameter("scratch_stride", dtype), "scratch_stride", "Int")
+        base = out.parameter(Parameter(Role.SCRATCH, dtype), "scratch", pointer_type(dtype))
+        stride = out.parameter(Parameter(Role.SCRATCH_STRIDE, dtype), "scratch_stride", "Int")
         name = out.names.new(f"{label(like)}_{'row' if count == 1 else 'rows'}")
         start = self.bytes[dtype] // dtype.itemsize
         out.at_top(f"{name} = shifted({base}, worker * {stride} + {start})")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gdsl.codegen.cuda.frame import Printed, finished, pointer_type
-from gdsl.codegen.source import Parameter, Writer
+from gdsl.codegen.parameters import Parameter, Role
+from gdsl.codegen.source import Writer
 from gdsl.ir.core import Node
 
 _MEND = """\
@@ -21,9 +22,9 @@ if i < workers and out[i] != out[i]:
 def print_mending(outer: Node, name: str) -> Printed:
     out = Writer(())
     for number in ("count", "k", "n"):
-        out.parameter(Parameter(number), number, "gpu.int64")
+        out.parameter(Parameter(Role.NAMED, number), number, "gpu.int64")
     for array in ("x", "other", "out"):
-        out.parameter(Parameter(array), array, pointer_type(outer.dtype))
+        out.parameter(Parameter(Role.NAMED, array), array, pointer_type(outer.dtype))
     out.quote(outer.line)
     for line in _MEND.format(dtype=outer.dtype.name).splitlines():
         out.line(line)

@@ -12,7 +12,8 @@ from gdsl.codegen.cuda.lanes import BLOCK, WARP, Lanes
 from gdsl.codegen.cuda.row_storage import Registers, RowInMemory
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import LoopNest
-from gdsl.codegen.source import Parameter, Source, Writer
+from gdsl.codegen.parameters import Parameter, Role
+from gdsl.codegen.source import Source, Writer
 from gdsl.ir.core import Node
 from gdsl.ir.printer import label
 from gdsl.ir.rows import Fold
@@ -87,10 +88,10 @@ class Frame:
     def row(self, node: Node, row: Value | None) -> RowInMemory:
         """A row of the buffer that holds `node`."""
         buffer = buffer_of(node)
-        pointer = self.pointer(Parameter("buffer", buffer), label(buffer), node.dtype)
+        pointer = self.pointer(Parameter(Role.BUFFER, buffer), label(buffer), node.dtype)
         return self.row_at(node, pointer, row if node.space else None)._replace(name=label(buffer))
 
-    def state_row(self, like: Node, role: str, row: Value) -> RowInMemory:
+    def state_row(self, like: Node, role: Role, row: Value) -> RowInMemory:
         """A row of a buffer that holds one field of many states, or a sorted copy."""
         pointer = self.pointer(Parameter(role, like), f"{label(like)}_{role}", like.dtype)
         return self.row_at(like, pointer, row)
@@ -103,7 +104,7 @@ class Frame:
 
     def scratch(self, like: Node) -> RowInMemory:
         """A row that only this worker uses."""
-        pointer = self.pointer(Parameter("scratch", like.dtype), "scratch", like.dtype)
+        pointer = self.pointer(Parameter(Role.SCRATCH, like.dtype), "scratch", like.dtype)
         start = f"workers * {self._scratch[like.dtype]} + {self.worker} * {like.size}"
         self._scratch[like.dtype] += like.size
         base = self.top.let(f"{label(like)}_row", start)

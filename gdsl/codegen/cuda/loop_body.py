@@ -16,7 +16,7 @@ from gdsl.codegen.cuda.positions import Position
 from gdsl.codegen.cuda.row_storage import Home, Registers, RowInMemory, plain_load, plain_store
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import State, is_spelled_out
-from gdsl.codegen.source import Parameter
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node
@@ -111,7 +111,7 @@ class LoopBody(Elements):
             assert row is not None
             return row.scope.let(f"{row}_id", f"gpu.int32({row})")
         if node.op is SIZE:
-            return frame.number(Parameter("size", node.attrs["space"].root), "count")
+            return frame.number(Parameter(Role.SIZE, node.attrs["space"].root), "count")
         # A state's start and its merge run for a vertex, where no edge's stored copy can be read.
         own_row = node.op is GATHER and self.row and self.ids.get(node.args[1]) == self.row
         if node.op in (CONSTANT, INPUT, VIEW) or (node in frame.kernel.reads and not own_row):

@@ -11,8 +11,8 @@ from gdsl.codegen.cuda.loop_body import LoopBody
 from gdsl.codegen.cuda.row_storage import RowInMemory
 from gdsl.codegen.cuda.scopes import Scope, Value
 from gdsl.codegen.loops import LoopNest, State
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.codegen.sorted_arrays import sorted_arrays
-from gdsl.codegen.source import Parameter
 from gdsl.ir.core import INT32, INT64, Node
 from gdsl.ir.printer import label
 from gdsl.ir.relations import SCAN
@@ -36,20 +36,20 @@ class Printer:
         """Each block leaves its totals, for `print_totals` to merge."""
         frame, states = self.frame, self.nest.totals.states
         if states:
-            first = frame.number(Parameter("first_part"), "first_part")
+            first = frame.number(Parameter(Role.FIRST_PART), "first_part")
             part = frame.top.let("part", f"{first} + {frame.block_number}")
             self.merge_groups(self.top, states)
             with frame.top.block(f"if {frame.group} == 0") as leader:
                 level = self.top.inside(leader)
-                self.save(level, states, lambda like: frame.state_row(like, "partials", part))
+                self.save(level, states, lambda like: frame.state_row(like, Role.PARTIALS, part))
         return frame.finish(name)
 
     def vertices(self) -> Value:
-        return self.frame.number(Parameter("size", self.nest.kernel.space), "count")
+        return self.frame.number(Parameter(Role.SIZE, self.nest.kernel.space), "count")
 
     def slots(self, v: Value) -> tuple[Value, Value]:
         """Where the edges of `v` begin and end."""
-        start = self.frame.pointer(Parameter("start"), "start", INT64)
+        start = self.frame.pointer(Parameter(Role.START), "start", INT64)
         low = v.scope.let("low", f"gpu.load({start}, {v})")
         return low, v.scope.let("high", f"gpu.load({start}, {v} + 1)")
 
@@ -77,17 +77,17 @@ class Printer:
         edge.update(states, [state.stepped for state in states])
 
     def at_slot(self, vertex: LoopBody, slot: Value) -> LoopBody:
-        order, body = self.frame.pointer(Parameter("order"), "order", INT32), slot.scope
+        order, body = self.frame.pointer(Parameter(Role.ORDER), "order", INT32), slot.scope
         edge = self.at_edge(vertex, body.let("e", f"gpu.load({order}, {slot})"), slot)
         for node in filter(self.nest.is_neighbour, self.nest.edges):
-            neighbours = self.frame.pointer(Parameter("neighbours"), "neighbours", INT32)
+            neighbours = self.frame.pointer(Parameter(Role.NEIGHBOURS), "neighbours", INT32)
             edge.ids[node] = body.let("u", f"gpu.load({neighbours}, {slot})")
         return edge
 
     def at_edge(self, vertex: LoopBody, e: Value, slot: Value) -> LoopBody:
         edge = vertex.inside(e.scope, e)
         for node in sorted_arrays(self.nest):
-            edge.homes[node] = self.frame.state_row(node, "sorted", slot)
+            edge.homes[node] = self.frame.state_row(node, Role.SORTED, slot)
         return edge
 
     def epilogue(self, vertex: LoopBody, scope: Scope) -> None:
@@ -151,7 +151,7 @@ def print_rows(nest: LoopNest, name: str) -> Printed:
     if space is None:
         printer.row(printer.top)
     else:
-        count = frame.number(Parameter("size", space), "count")
+        count = frame.number(Parameter(Role.SIZE, space), "count")
         with frame.top.loop("e" if space.edges else "v", frame.worker, count, "workers") as row:
             printer.row(printer.top.inside(row.scope, row))
     return printer.finish(name)
@@ -164,16 +164,16 @@ def print_totals(nest: LoopNest, name: str) -> Printed:
     """
     printer = Printer(nest, block=_LARGE_BLOCK)
     frame, (states, results) = printer.frame, nest.totals
-    parts, run = (frame.number(Parameter(role), role) for role in ("parts", "run"))
+    parts, run = (frame.number(Parameter(role), role) for role in (Role.PARTS, Role.RUN))
     first = frame.top.let("first", f"{frame.worker} * {run}")
     with frame.top.loop("p", first, f"gpu.minimum({first} + {run}, {parts})") as p:
         level = printer.top.inside(p.scope)
-        printer.merge(level, states, lambda like: frame.state_row(like, "partials", p))
+        printer.merge(level, states, lambda like: frame.state_row(like, Role.PARTIALS, p))
     printer.merge_groups(printer.top, states)
     block = frame.block_number
     with frame.top.block(f"if {frame.group} == 0 and workers > {frame.groups}") as leader:
         level = printer.top.inside(leader)
-        printer.save(level, states, lambda like: frame.state_row(like, "merged", block))
+        printer.save(level, states, lambda like: frame.state_row(like, Role.MERGED, block))
     with frame.top.block(f"if {frame.group} == 0 and workers == {frame.groups}") as last:
         level = printer.top.inside(last)
         for total in filter(results.__contains__, nest.kernel.writes):

@@ -14,7 +14,8 @@ from gdsl.frontend.api import tracing
 from gdsl.frontend.api.functions import Function, Jit
 from gdsl.frontend.inspect import text_reports
 from gdsl.ir.core import Node
-from gdsl.ir.leaves import CONSTANT
+from gdsl.ir.effects import READ, UPDATE
+from gdsl.ir.leaves import CONSTANT, INPUT
 from gdsl.ir.printer import Names, format_program, format_type
 from gdsl.ir.relations import GATHER, is_graph_end, view
 from gdsl.passes.kernels import buffer_of
@@ -22,7 +23,6 @@ from gdsl.passes.memory import row_bytes
 from gdsl.passes.notes import Note
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import BALANCES, checked_device, current_options
-from gdsl.runtime.functors import Visit
 
 _PROFILE_RUNS = 5
 
@@ -69,8 +69,9 @@ class KernelReport:
         tables = {buffer_of(x.args[0]) for x in gathers}
         moved = [*gathers, *(x for x in read if x not in tables), *kernel.writes]
         self.bytes = sum(_bytes_of(node, binding) for node in moved)
-        if kernel.kind == "functor":
-            self.bytes = Visit.of(kernel, binding).bytes_moved(kernel)
+        if kernel.kind == "functor":  # at most, since an update may be in a branch not taken
+            touched = (x for x in kernel.work if x.space and x.op in (INPUT, GATHER, READ, UPDATE))
+            self.bytes = binding.sizes[kernel.task_space] * sum(map(row_bytes, touched))
         self.seconds = 0.0  # set by `profile`
         self.repeats: int | None = None  # the position of an earlier kernel with this very code
 

@@ -10,6 +10,7 @@ from gdsl.frontend.inspect.explanation import Inspected
 from gdsl.native import host
 from gdsl.runtime import program, tuning
 from gdsl.runtime.devices import Balance, current_options
+from gdsl.runtime.functor_calls import FunctorProgram
 from gdsl.runtime.search import Search, TunedKernel
 
 
@@ -48,7 +49,7 @@ def tune(f: Callable[..., Any], *args: Any, **keywords: Any) -> Tuning:
         )
     call = Inspected(f, args, keywords, None)
     executable, device = call.program.executable, call.device
-    if call.session or not hasattr(executable, "plan"):
+    if call.session or isinstance(call.program, FunctorProgram):
         raise DataError(f"`{call.name}` is streamed in chunks or has effects, and is not tuned.")
     search = Search(
         executable, lambda plan: program.executable_for(plan, (), device), call.binding, device

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gdsl.ir.core import Node
-from gdsl.ir.functors import APPLY
+from gdsl.ir.effects import APPLY
 from gdsl.ir.leaves import Port
 from gdsl.passes.pipeline import optimise
-from gdsl.runtime.functors import FunctorProgram
+from gdsl.runtime.functor_calls import functor_program
 from gdsl.runtime.program import Evaluated, Runnable
 from gdsl.streaming.divisible import Divisible
 
 
 def built(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Runnable:
     if outputs and outputs[0].op is APPLY:
-        return FunctorProgram(outputs, device)
+        return functor_program(outputs, device)
     return from_optimised(outputs if device == "python" else optimise(outputs), states, device)
 
 

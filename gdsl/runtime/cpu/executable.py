@@ -11,12 +11,12 @@ from gdsl.ir.leaves import Port
 from gdsl.passes.chains import in_chains
 from gdsl.passes.dead_edges import wanted_edges
 from gdsl.passes.kernels import Plan
-from gdsl.passes.memory import Arena
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cpu.groups import Group
 from gdsl.runtime.cpu.replay import Replay
 from gdsl.runtime.cpu.steps import CpuKernel
+from gdsl.runtime.launch_plan import LaunchPlan
 from gdsl.runtime.tuned import chosen
 
 
@@ -26,10 +26,8 @@ class CpuExecutable:
     def __init__(self, plan: Plan, states: Sequence[Port] = ()) -> None:
         self.plan, self._chains, wanted = plan, in_chains(plan), wanted_edges(plan)
         self.steps = [CpuKernel(k, wanted.get(k)) for chain in self._chains for k in chain.kernels]
-        self._results = plan.outputs[: len(plan.outputs) - len(states)]
-        self._commits = list(zip(states, plan.outputs[len(self._results) :]))
         together = Plan([chain.as_kernel() for chain in self._chains], plan.outputs)
-        self._arena = Arena(together, self._results)
+        self._launches = LaunchPlan(together, states, copied=True)
         self._tunable = [step for step in self.steps if step.kernel.kind == "advance"]
         self._default = self._replay_of(self.steps)
         self._replays = {(DEFAULT,) * len(self._tunable): self._default}
@@ -39,7 +37,7 @@ class CpuExecutable:
 
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
-        return self._replay(binding).time_steps(binding)
+        return self._replay(binding).time_steps(self._launches.harmless(binding))
 
     def peak_bytes(self, binding: Binding) -> int:
         return self._replay(binding).peak_bytes(binding)
@@ -58,4 +56,4 @@ class CpuExecutable:
     def _replay_of(self, steps: Sequence[CpuKernel]) -> Replay:
         of = {step.kernel: step for step in steps}
         groups = [Group([of[k] for k in chain.kernels], chain.tiles) for chain in self._chains]
-        return Replay(groups, self._arena, self._results, self._commits)
+        return Replay(self._launches, groups)

@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 
 from gdsl.codegen.cpu.dense import TILE
 from gdsl.codegen.cpu.printer import Printed
-from gdsl.codegen.source import Parameter
-from gdsl.graph.segments import Segments
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.ir.core import Node
-from gdsl.ir.leaves import INPUT, Port
+from gdsl.ir.leaves import Port
 from gdsl.ir.products import OUTER
 from gdsl.passes.memory import row_bytes
 from gdsl.runtime.cpu.steps import CpuKernel, EdgePass
+from gdsl.runtime.launch_plan import Immediate, LaunchPlan
 
 _TASK_WORK = 1 << 16  # element operations that repay taking a task
 _CACHED_BYTES = 1 << 18  # of the rows that one task of a chain uses
@@ -36,21 +36,35 @@ class SortedArray(NamedTuple):
     edge_pass: EdgePass
 
 
+class SegmentsWord(NamedTuple):
+    """One of `Segments.WORDS`, for a pass."""
+
+    word: str
+    edge_pass: EdgePass | None
+
+
+class Count(NamedTuple):
+    """A number that the table's routine works out for a group, or for a tile."""
+
+    of: Hashable
+    what: Literal["tasks", "joins", "tile_bytes"]
+
+
 class Group:
     """Its limits on a task's rows depend on no thread count, so neither does any total."""
 
     def __init__(self, steps: list[CpuKernel], tiles: list[Node]) -> None:
         self.steps, self.tiles = steps, tiles
-        self.space, self.edge_pass = steps[0].kernel.space, steps[0].edge_pass
+        self.space, self.edge_pass = steps[0].kernel.task_space, steps[0].edge_pass
         self.row_work = sum(step.row_work for step in steps)
         partials = [state.current for step in steps for state in step.nest.totals.states]
         pieces = [state.current for step in steps for state in step.nest.reductions.states]
         self.temporaries = [
-            *(Temporary(("partials", x), "parts", row_bytes(x)) for x in partials),
-            *(Temporary(("pieces", x), "pieces", row_bytes(x)) for x in pieces),
-            *(Temporary(x, "tile", row_bytes(x)) for x in tiles),
+            *(Temporary(Parameter(Role.PARTIALS, x), "parts", row_bytes(x)) for x in partials),
+            *(Temporary(Parameter(Role.PIECES, x), "pieces", row_bytes(x)) for x in pieces),
+            *(Temporary(Parameter(Role.BUFFER, x), "tile", row_bytes(x)) for x in tiles),
             *(
-                Temporary(("scratch", printed.source, dtype), "workers", size)
+                Temporary(Parameter(Role.SCRATCH, (printed.source, dtype)), "workers", size)
                 for step in steps
                 for printed in step.printed
                 for dtype, size in printed.scratch.items()
@@ -64,24 +78,25 @@ class Group:
         self.cached_rows = _CACHED_BYTES // max(sum(map(row_bytes, used)), 1) if steps[1:] else 0
         self.most_tasks = max(_PARTIAL_BYTES // max(sum(map(row_bytes, partials)), 1), _LEAST_PARTS)
 
-    def key(self, printed: Printed, what: Parameter, tasks: str) -> Hashable:
-        """Parameters with equal keys share a slot of the table. `tasks` may be "joins"."""
+    def argument(
+        self, plan: LaunchPlan, printed: Printed, what: Parameter, joins: bool
+    ) -> Hashable:
+        """Equal ones share a slot of the table. `joins` is for the launch that merges pieces."""
         role, of = what
-        if role in ("buffer", "second_buffer"):
-            return key_of(of)
-        if role == "sorted" and self.edge_pass:
-            return SortedArray(of.attrs["port"], self.edge_pass)
-        role = {"tasks": tasks, "task_count": f"num_{tasks}"}.get(role, role)
-        if role in Segments.WORDS:
-            return role, self.edge_pass
-        if role == "number":
-            return role, of[1]
-        if role == "scratch_stride":
-            return "number", printed.scratch[of] // of.itemsize
-        if role == "scratch":
-            return role, printed.source, of
-        return role, self if of is None and role != "size" else of
-
-
-def key_of(buffer: Node) -> Hashable:
-    return buffer.attrs["port"] if buffer.op is INPUT else buffer
+        if role in (Role.BUFFER, Role.SECOND_BUFFER) and of in self.tiles:
+            return Parameter(Role.BUFFER, of)
+        match role:
+            case Role.SORTED if self.edge_pass:
+                return SortedArray(of.attrs["port"], self.edge_pass)
+            case Role.TASKS | Role.TASK_COUNT:
+                word = "joins" if joins else "tasks"
+                return SegmentsWord(word if role is Role.TASKS else f"num_{word}", self.edge_pass)
+            case Role.SEGMENTS | Role.ORDER | Role.NEIGHBOURS:
+                return SegmentsWord(role.value, self.edge_pass)
+            case Role.SCRATCH_STRIDE:
+                return Immediate(printed.scratch[of] // of.itemsize)
+            case Role.SCRATCH:
+                return Parameter(role, (printed.source, of))
+            case Role.CHUNK | Role.PARTS:
+                return Parameter(role, self)
+        return plan.argument(what) or what

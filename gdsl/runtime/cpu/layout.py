@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.graph.segments import Segments
-from gdsl.ir.core import Node
-from gdsl.ir.leaves import CONSTANT, constant_array
+from gdsl.ir.leaves import constant_array
 from gdsl.native import pool
 from gdsl.passes.memory import Arena
 from gdsl.runtime import blas
-from gdsl.runtime.cpu.groups import Group, Temporary
+from gdsl.runtime.cpu.groups import Count, Group, SegmentsWord, Temporary
 from gdsl.runtime.cpu.steps import EdgePass
+from gdsl.runtime.launch_plan import Constant, Immediate, Intermediate, Size
 
 _TASKS = 256
 _LEAST_SHARED_WORK = 1 << 20  # below this, waking a thread takes longer than the work
@@ -86,21 +87,30 @@ class Slots:
     ) -> None:
         self._arrays, self._groups, self._arena = len(arrays), groups, arena
         self.passes: list[EdgePass] = _distinct(group.edge_pass for group in groups)
-        counted = (key[1] for key in others if isinstance(key, tuple) and key[0] == "size")
+        counted = (key.space for key in others if isinstance(key, Size))
         self.spaces = _distinct([*(group.space for group in groups), *arena.widths, *counted])
         given = [
             *arrays,
-            *((word, edge_pass) for edge_pass in self.passes for word in Segments.WORDS),
-            *(("size", space) for space in self.spaces),
+            *(
+                SegmentsWord(word, edge_pass)
+                for edge_pass in self.passes
+                for word in Segments.WORDS
+            ),
+            *map(Size, self.spaces),
             _THREADS,
         ]
-        placed = [*arena.starts, *(x.key for group in groups for x in group.temporaries)]
-        keys = dict.fromkeys([*given, *placed, *others, ("size", None), _UNUSED])
+        placed = [
+            *map(Intermediate, arena.starts),
+            *(x.key for group in groups for x in group.temporaries),
+        ]
+        keys = dict.fromkeys([*given, *placed, *others, Size(None), _UNUSED])
         self.of = {key: slot for slot, key in enumerate(keys)}
         self._threads, self._placed = len(given) - 1, len(given) + len(placed)
         self._pack: Any = struct.Struct(f"{len(given)}q").pack_into
-        constants = (key for key in keys if isinstance(key, Node) and key.op is CONSTANT)
-        self._constants: dict[Any, np.ndarray] = {x: constant_array(x).copy() for x in constants}
+        constants = (key for key in keys if isinstance(key, Constant))
+        self._constants: dict[Any, np.ndarray] = {
+            x: constant_array(x.node).copy() for x in constants
+        }
 
     def fill(self, table: np.ndarray, given: list[int], workspace: int) -> tuple[int, int]:
         """Returns the workspace's size, and the threads to use. Arrays are given by `id`."""
@@ -110,12 +120,15 @@ class Slots:
     def _fixed(self) -> np.ndarray:
         table = np.zeros(len(self.of), dtype=np.int64)
         for key, slot in self.of.items():
-            if key in self._constants:
-                table[slot] = pool.address(self._constants[key])
-            elif isinstance(key, tuple) and key[0] in ("number", "size"):
-                table[slot] = key[1] if key[0] == "number" else 1
-            elif isinstance(key, tuple) and key[0] == "gemm":
-                table[slot] = blas.gemm_address(key[1])
+            match key:
+                case Constant():
+                    table[slot] = pool.address(self._constants[key])
+                case Immediate(value):
+                    table[slot] = value
+                case Size():
+                    table[slot] = 1
+                case Parameter(Role.GEMM, dtype):
+                    table[slot] = blas.gemm_address(dtype)
         return table
 
     @functools.cached_property
@@ -123,28 +136,31 @@ class Slots:
         return pool.Routine(_LAY_OUT, "lay_out", np.array(self._plan(), np.int64))
 
     def _plan(self) -> list[int]:
-        def slot(*key: Any) -> int:
+        def slot(key: Hashable) -> int:
             return self.of.get(key, self.of[_UNUSED])
 
         arena = self._arena
         plan = [self._arrays, self._threads, self._placed, len(self.of)]
         plan += [len(self._groups), len(arena.widths), *self._fixed().tolist()]
         for group in self._groups:
-            counts = slot("num_tasks", group.edge_pass) if group.edge_pass else -1
+            counts = slot(SegmentsWord("num_tasks", group.edge_pass)) if group.edge_pass else -1
             plan += [
-                slot("size", group.space),
+                slot(Size(group.space)),
                 counts,
                 group.steps[0].feature_tiles,
                 group.row_work,
             ]
             plan += [group.least_rows, group.outer_rows, group.cached_rows, group.most_tasks]
-            plan += [slot(role, group) for role in ("chunk", "count", "join_count", "parts")]
+            plan += [slot(Parameter(Role.CHUNK, group)), slot(Count(group, "tasks"))]
+            plan += [slot(Count(group, "joins")), slot(Parameter(Role.PARTS, group))]
             plan.append(len(group.temporaries))
             for key, rows, row_bytes in group.temporaries:
-                plan += [self.of[key], _ROWS.index(rows), row_bytes, slot("tile_bytes", key)]
+                plan += [self.of[key], _ROWS.index(rows), row_bytes, slot(Count(key, "tile_bytes"))]
         for space, width in arena.widths.items():
-            own = [(self.of[x], start) for x, start in arena.starts.items() if x.space is space]
-            plan += [slot("size", space) if space else -1, width, len(own), *itertools.chain(*own)]
+            own = [
+                (slot(Intermediate(x)), at) for x, at in arena.starts.items() if x.space is space
+            ]
+            plan += [slot(Size(space)) if space else -1, width, len(own), *itertools.chain(*own)]
         return plan
 
 

@@ -12,19 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gdsl.codegen.cpu.printer import Printed
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.codegen.source import Source
-from gdsl.ir.core import Node
-from gdsl.ir.leaves import Port
 from gdsl.native import library, pool
 from gdsl.native.host import thread_count
-from gdsl.passes.kernels import buffer_of
-from gdsl.passes.memory import Arena, row_bytes
+from gdsl.passes.memory import row_bytes
 from gdsl.runtime import blas, residency
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.buffers import Workspace, allocate, idle
-from gdsl.runtime.cpu.groups import Group, SortedArray, key_of
+from gdsl.runtime.cpu.groups import Count, Group, SortedArray
 from gdsl.runtime.cpu.layout import Slots
 from gdsl.runtime.cpu.steps import CpuKernel
+from gdsl.runtime.launch_plan import Given, Immediate, LaunchPlan
 
 _COMMIT = Source(
     "commit",
@@ -35,7 +34,7 @@ def commit(task: Int, worker: Int, target: Bools, source: Bools, size: Int):
     [],
     set(),
 )
-_ONE = "number", 1
+_ONE = Immediate(1)
 _ARRAY = frozenset([np.ndarray])
 
 
@@ -54,49 +53,45 @@ class _Call(NamedTuple):
         return [*self.keys, self.tasks, *more, *(key for pair in self.tiles for key in pair)]
 
 
-def _calls_of(group: Group) -> list[_Call]:
-    def call(step: CpuKernel, printed: Printed, count: Hashable, tasks: str = "tasks") -> _Call:
-        keys = [group.key(printed, what, tasks) for what in printed.source.parameters]
+def _calls_of(plan: LaunchPlan, group: Group) -> list[_Call]:
+    def call(step: CpuKernel, printed: Printed, count: Hashable, joins: bool = False) -> _Call:
+        keys = [group.argument(plan, printed, what, joins) for what in printed.source.parameters]
         is_speculative = printed is step.main and step.exact
-        exact = call(step, step.exact, count, tasks) if is_speculative and step.exact else None
+        exact = call(step, step.exact, count, joins) if is_speculative and step.exact else None
         return _Call(printed.source, keys, count, exact)
 
-    first, *rest = (call(step, step.main, ("count", group)) for step in group.steps)
+    tiles = [x for x in group.temporaries if x.rows == "tile"]
+    first, *rest = (call(step, step.main, Count(group, "tasks")) for step in group.steps)
     calls = [
-        first._replace(tiles=[(tile, ("tile_bytes", tile)) for tile in group.tiles]),
+        first._replace(tiles=[(x.key, Count(x.key, "tile_bytes")) for x in tiles]),
         *(x._replace(follows=True) for x in rest),
     ]
     if group.edge_pass:
-        calls.append(call(group.steps[0], group.steps[0].main, ("join_count", group), "joins"))
+        calls.append(call(group.steps[0], group.steps[0].main, Count(group, "joins"), True))
     return calls + [call(step, step.totals, _ONE) for step in group.steps if step.totals]
 
 
 class Replay:
-    def __init__(
-        self,
-        groups: Sequence[Group],
-        arena: Arena,
-        results: Sequence[Node],
-        commits: Sequence[tuple[Port, Node]],
-    ) -> None:
-        self._groups, self._results = groups, results
-        self._calls = list(map(_calls_of, groups))
+    def __init__(self, plan: LaunchPlan, groups: Sequence[Group]) -> None:
+        self._groups, self._results = groups, (results := plan.results)
+        self._is_interruptible = not plan.changed
+        self._calls = [_calls_of(plan, group) for group in groups]
         self._commits = [
-            _Call(_COMMIT, [port, buffer_of(node), ("number", row_bytes(node))], _ONE)
-            for port, node in commits
+            _Call(_COMMIT, [Given(port), plan.buffer(node), Immediate(row_bytes(node))], _ONE)
+            for port, node in plan.commits
         ]
         keys = [
             key for calls in (*self._calls, self._commits) for c in calls for key in c.all_keys()
         ]
-        self._inputs = [key for key in dict.fromkeys(keys) if isinstance(key, Port)]
+        self._inputs = [key.port for key in dict.fromkeys(keys) if isinstance(key, Given)]
         self._sorted = [key for key in dict.fromkeys(keys) if isinstance(key, SortedArray)]
-        arrays = [*self._inputs, *self._sorted, *(key_of(buffer_of(node)) for node in results)]
-        self._slots = Slots(arrays, keys, groups, arena)
+        arrays = [*map(Given, self._inputs), *self._sorted, *map(plan.buffer, results)]
+        self._slots = Slots(arrays, keys, groups, plan.arena)
         kernels = [step.kernel for group in groups for step in group.steps]
         gathered = [node for kernel in kernels for node in kernel.reads if node.space]
         # What a clamped index into an empty array reads.
         self._spare_row = np.zeros(max(map(row_bytes, gathered), default=0) + 1, np.uint8)
-        self._uses_blas = any(isinstance(key, tuple) and key[0] == "gemm" for key in keys)
+        self._uses_blas = any(isinstance(key, Parameter) and key.role is Role.GEMM for key in keys)
         self._types = [(node.space, node.shape, node.dtype) for node in results]
 
     def run(self, binding: Binding) -> list[np.ndarray]:
@@ -157,7 +152,7 @@ class Replay:
     @functools.cached_property
     def _job(self) -> pool.Job:
         calls = (call for calls in (*self._calls, self._commits) for call in calls)
-        return pool.Job(list(map(self._launch, calls)), interruptible=True)
+        return pool.Job(list(map(self._launch, calls)), self._is_interruptible)
 
     @functools.cached_property
     def _group_jobs(self) -> list[pool.Job]:

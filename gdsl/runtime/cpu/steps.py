@@ -6,10 +6,11 @@ import functools
 from typing import Any, NamedTuple
 
 from gdsl.codegen.cpu.dense import print_exact_product, print_product
+from gdsl.codegen.cpu.effect_printer import print_effects
 from gdsl.codegen.cpu.printer import Printed, print_kernel, print_totals
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.codegen.cpu.tiles import default_tile, tileable_width
-from gdsl.codegen.loops import LoopNest
+from gdsl.codegen.loops import EffectNest, nest_of
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.segments import Segments, Sharing, segments_of
 from gdsl.ir.core import Space
@@ -19,6 +20,8 @@ from gdsl.passes.dead_edges import Rows
 from gdsl.passes.kernels import Kernel, kernel_name
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import RunOptions
+
+_SCATTERED = 4  # how much dearer a functor's work is, whose reads and updates land anywhere
 
 
 class EdgePass(NamedTuple):
@@ -42,7 +45,7 @@ class CpuKernel:
     """`exact` redoes a task that `main` gives up on, and `totals` merges the tasks' totals."""
 
     def __init__(self, kernel: Kernel, wanted: Rows | None, schedule: Schedule = DEFAULT) -> None:
-        self.kernel, self.wanted, self.nest = kernel, wanted, LoopNest(kernel)
+        self.kernel, self.wanted, self.nest = kernel, wanted, nest_of(kernel)
         nest, name, self.feature_tiles = self.nest, kernel_name(kernel), 1
         self.exact: Printed | None = None
         schedule = schedule._replace(feature_tile=schedule.feature_tile or default_tile(nest))
@@ -50,7 +53,9 @@ class CpuKernel:
             self.feature_tiles = -(-tileable_width(nest) // schedule.feature_tile)
         else:
             schedule = schedule._replace(feature_tile=0)
-        if kernel.product:
+        if isinstance(nest, EffectNest):
+            self.main = print_effects(nest, name)
+        elif kernel.product:
             self.main, self.exact = print_product(nest, name), print_exact_product(nest, name)
         # Tiles share their narrow results, so they must all take one form.
         elif (
@@ -66,10 +71,12 @@ class CpuKernel:
         self.printed = [x for x in (self.main, self.exact, self.totals) if x]
         self.sources = [printed.source for printed in self.printed]
         self.row_work = 1 + sum(node.size for node in (*nest.edges, *nest.epilogue))
+        if isinstance(nest, EffectNest):
+            self.row_work *= _SCATTERED
         if product := kernel.product:
             self.row_work = product.args[0].size * product.shape[-1] // 4 + 1
         self.edge_pass: EdgePass | None = None
-        if kernel.index and kernel.space:
+        if kernel.index and kernel.space and kernel.task_space is kernel.space:
             self.edge_pass = EdgePass(
                 kernel.index.attrs["port"],
                 kernel.space,

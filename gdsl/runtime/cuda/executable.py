@@ -15,7 +15,7 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
 from gdsl.passes.dead_edges import wanted_edges
 from gdsl.passes.kernels import Plan, buffer_of
-from gdsl.passes.memory import Arena, row_bytes
+from gdsl.passes.memory import row_bytes
 from gdsl.passes.updates import with_joint_updates
 from gdsl.runtime import residency
 from gdsl.runtime.binding import Binding
@@ -26,6 +26,7 @@ from gdsl.runtime.cuda.recording import Recording, Shapes
 from gdsl.runtime.cuda.replay import Call, Loaded, Replay
 from gdsl.runtime.cuda.steps import CudaKernel
 from gdsl.runtime.devices import Balance
+from gdsl.runtime.launch_plan import LaunchPlan
 from gdsl.runtime.tuned import Winners, chosen
 
 _MOST_REMEMBERED = 1024
@@ -59,10 +60,10 @@ class CudaExecutable:
         # Edges are left out on the host, which for new ids would take longer than visiting them.
         wanted = wanted_edges(plan, fixed_only=True)
         self.steps = [CudaKernel(kernel, wanted.get(kernel)) for kernel in plan.kernels]
-        self._driver, self._winners, self._arena = driver, winners, Arena(plan, plan.outputs)
-        count = len(plan.outputs) - len(states)
-        self._results = [(node, buffer_of(node)) for node in plan.outputs[:count]]
-        self._commits = list(zip(states, map(buffer_of, plan.outputs[count:])))
+        self._driver, self._winners = driver, winners
+        self._launches = launches = LaunchPlan(plan, states, copied=False)
+        self._results = [(node, buffer_of(node)) for node in launches.results]
+        self._commits = launches.commits
         self._passes = [step for step in self.steps if step.kernel.index]
         self._groupers = list(
             {(x.kernel.index, x.kernel.space, x.wanted): x for x in self._passes}.values()
@@ -81,6 +82,10 @@ class CudaExecutable:
                 results = self._returned(call, outputs, left)
                 for port, buffer in self._commits:
                     residency.lend(binding.arrays[port], outputs[buffer], is_newer=True)
+                for node in self._launches.changed:
+                    array = binding.arrays[port := node.attrs["port"]]
+                    if isinstance(array, np.ndarray) and array.size:
+                        array[...] = call.given[port].read(array.shape, array.dtype)
                 return results
         except OutOfMemory as error:
             given = sum(x.size * x.dtype.itemsize for x in binding.arrays.values())
@@ -90,8 +95,9 @@ class CudaExecutable:
 
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
+        binding = self._launches.harmless(binding)
         driver, shapes = self._driver(), self._shapes(binding, self._tuned(binding))
-        recording = Recording(shapes, self.steps, self._arena)
+        recording = Recording(shapes, self.steps, self._launches)
         with Call(driver, binding) as call:
             replay = Replay(Loaded(driver, recording), shapes)
             outputs = self._outputs(call, len(self._results))
@@ -105,7 +111,7 @@ class CudaExecutable:
         return np.diff(clock).tolist()
 
     def peak_bytes(self, binding: Binding) -> int:
-        recording = Recording(self._shapes(binding, ()), self.steps, self._arena)
+        recording = Recording(self._shapes(binding, ()), self.steps, self._launches)
         outputs = sum(_bytes(node, binding) for node in self.plan.outputs)
         return outputs + recording.layout(binding.sizes).size
 
@@ -122,7 +128,7 @@ class CudaExecutable:
             return known[0]
         shapes = self._shapes(binding, tuned)
         if (code := self._loaded.get(outline := (driver, shapes.outline()))) is None:
-            code = Loaded(driver, Recording(shapes, self.steps, self._arena))
+            code = Loaded(driver, Recording(shapes, self.steps, self._launches))
             _remember(self._loaded, outline, code)
         forget = functools.partial(_forget, weakref.ref(kept), key)
         replay, watchers = Replay(code, shapes), [weakref.ref(x, forget) for x in groupings]

@@ -6,22 +6,33 @@ one recording serves all graphs of about the same size.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdsl.codegen.cuda.frame import Printed
 from gdsl.codegen.cuda.mappings.schedule import Schedule
 from gdsl.codegen.loops import State
+from gdsl.codegen.parameters import Role
 from gdsl.ir.core import Node, Space
-from gdsl.ir.leaves import CONSTANT
 from gdsl.ir.products import LINEAR
-from gdsl.passes.kernels import dense_operands, is_given
-from gdsl.passes.memory import Arena, row_bytes
+from gdsl.passes.kernels import dense_operands
+from gdsl.passes.memory import row_bytes
 from gdsl.runtime.cuda.driver import Command, Product, Zero
 from gdsl.runtime.cuda.steps import CudaKernel, Pass
+from gdsl.runtime.launch_plan import (
+    Argument,
+    Constant,
+    Given,
+    Immediate,
+    Intermediate,
+    LaunchPlan,
+    Output,
+    Size,
+)
 
 _MOST_ROWS = 1 << 30  # of one product: cuBLAS counts them in 32 bits
 _ALIGNMENT = 16  # of a vector load
@@ -45,14 +56,27 @@ class Slot(NamedTuple):
     offset: int = 0
 
 
-class Source(NamedTuple):
-    """What fills a slot that is no part of the arena.
+@dataclasses.dataclass(frozen=True)
+class Empty:
+    """A buffer with no rows."""
 
-    A "shaped" one is a function of the `Shapes`, and gives a number or an array of a graph's.
-    """
+    node: Node
 
-    kind: Literal["given", "constant", "output", "empty", "sorted", "shaped"]
-    of: Any
+
+@dataclasses.dataclass(frozen=True)
+class Sorted:
+    node: Node
+    kernel: CudaKernel
+
+
+@dataclasses.dataclass(frozen=True)
+class Shaped:
+    """A number, or an array of a graph's."""
+
+    of: Callable[[Shapes], Any]
+
+
+Filling = Given | Constant | Output | Empty | Sorted | Shaped  # of a slot outside the arena
 
 
 class Unloaded(NamedTuple):
@@ -95,15 +119,13 @@ class Recording:
     Slot 0 holds 0. `ends` says how many commands there are after each step.
     """
 
-    def __init__(
-        self, shapes: Shapes, steps: Sequence[CudaKernel], arena: Arena | None = None
-    ) -> None:
+    def __init__(self, shapes: Shapes, steps: Sequence[CudaKernel], plan: LaunchPlan) -> None:
         self.commands: list[Command | Unloaded] = []
         self.words: list[int] = []
         self.slots: list[int] = []
-        self.sources: dict[int, Source] = {}
+        self.sources: dict[int, Filling] = {}
         self.slot_count, self.ends = 1, list[int]()
-        self._arena, self._widths = arena, dict(arena.widths) if arena else {}
+        self._plan, self._widths = plan, dict(plan.arena.widths)
         self._sizes = {space: _rounded(size) for space, size in shapes.sizes.items()}
         self._known: dict[Hashable, Slot] = {}
         # A slot, its region, and its start and width in bytes for each of that region's rows.
@@ -129,20 +151,19 @@ class Recording:
         return tuple(np.array(self._spans, np.int64).reshape(-1, 4).T.copy())
 
     def launch(self, printed: Printed, workers: int, given: Mapping[str, Any]) -> None:
-        """`given` holds the arguments that are no buffer or size, by their role."""
+        """`given` holds the arguments that share out the work, by their role or their name."""
         if not workers:
             return
         arguments: list[Slot | int] = [workers]
-        for role, of in printed.source.parameters:
-            if role == "buffer":
-                value: Any = self._buffer(of)
-            elif role == "size":
-                value = self._size(of)
-            elif role == "scratch":
+        for parameter in printed.source.parameters:
+            role, of = parameter
+            if argument := self._plan.argument(parameter):
+                value: Any = self._slot_of(argument)
+            elif role is Role.SCRATCH:
                 value = self._temporary(workers * printed.scratch[of] * of.itemsize)
-            elif role == "sorted":
-                value = self._slot((of, given[role]), Source("sorted", (of, given[role])))
-            elif isinstance(value := given[role], dict):
+            elif role is Role.SORTED:
+                value = self._slot(filling := Sorted(of, given[role]), filling)
+            elif isinstance(value := given[of if role is Role.NAMED else role], dict):
                 value = value[of]
             elif callable(value):
                 value = self._shaped(value, value)
@@ -159,7 +180,7 @@ class Recording:
             printed, workers = step.main(), step.row_workers(self._sizes)
             parts = workers // printed.groups
             partials = self._fields(step.nest.totals.states, parts)
-            self.launch(printed, workers, {"partials": partials, "first_part": 0})
+            self.launch(printed, workers, {Role.PARTIALS: partials, Role.FIRST_PART: 0})
         if step.after:
             self._merge(step.after, step.nest.totals.states, partials, parts)
 
@@ -170,14 +191,14 @@ class Recording:
         parts = sum(counts) // printed.groups
         partials = self._fields(nest.totals.states, parts)
         pieces = [self._fields(nest.reductions.states, most_pieces) for _ in range(2)]
-        given: dict[str, Any] = {"partials": partials, "first_part": 0, "sorted": step}
-        for role in ("start", "order", "neighbours"):
+        given: dict[str, Any] = {Role.PARTIALS: partials, Role.FIRST_PART: 0, Role.SORTED: step}
+        for role in (Role.START, Role.ORDER, Role.NEIGHBOURS):
             given[role] = functools.partial(_of_grouping, step, role)
         for number, (launch, workers) in enumerate(zip(planned.schedule.launches, counts)):
-            for role in ("tasks", *launch.arguments):
-                given[role] = functools.partial(_of_launch, step, number, role)
-            self.launch(printed, workers, given | {"pieces": pieces[0], "earlier": pieces[1]})
-            given["first_part"] += workers // printed.groups
+            for name in (Role.TASKS, *launch.arguments):
+                given[name] = functools.partial(_of_launch, step, number, name)
+            self.launch(printed, workers, given | {Role.PIECES: pieces[0], Role.EARLIER: pieces[1]})
+            given[Role.FIRST_PART] += workers // printed.groups
             pieces.reverse()
         return partials, parts
 
@@ -187,8 +208,12 @@ class Recording:
             is_little = parts * size <= _MERGED_BYTES
             blocks = 1 if is_little else -(-parts // (4 * kernel.groups))
             workers, merged = blocks * kernel.groups, self._fields(of, blocks * (blocks > 1))
-            given = {"partials": partials, "parts": parts, "merged": merged}
-            self.launch(kernel, workers, given | {"run": -(-parts // workers)})
+            given: dict[str, Any] = {
+                Role.PARTIALS: partials,
+                Role.PARTS: parts,
+                Role.MERGED: merged,
+            }
+            self.launch(kernel, workers, given | {Role.RUN: -(-parts // workers)})
             partials, parts = merged, blocks
 
     def _multiply(self, step: CudaKernel, node: Node) -> None:
@@ -198,7 +223,7 @@ class Recording:
             return
         each = node.args[0].size // k if k else 0  # rows of the product for one of the space
         most = each * (self._sizes[space] if space else 1)
-        x, other, out = map(self._buffer, (first, second, node))
+        x, other, out = (self._slot_of(self._plan.buffer(x)) for x in (first, second, node))
         if not most:
             size = self._size(node.space, row_bytes(node))
             self.commands.append(Zero(self._packed([out, size])))
@@ -231,24 +256,30 @@ class Recording:
         return self._shaped((space, times, less, most), size)
 
     def _shaped(self, key: Hashable, function: Callable[[Shapes], Any]) -> Slot:
-        return self._slot(key, Source("shaped", function))
+        return self._slot(key, Shaped(function))
 
     def _is_empty(self, node: Node) -> bool:
         return not node.size or (node.space is not None and not self._sizes[node.space])
 
-    def _buffer(self, node: Node) -> Slot:
-        if is_given(node):
-            return self._slot(node, Source("constant" if node.op is CONSTANT else "given", node))
-        if self._is_empty(node):
-            return self._slot(node, Source("empty", node))
-        if self._arena is None or node not in self._arena.starts:
-            return self._slot(node, Source("output", node))
-        if node not in self._known:
-            region = 1 + list(self._widths).index(node.space)
-            self._known[node] = self._span(region, self._arena.starts[node], row_bytes(node))
-        return self._known[node]
+    def _slot_of(self, argument: Argument) -> Slot:
+        match argument:
+            case Immediate(value):
+                return Slot(0, value)
+            case Size(space):
+                return self._size(space)
+            case Output(node) | Intermediate(node) if self._is_empty(node):
+                return self._slot(argument, Empty(node))
+            case Intermediate(node):
+                if argument not in self._known:
+                    region, start = (
+                        1 + list(self._widths).index(node.space),
+                        self._plan.arena.starts[node],
+                    )
+                    self._known[argument] = self._span(region, start, row_bytes(node))
+                return self._known[argument]
+        return self._slot(argument, argument)
 
-    def _slot(self, key: Hashable, source: Source) -> Slot:
+    def _slot(self, key: Hashable, source: Filling) -> Slot:
         if key not in self._known:
             self._known[key], self.sources[self.slot_count] = Slot(self.slot_count), source
             self.slot_count += 1
@@ -275,4 +306,4 @@ def _of_grouping(step: CudaKernel, role: str, shapes: Shapes) -> np.ndarray:
 
 def _of_launch(step: CudaKernel, number: int, role: str, shapes: Shapes) -> np.ndarray | int:
     launch = shapes.passes[step].schedule.launches[number]
-    return len(launch.work) if role == "tasks" else launch.arguments[role]
+    return len(launch.work) if role is Role.TASKS else launch.arguments[role]

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.ir.core import Node, Type
-from gdsl.ir.leaves import constant_array
+from gdsl.ir.core import Node
+from gdsl.ir.leaves import Port, constant_array, input_of
 from gdsl.passes.memory import row_bytes
 from gdsl.runtime import residency
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
 from gdsl.runtime.cuda.arrays import DeviceArray
 from gdsl.runtime.cuda.driver import Commands, Driver, Launch, OutOfMemory
-from gdsl.runtime.cuda.recording import Recording, Shapes, Unloaded
+from gdsl.runtime.cuda.recording import Empty, Recording, Shaped, Shapes, Sorted, Unloaded
 from gdsl.runtime.cuda.steps import loaded
 from gdsl.runtime.foreign import ForeignArray, Library
+from gdsl.runtime.launch_plan import Constant, Given, Output
 
 _NUMBER_BYTES = 16  # that each single number takes in the arena, to be aligned like any buffer
 
@@ -79,16 +80,15 @@ class Loaded:
         self.driver, self.recording = driver, recording
         self.words, self.slots = np.array([recording.words, recording.slots], np.int64)
         self.commands = Commands(items, self.words.copy())
-        self.by_kind: dict[str, list[tuple[int, Any]]] = collections.defaultdict(list)
-        for slot, (kind, of) in recording.sources.items():
-            if kind == "given":
-                port = of.attrs["port"]
-                is_number = port.type == Type(None, (), of.dtype) and port.kind in (
-                    "data",
-                    "scalar",
-                )
-                of = of, port, is_number
-            self.by_kind[kind].append((slot, of))
+        self.by_kind: dict[type, list[tuple[int, Any]]] = collections.defaultdict(list)
+        for slot, filling in recording.sources.items():
+            self.by_kind[type(filling)].append((slot, filling))
+        # Each input, and whether it is one number. Those are uploaded together.
+        self.inputs = [(slot, x.port, _is_number(x.port)) for slot, x in self.by_kind[Given]]
+
+
+def _is_number(port: Port) -> bool:
+    return port.type.space is None and not port.type.shape and port.kind in ("data", "scalar")
 
 
 class Replay:
@@ -98,15 +98,15 @@ class Replay:
         driver, self._code, self._layout = code.driver, code, code.recording.layout(shapes.sizes)
         self._table = [0] * code.recording.slot_count
         self._held: dict[int, DeviceArray] = {}
-        for slot, function in code.by_kind["shaped"]:
-            if isinstance(value := function(shapes), np.ndarray):
+        for slot, shaped in code.by_kind[Shaped]:
+            if isinstance(value := shaped.of(shapes), np.ndarray):
                 self._held[slot] = arrays.resident(driver, value)
             else:
                 self._table[slot] = value
-        for slot, node in code.by_kind["constant"]:
-            upload = functools.partial(_uploaded_constant, driver, node)
-            self._held[slot] = arrays.kept_with(node, driver, upload)
-        self._held |= {slot: _spare_row(driver, node) for slot, node in code.by_kind["empty"]}
+        for slot, constant in code.by_kind[Constant]:
+            upload = functools.partial(_uploaded_constant, driver, constant.node)
+            self._held[slot] = arrays.kept_with(constant.node, driver, upload)
+        self._held |= {slot: _spare_row(driver, x.node) for slot, x in code.by_kind[Empty]}
         for slot, memory in self._held.items():
             self._table[slot] = memory.address
 
@@ -116,7 +116,7 @@ class Replay:
         """The commands for this call. They hold until the recording's next."""
         code, driver, held, addresses = self._code, call.driver, call.given, self._table.copy()
         given, loans, numbers = call.binding.arrays, residency.loans, dict[int, bytes]()
-        for slot, (node, port, is_number) in code.by_kind["given"]:
+        for slot, port, is_number in code.inputs:
             array = given[port]
             loan = loans.get(id(array))
             if loan and loan.copy.driver is driver and array.size:
@@ -125,12 +125,12 @@ class Replay:
                 numbers[slot] = array.tobytes().ljust(_NUMBER_BYTES, b"\0")
                 continue
             else:
-                memory = _given(driver, node, array)
-            held[node], addresses[slot] = memory, memory.address
-        for slot, node in code.by_kind["output"]:
-            addresses[slot] = outputs[node].address
-        for slot, (node, step) in code.by_kind["sorted"]:
-            rows = step.grouping(call.binding).sorted.of(given[node.attrs["port"]])
+                memory = _given(driver, port, array)
+            held[port], addresses[slot] = memory, memory.address
+        for slot, output in code.by_kind[Output]:
+            addresses[slot] = outputs[output.node].address
+        for slot, x in code.by_kind[Sorted]:
+            rows = x.kernel.grouping(call.binding).sorted.of(given[x.node.attrs["port"]])
             held[slot] = arrays.resident(driver, rows)
             addresses[slot] = held[slot].address
         table, (used, slots, offsets, sizes) = np.array(addresses, np.int64), self._layout
@@ -154,11 +154,10 @@ def _spare_row(driver: Driver, like: Node) -> DeviceArray:
     return arrays.zeros(driver, row_bytes(like))
 
 
-def _given(driver: Driver, node: Node, array: Any) -> Any:
+def _given(driver: Driver, port: Port, array: Any) -> Any:
     """An input, as something with an address on the device."""
-    port = node.attrs["port"]
     if not array.size:
-        return _spare_row(driver, node)
+        return _spare_row(driver, input_of(port))
     if type(array) is ForeignArray and driver.gpu is not None:
         return array
     if type(array) is residency.Placed:

@@ -12,11 +12,12 @@ import numpy as np
 
 from gdsl.codegen.cuda import toolchain
 from gdsl.codegen.cuda.dense import print_mending
+from gdsl.codegen.cuda.effect_printer import print_members
 from gdsl.codegen.cuda.frame import Printed
 from gdsl.codegen.cuda.mappings import MAPPINGS
 from gdsl.codegen.cuda.mappings.schedule import Schedule
 from gdsl.codegen.cuda.printer import print_rows, print_totals
-from gdsl.codegen.loops import LoopNest
+from gdsl.codegen.loops import EffectNest, nest_of
 from gdsl.codegen.source import Source
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.segments import without_unread
@@ -59,12 +60,11 @@ class Pass(NamedTuple):
 
 
 class CudaKernel:
-    wanted: Rows | None = None
     _balance = "auto"
 
     def __init__(self, kernel: Kernel, wanted: Rows | None = None) -> None:
         self.wanted = wanted
-        self.kernel, self.nest, self._name = kernel, LoopNest(kernel), kernel_name(kernel)
+        self.kernel, self.nest, self._name = kernel, nest_of(kernel), kernel_name(kernel)
         self._printed: dict[Any, Printed] = {}
 
     def under(self, options: RunOptions) -> CudaKernel:
@@ -74,7 +74,7 @@ class CudaKernel:
         return twin
 
     def main(self, balance: str | None = None) -> Printed:
-        printer: Any = print_rows
+        printer: Any = print_members if isinstance(self.nest, EffectNest) else print_rows
         if self.kernel.index:
             printer = MAPPINGS[self._mapping(balance)].print
         if printer not in self._printed:
@@ -123,7 +123,7 @@ class CudaKernel:
     def grouping(self, binding: Binding) -> Grouping:
         index, space = self.kernel.index, self.kernel.space
         assert index is not None and space is not None
-        whole = binding.groupings[index.attrs["port"]](binding.sizes[space])
+        whole = binding.groupings[self.kernel.grouped_by](binding.sizes[space])
         if self.wanted is None:
             return whole
         ids, rows, end = self.wanted
@@ -135,7 +135,10 @@ class CudaKernel:
         printed, grouping, mapping = self.main(name), self.grouping(binding), MAPPINGS[name]
         settings = printed.lanes if mapping.depends_on_lanes else 1, binding.options.balance.cut
         if (key := (mapping.plan, settings)) not in grouping.derived:
-            grouping.derived[key] = mapping.plan(grouping.start, *settings)
+            schedule = mapping.plan(grouping.start, *settings)
+            if isinstance(self.nest, EffectNest):  # later launches would have nothing to merge
+                schedule = Schedule(schedule.launches[:1])
+            grouping.derived[key] = schedule
         return Pass(printed, grouping, grouping.derived[key])
 
     def schedule(self, binding: Binding, balance: str | None = None) -> Schedule:
@@ -184,6 +187,8 @@ class CudaKernel:
     @functools.cached_property
     def _needs_order(self) -> bool:
         """The first of several tied rows is found only by a worker that meets them in order."""
+        if isinstance(self.nest, EffectNest):  # whose positions follow the frontier
+            return True
         return any(isinstance(x.attrs.get("reducer"), Winner) for x in self.kernel.on_rows)
 
     def _busiest(self, binding: Binding, balance: str) -> float:

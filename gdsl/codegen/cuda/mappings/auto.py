@@ -14,7 +14,7 @@ from gdsl.codegen.cuda.lanes import BLOCK
 from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
 from gdsl.codegen.cuda.printer import Printer
 from gdsl.codegen.loops import LoopNest
-from gdsl.codegen.source import Parameter
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.ir.core import INT32
 from gdsl.native import pool
 
@@ -49,9 +49,9 @@ def sort_tasks(task: Int, worker: Int, count: Int, pieces: Int, classes: Int, ve
 def print_kernel(nest: LoopNest, name: str) -> Printed:
     printer = Printer(nest)
     frame, states = printer.frame, nest.reductions.states
-    tasks = frame.number(Parameter("tasks"), "tasks")
-    is_join = frame.number(Parameter("is_join"), "is_join")
-    table = frame.pointer(Parameter("table"), "table", INT32)
+    tasks = frame.number(Parameter(Role.TASKS), "tasks")
+    is_join = frame.number(Parameter(Role.NAMED, "is_join"), "is_join")
+    table = frame.pointer(Parameter(Role.NAMED, "table"), "table", INT32)
     # Counted by blocks, so that the assembler can see that no warp diverges here.
     with frame.top.loop(
         "first", f"{frame.block_number} * {frame.groups}", tasks, "workers"
@@ -65,10 +65,10 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
         lockstep.print_edges(printer, vertex, begin, edges)
         with body.loop("p", begin, f"{begin} + {length} - {edges}") as p:
             level = vertex.inside(p.scope)
-            printer.merge(level, states, lambda like: frame.state_row(like, "earlier", p))
+            printer.merge(level, states, lambda like: frame.state_row(like, Role.EARLIER, p))
         with body.block(f"if {piece} >= 0") as cut:
             level = vertex.inside(cut)
-            printer.save(level, states, lambda like: frame.state_row(like, "pieces", piece))
+            printer.save(level, states, lambda like: frame.state_row(like, Role.PIECES, piece))
         with body.block(f"if {piece} == {_FINISH}") as whole:
             printer.epilogue(vertex, whole)
     return printer.finish(name)

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from gdsl.codegen.cuda.effect_printer import printer_for
 from gdsl.codegen.cuda.frame import Printed
-from gdsl.codegen.cuda.functors import printer_for
 from gdsl.codegen.cuda.lanes import BLOCK
 from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
 from gdsl.codegen.cuda.scopes import Value
 from gdsl.codegen.loops import LoopNest
-from gdsl.codegen.source import Parameter
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.ir.core import INT32
 
 _HUB = 128  # edges
@@ -22,9 +22,9 @@ _HUB = 128  # edges
 def print_kernel(nest: LoopNest, name: str) -> Printed:
     printer = printer_for(nest)
     frame, groups = printer.frame, printer.frame.groups
-    tasks = frame.number(Parameter("tasks"), "tasks")
-    hub_tasks = frame.number(Parameter("hub_tasks"), "hub_tasks")
-    vertices = frame.pointer(Parameter("vertices"), "vertices", INT32)
+    tasks = frame.number(Parameter(Role.TASKS), "tasks")
+    hub_tasks = frame.number(Parameter(Role.NAMED, "hub_tasks"), "hub_tasks")
+    vertices = frame.pointer(Parameter(Role.NAMED, "vertices"), "vertices", INT32)
     group = frame.group
     with frame.top.loop("task", frame.worker, tasks, "workers") as task:
         body = task.scope

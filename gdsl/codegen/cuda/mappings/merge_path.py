@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from gdsl.codegen.cuda.effect_printer import printer_for
 from gdsl.codegen.cuda.frame import Printed
-from gdsl.codegen.cuda.functors import printer_for
 from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
 from gdsl.codegen.loops import LoopNest
-from gdsl.codegen.source import Parameter
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.ir.core import INT64
 
 # A task runs the vertices `first` to `last` over their edges in the slots `begin` to `end`, and
@@ -28,8 +28,8 @@ _SHORTEST, _LONGEST = 16, 256
 def print_kernel(nest: LoopNest, name: str) -> Printed:
     printer = printer_for(nest)
     frame, states = printer.frame, nest.reductions.states
-    tasks = frame.number(Parameter("tasks"), "tasks")
-    table = frame.pointer(Parameter("table"), "table", INT64)
+    tasks = frame.number(Parameter(Role.TASKS), "tasks")
+    table = frame.pointer(Parameter(Role.NAMED, "table"), "table", INT64)
     with frame.top.loop("task", frame.worker, tasks, "workers") as task:
         first, last, begin, end, head, tail, merge_first, merge_last = (
             task.scope.let(field, f"gpu.load({table}, {len(_FIELDS)} * {task} + {n})")
@@ -40,14 +40,14 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
             printer.edges(vertex, f"gpu.maximum({low}, {begin})", f"gpu.minimum({high}, {end})")
             with body.loop("p", merge_first, merge_last) as p:
                 level = vertex.inside(p.scope)
-                printer.merge(level, states, lambda like: frame.state_row(like, "earlier", p))
+                printer.merge(level, states, lambda like: frame.state_row(like, Role.EARLIER, p))
             ends = (
                 f"gpu.where({v} == {first}, {head}, -1), gpu.where({v} == {last} - 1, {tail}, -1)"
             )
             piece = body.let("piece", f"gpu.maximum({ends})")
             with body.block(f"if {piece} >= 0") as cut:
                 level = vertex.inside(cut)
-                printer.save(level, states, lambda like: frame.state_row(like, "pieces", piece))
+                printer.save(level, states, lambda like: frame.state_row(like, Role.PIECES, piece))
             with body.block(f"if {piece} < 0") as whole:
                 printer.epilogue(vertex, whole)
     return printer.finish(name)

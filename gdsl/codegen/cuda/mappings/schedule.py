@@ -16,7 +16,7 @@ class Launch(NamedTuple):
 
     edges: np.ndarray  # that each task steps over
     work: np.ndarray  # those, plus the vertices that it finishes and the pieces that it merges
-    arguments: dict[str, np.ndarray | int]  # by the role of their parameters
+    arguments: dict[str, np.ndarray | int]  # for the parameters in the role `NAMED`
 
 
 class Schedule(NamedTuple):

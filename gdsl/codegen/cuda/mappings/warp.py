@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from gdsl.codegen.cuda.effect_printer import printer_for
 from gdsl.codegen.cuda.frame import Printed
-from gdsl.codegen.cuda.functors import printer_for
 from gdsl.codegen.cuda.lanes import WARP
 from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
 from gdsl.codegen.loops import LoopNest

@@ -17,21 +17,18 @@ from gdsl.codegen.cuda.positions import Position
 from gdsl.codegen.cuda.printer import Printer
 from gdsl.codegen.cuda.row_storage import plain_store
 from gdsl.codegen.cuda.scopes import Scope, Value
-from gdsl.codegen.functors import FunctorNest
-from gdsl.codegen.loops import LoopNest
-from gdsl.codegen.source import Parameter
+from gdsl.codegen.loops import EffectNest, LoopNest
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.ir.core import BOOL, INT64, Node
-from gdsl.ir.functors import POSITION, READ, UPDATE
+from gdsl.ir.effects import POSITION, READ, UPDATE
 from gdsl.ir.rows import uniform_value
 
 
-class FunctorPrinter(Printer):
-    def __init__(self, nest: FunctorNest) -> None:
+class EffectPrinter(Printer):
+    def __init__(self, nest: EffectNest) -> None:
         super().__init__(nest, most_lanes=1)
         self._frontier, self._work = nest.frontier, nest.work_of_row
-
-    def vertices(self) -> Value:
-        return self.frame.number(Parameter("count"), "count")
+        self._leaving = nest.kernel.leaving
 
     def epilogue(self, vertex: LoopBody, scope: Scope) -> None:
         pass
@@ -39,7 +36,7 @@ class FunctorPrinter(Printer):
     def member(self, position: Value) -> Value:
         if self._frontier is None:
             return position
-        frontier = self.frame.pointer(Parameter("buffer", self._frontier), "frontier", INT64)
+        frontier = self.frame.pointer(Parameter(Role.BUFFER, self._frontier), "frontier", INT64)
         return position.scope.let("member", f"gpu.load({frontier}, {position})")
 
     def prologue(self, v: Value) -> LoopBody:
@@ -50,8 +47,8 @@ class FunctorPrinter(Printer):
 
     def edges(self, vertex: LoopBody, low: object, high: object) -> None:
         frame, p = self.frame, vertex.row
-        assert p is not None
-        starts = frame.pointer(Parameter("starts"), "starts", INT64)
+        assert p is not None and self._leaving is not None
+        starts = frame.pointer(Parameter(Role.BUFFER, self._leaving.starts), "starts", INT64)
         shift = vertex.scope.let("shift", f"gpu.load({starts}, {p}) - {self.slots(p)[0]}")
         with vertex.scope.loop("position", low, high) as position:
             slot = position.scope.let("slot", f"{position} + {shift}")
@@ -69,12 +66,12 @@ class FunctorPrinter(Printer):
 
 
 def printer_for(nest: LoopNest, most_lanes: int = WARP) -> Printer:
-    return FunctorPrinter(nest) if isinstance(nest, FunctorNest) else Printer(nest, most_lanes)
+    return EffectPrinter(nest) if isinstance(nest, EffectNest) else Printer(nest, most_lanes)
 
 
-def print_members(nest: FunctorNest, name: str) -> Printed:
+def print_members(nest: EffectNest, name: str) -> Printed:
     """Each row of a space, or those in the frontier."""
-    printer = FunctorPrinter(nest)
+    printer = EffectPrinter(nest)
     frame = printer.frame
     with frame.top.loop("position", frame.worker, printer.vertices(), "workers") as position:
         printer.run(printer.top.inside(position.scope, printer.member(position)), position)

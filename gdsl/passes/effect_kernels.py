@@ -6,7 +6,6 @@ After:   add(out, reduce(m, dst))
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.checks import NO_FAULT
 from gdsl.ir.core import BOOL, INT32, INT64, Node, Space, Type, at_line, rewrite, substitute, walk
-from gdsl.ir.functors import CHECK, POSITION, READ, UPDATE, Application
+from gdsl.ir.effects import CHECK, POSITION, READ, UPDATE, Application
 from gdsl.ir.leaves import ROW_ID, STORED, Port, constant, drop_markers, input_of, iota, placeholder
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import (
@@ -32,10 +31,11 @@ from gdsl.ir.relations import (
     is_graph_end,
 )
 from gdsl.passes import simplify
-from gdsl.passes.kernels import Kernel, buffer_of, cone, is_given
+from gdsl.passes.kernels import EffectKernel, Leaving, buffer_of, cone, is_given
 from gdsl.passes.notes import note
 
 _SMALL_GLOBAL = 64  # every task can afford to compute this many elements for itself
+_LEAVING = Leaving._fields[1:]
 _REDUCERS = {"add": reducers.SUM, "min": reducers.MIN, "max": reducers.MAX}
 
 
@@ -156,26 +156,10 @@ def inlined(roots: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     return roots, list(ahead)
 
 
-@dataclasses.dataclass(eq=False)
-class FunctorKernel(Kernel):
-    """Runs `work` in order, for each edge that leaves `frontier` or, with no index, each row."""
-
-    frontier: Node | None = None
-    work: list[Node] = dataclasses.field(default_factory=list)
-
-    @property
-    def members(self) -> list[Node]:
-        return updates_of(self.work)
-
-    @property
-    def kind(self) -> str:
-        return "functor"
-
-
 class FunctorPlan(NamedTuple):
     """A kernel, and the arrays of its own that the runtime must make for it."""
 
-    kernel: FunctorKernel
+    kernel: EffectKernel
     ahead: dict[Port, Node]  # inputs that a pure program computes first
     checks: list[Any]  # the error for each element of `faults`
     faults: Port
@@ -253,7 +237,7 @@ def _stopped_by_faults(statements: Sequence[Node], faultless: dict[Node, Node]) 
     return substitute(statements, new)
 
 
-def _kernel(call: Application, statements: list[Node]) -> FunctorKernel:
+def _kernel(call: Application, statements: list[Node]) -> EffectKernel:
     """A read runs after the updates that precede it, and before the next one."""
     reads = [node for node in walk(statements) if node.op is READ]
     order: list[Node] = []
@@ -263,12 +247,15 @@ def _kernel(call: Application, statements: list[Node]) -> FunctorKernel:
         order += [*before, statement]
     everything = cone(order, lambda node: False)
     tables = {node.args[0] for node in everything.nodes if node.op in (READ, UPDATE)}
-    by_source = bool(call.ends) and call.frontier is not None
-    return FunctorKernel(
-        call.ends[0].attrs["port"].target if by_source else call.space,
-        call.ends[0] if by_source else None,
+    kernel = EffectKernel(
+        call.frontier.space if call.frontier else call.space,
         reads=dict.fromkeys([*everything.here, *everything.elsewhere]),
         writes=list(dict.fromkeys(statement.args[0] for statement in statements)),
         frontier=call.frontier,
         work=[node for node in everything.nodes if node not in tables],
+        visits_edges=call.space.edges,
     )
+    if call.ends and call.frontier:
+        own = (_own(name, INT64 if name in ("starts", "offsets") else INT32) for name in _LEAVING)
+        kernel.index, kernel.leaving = call.ends[0], Leaving(Space("visited"), *own)
+    return kernel

@@ -10,10 +10,10 @@ import contextlib
 from gdsl.codegen.cpu.printer import LoopBody, Printed, Printer, prefetch_distance, row_offset
 from gdsl.codegen.cpu.strided import View, literal
 from gdsl.codegen.cpu.values import Value
-from gdsl.codegen.functors import FunctorNest
-from gdsl.codegen.source import Parameter
+from gdsl.codegen.loops import EffectNest
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.ir.core import BOOL, Node
-from gdsl.ir.functors import POSITION, READ, UPDATE
+from gdsl.ir.effects import POSITION, READ, UPDATE
 from gdsl.ir.leaves import CONSTANT, INPUT, constant_array
 from gdsl.ir.printer import label
 from gdsl.ir.relations import GATHER
@@ -24,21 +24,23 @@ _VARIABLES = ("position", "begin", "end", "middle", "shift")
 _VERTICES_AHEAD = 8
 
 
-def print_functor(nest: FunctorNest, name: str) -> Printed:
-    printer = _FunctorPrinter(nest)
+def print_effects(nest: EffectNest, name: str) -> Printed:
+    printer = _EffectPrinter(nest)
     printer.leaving() if nest.kernel.index else printer.members()
     return printer.finish(name)
 
 
-class _FunctorPrinter(Printer):
-    def __init__(self, nest: FunctorNest) -> None:
+class _EffectPrinter(Printer):
+    def __init__(self, nest: EffectNest) -> None:
         super().__init__(nest)
         self._frontier, self._work, out = nest.frontier, nest.work_of_row, self._out
         self._atomics: dict[str, None] = {}
         for name in (*_ATOMICS, *_VARIABLES):  # kept from the user's values, and never renamed
             out.names.issued.discard(out.names.new(name))
-        self._count = out.parameter(Parameter("count"), "count", "Int")
-        chunk, total = (out.parameter(Parameter(role), role, "Int") for role in ("chunk", "total"))
+        self._effects = kernel = nest.kernel
+        self._count = out.parameter(Parameter(Role.SIZE, kernel.space), "count", "Int")
+        chunk = out.parameter(Parameter(Role.CHUNK), "chunk", "Int")
+        total = out.parameter(Parameter(Role.SIZE, kernel.task_space), "total", "Int")
         out.line(f"begin, end = task * {chunk}, smaller((task + 1) * {chunk}, {total})")
         self._emit(self._top, nest.setup)
 
@@ -49,8 +51,7 @@ class _FunctorPrinter(Printer):
 
     def members(self) -> None:
         """Each row of a space, or those in the frontier."""
-        assert self._kernel.space is not None
-        row = "e" if self._kernel.space.edges else "v"
+        row = "e" if self._effects.visits_edges else "v"
         with self._out.block("for position in range(begin, end)"):
             member = f"{self._buffer(self._frontier)}[position]" if self._frontier else "position"
             self._out.line(f"{row} = {member}")
@@ -58,10 +59,9 @@ class _FunctorPrinter(Printer):
 
     def leaving(self) -> None:
         """The edges of `frontier[p]` have the positions `offsets[p]` to `offsets[p + 1]`."""
-        assert self._frontier is not None
+        assert self._frontier is not None and self._effects.leaving is not None
         out, frontier = self._out, self._buffer(self._frontier)
-        offsets, starts = (self._structure(role, "Int64s") for role in ("offsets", "starts"))
-        neighbours = self._structure("neighbours", "Int32s")
+        starts, offsets, order, neighbours = map(self._buffer, self._effects.leaving[1:])
         out.line(f"p, high = 0, {self._count}")
         with out.block("while p + 1 < high"):
             out.line("middle = (p + high) >> 1")
@@ -73,13 +73,13 @@ class _FunctorPrinter(Printer):
             positions = f"larger({offsets}[p], begin), smaller({offsets}[p + 1], end)"
             with out.block(f"for position in range({positions})"):
                 out.line("slot = position + shift")
-                self._leaving_edge(neighbours)
+                self._leaving_edge(order, neighbours)
             out.line("p += 1")
 
-    def _leaving_edge(self, neighbours: str) -> None:
+    def _leaving_edge(self, order: str, neighbours: str) -> None:
         out, nest, index = self._out, self._nest, self._kernel.index
         assert index is not None
-        order, edge = self._structure("order", "Int32s"), self._inside(self._top, "e")
+        edge = self._inside(self._top, "e")
         out.line(f"e, u = {order}[slot], {neighbours}[slot]")
         edge.values.known[index] = Value("int32(v)")
         edge.values.known |= {x: Value("int32(u)") for x in self._work if nest.is_neighbour(x)}
