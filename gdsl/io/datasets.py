@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gdsl.errors import DataError, DeviceError
-from gdsl.io import converted, downloads, splits
+from gdsl.io import converted, downloads, sources, splits
 from gdsl.io.dataset import Dataset
 from gdsl.io.formats import folders, objects, planetoid
 from gdsl.io.joining import Join
@@ -24,12 +24,17 @@ def load_dataset(name_or_path: Any, **options: Any) -> Dataset:
     A name is looked for under `GDSL_DATA`, and otherwise downloaded once into the cache.
     """
     checked = Options.from_keywords(options)
+    guesses: list[str] = []
+    token = sources.warn.set(guesses.append)
     try:
         data = _read(name_or_path, checked)
     except OSError as error:
         raise DataError(f"Cannot read {name_or_path}: {error}.") from None
     except MemoryError:
         raise DeviceError(f"Out of memory while reading {name_or_path}.") from None
+    finally:
+        sources.warn.reset(token)
+    data.notes += [f"Warning: {guess}" for guess in dict.fromkeys(guesses)]
     checked.refuse_unfound()
     if checked.undirected:
         make_undirected(data)

@@ -27,8 +27,6 @@ _PART_NAMES = {
     "testing": 2, "": -1,
 }  # fmt: skip
 _ID_ADVICE = " Correct it, or name the column of ids with --id-column."
-# The published Twitch graphs, whose other columns are not labels.
-_TWITCH = {"id", "days", "mature", "views", "partner", "new_id"}
 
 
 class Join:
@@ -233,8 +231,6 @@ class Join:
         before = [table.find(name) for name in options.schema.get("labels", {}).get("names", ())]
         if len(before) > 1 and set(before) <= set(free) and table.has_header:
             return [j for j in before if j is not None]
-        if set(table.names) == _TWITCH:
-            return [table.names.index("mature")]
         if len(named := [j for j in table.called(words.LABELS) if j in free]) == 1:
             return named
         if not free:
@@ -247,6 +243,12 @@ class Join:
                 np.isin(np.nan_to_num(x), (0, 1)).all() and not text.any() for x, text in parsed
             ):
                 return free
+            for j in (j for j in free if words.are_truths(table.text(j).unique()[:9].to_pylist())):
+                self.data.notes.append(
+                    f"Warning: no column of {table.label} is named like a label, so it is the "
+                    f"first of yes and no, {table.title(j)}. For another, pass --label-column."
+                )
+                return [j]
         raise DataError(
             f"{table.label} has the columns {table.listed(free)}. "
             f"Name the one to predict: --label-column NAME"

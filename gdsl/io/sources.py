@@ -11,12 +11,17 @@ import lzma
 import os
 import re
 import tarfile
+import unicodedata
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import chardet
 
 from gdsl.errors import DataError
 from gdsl.graph.validation import MOST_IDS
@@ -32,10 +37,15 @@ _COMPRESSIONS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
+# Among more code pages than one, a short Western file is often taken for another language.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
+_GUESSED = ("utf-16-le", "utf-16-be", "cp1252", "latin-1")
 _DAMAGE = (
     OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError,
     RuntimeError, ValueError, OverflowError,
 )  # fmt: skip
+# Who is told of a guess. While a data set is read, it becomes one of its notes.
+warn: ContextVar[Callable[[str], None]] = ContextVar("warn", default=warnings.warn)
 
 
 class Limit:
@@ -89,6 +99,30 @@ class Source:
                     return self._expanded(opener(io.BytesIO(stored)))
         return stored
 
+    def as_utf8(self, encoding: str | None = None) -> tuple[bytes, str]:
+        """The text in composed form and with plain line ends, and the encoding that it had."""
+        content = self.content
+        found = encoding or chardet.detect(
+            content, max_bytes=len(content) + 1, include_encodings=_UNICODE + _GUESSED,
+            compat_names=False, no_match_encoding=None,
+        )["encoding"]  # fmt: skip
+        if found is None:
+            raise DataError(f"{self.label} is not text, nor in another format that gdsl reads.")
+        try:
+            if encoding or found != "ascii":
+                text = content.decode(found).removeprefix("\ufeff")
+                content = unicodedata.normalize("NFC", text).encode()
+        except UnicodeError as error:
+            raise DataError(f"{self.label} is not {found} ({error}). Pass --encoding.") from None
+        if not encoding and found not in _UNICODE:
+            advice = "If its letters come out wrong, name the right one with --encoding."
+            warn.get()(f"{self.label}: guessed the encoding {found}. {advice}")
+        if (at := content.find(b"\0")) >= 0:
+            raise DataError(f"{self.label}, line {line_at(content, at)} holds a NUL byte.")
+        if re.search(rb"\r[^\r\n]", content[: 2**16]):
+            content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return content, found
+
     def _expanded(self, stream: Any) -> bytes:
         whole = io.BytesIO()
         while piece := stream.read(2**22):
@@ -120,6 +154,10 @@ class Folder:
         if (source := self.find(pattern)) is None:
             raise DataError(f"{self.label} holds a part of a data set, but lacks {what}.")
         return source
+
+
+def line_at(content: bytes, offset: int) -> int:
+    return content.count(b"\n", 0, offset) + 1
 
 
 def open_file(path: str | os.PathLike[str], max_bytes: int | None = None) -> Source:

@@ -147,12 +147,6 @@ def test_the_first_row_is_told_from_a_header(file, text, count):
         ("1,2\n2,NA\n", "line 2.*--text-ids", {"text_ids": True}, ("1", "2")),
         ("aa,rr,bb\ncc,rr,dd\n", "--relation-column", {"relation_column": 2}, ("aa", "bb")),
         ("id,p,q\n9,1,2\n", "--src-column", {"src_column": "Q", "dst_column": "p"}, (2, 1)),
-        (
-            "from,to\nАнна,Иван".encode("cp1251"),
-            "--encoding",
-            {"encoding": "cp1251"},
-            ("Анна", "Иван"),
-        ),
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(
@@ -189,7 +183,8 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
         ("0 1 {'weight': 4}\n", "line 1 holds a Python dict"),
         ("src,dst\n", "no edges"),
         ("", "no rows"),
-        ("1,2\n3,\x004\n", "line 2 holds a NUL"),
+        ("1,2\n3,\x004\n", "is not text"),
+        ("1,2\n" * 99 + "3,\x004\n", "line 100 holds a NUL"),
         (bytes(range(256)), "is not text"),
         (gzip.compress(b"1,2\n" * 99)[:-9], "damaged"),
     ],
@@ -199,10 +194,29 @@ def test_a_fault_is_named_with_its_line(file, text, message):
         gdsl.load_dataset(file(text))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "latin-1", "utf-16", "utf-32"])
-def test_accents(file, edges_of, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_needs_no_guess(file, edges_of, encoding):
     data = gdsl.load_dataset(file("from,to\nJosé,Zoë\n".encode(encoding)))
-    assert edges_of(data) == [("José", "Zoë")]
+    assert edges_of(data) == [("José", "Zoë")] and "Warning" not in str(data.notes)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("names", ["José,Zoë", "Søren,Ñandú", "à,5€"])
+@pytest.mark.parametrize("above", [0, 60_000])
+def test_a_guessed_encoding_is_named_in_a_warning(file, edges_of, encoding, names, above):
+    path = file(("from,to\n" + "a,b\n" * above + names).encode(encoding))
+    data = gdsl.load_dataset(path)
+    assert edges_of(data)[-1] == tuple(names.split(","))
+    assert f"Warning: {path}: guessed the encoding {encoding}" in data.notes[-1]
+
+
+def test_another_code_page_or_a_damaged_byte_is_never_read_in_silence(file, edges_of):
+    russian = "from,to\nАнна,Иван".encode("cp1251")
+    for content in (russian, "from,to\nJosé,Zoë\n".encode() + b"a\xff,b\n"):
+        assert "--encoding" in gdsl.load_dataset(file(content)).notes[-1]
+        with pytest.raises(gdsl.Error, match="is not utf-8"):
+            gdsl.load_dataset(file(content), encoding="utf-8")
+    assert edges_of(gdsl.load_dataset(file(russian), encoding="cp1251")) == [("Анна", "Иван")]
 
 
 def test_ids_that_look_alike_are_pointed_out(file):

@@ -105,6 +105,12 @@ def test_several_label_columns_and_a_given_split(load):
     assert [part.tolist() for part in (data.train, data.val, data.test)] == [[0], [2], [1]]
 
 
+def test_the_label_among_unknown_names_is_the_first_of_yes_and_no(load):
+    data = load(None, "id,days,left,paid\n1,40,no,True\n2,7,yes,True\n3,9,,False\n")
+    assert data.y.tolist() == [0, 1, -1, -1]
+    assert any("Warning" in note and "'left'" in note for note in data.notes)
+
+
 def test_a_header_that_could_be_a_row(load):
     with pytest.raises(gdsl.Error, match="--header"):
         load("gene,2019,2020,2021\nann,1,5,2\nbob,4,4,4\n", edges="from,to\nann,bob\n")

@@ -14,7 +14,6 @@ from gdsl.errors import DataError
 from gdsl.io.ids import Keyed, as_ids
 from gdsl.io.options import Options
 from gdsl.io.sources import Source
-from gdsl.io.tables.decoding import as_utf8
 
 _BYTES_PER_COLUMN = 256  # a column's name, and its weights in any model
 
@@ -30,7 +29,7 @@ def is_json(source: Source) -> bool:
 
 def read(source: Source, options: Options) -> tuple[Keyed, tuple[Any, ...]]:
     """The rows' ids, and the matrix, the names, the schema and the notes."""
-    text = as_utf8(source, options.text("features").encoding)[0].decode()
+    text = source.as_utf8(options.text("features").encoding)[0].decode()
     try:
         pairs = json.loads(text, object_pairs_hook=_Pairs)
     except json.JSONDecodeError as error:

@@ -13,8 +13,7 @@ from gdsl.errors import DataError
 from gdsl.io.dataset import Dataset
 from gdsl.io.formats.arrays import from_adjacency
 from gdsl.io.options import Options
-from gdsl.io.sources import Source
-from gdsl.io.tables.decoding import as_utf8, line_at
+from gdsl.io.sources import Source, line_at
 
 _BANNER = rb"(?i)\s*%+ ?matrixmarket\s+matrix\s+(coordinate|array)\s+([\w-]+)\s+([\w-]+)[^\n]*\n"
 _REAL = rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eEdD][-+]?\d++)?"  # Fortran writes 1.5D+02
@@ -29,7 +28,7 @@ def is_matrix_market(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Dataset:
-    label, content = source.label, as_utf8(source, options.text("edges").encoding)[0]
+    label, content = source.label, source.as_utf8(options.text("edges").encoding)[0]
     if not (head := re.match(_BANNER, content)):
         raise DataError(f"{label} must start like `%%MatrixMarket matrix coordinate real general`.")
     form, field, symmetry = (word.decode().lower() for word in head.groups())

@@ -6,7 +6,6 @@ the next 500 for validation. Row i of `tx` and `ty` is the vertex on line i of `
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import re
 from pathlib import Path
@@ -18,6 +17,7 @@ from gdsl.errors import DataError
 from gdsl.graph.graph import Graph
 from gdsl.io.dataset import UNLABELLED, Dataset
 from gdsl.io.pickles import read_pickle
+from gdsl.io.sources import open_file
 from gdsl.io.sparse_parts import storable
 
 # The eighth part, `x`, repeats the first rows of `allx`.
@@ -124,12 +124,7 @@ def _graph(path: Path) -> Graph:
 
 
 def _test_ids(path: Path, allowed: range) -> np.ndarray:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error}.") from None
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = open_file(path).as_utf8()[0].decode()
     line_of: dict[int, int] = {}
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if not line:

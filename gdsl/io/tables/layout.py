@@ -16,9 +16,8 @@ from typing import NamedTuple
 
 from gdsl.errors import DataError
 from gdsl.io.options import TextOptions
-from gdsl.io.sources import Source
+from gdsl.io.sources import Source, line_at
 from gdsl.io.tables import headers, words
-from gdsl.io.tables.decoding import as_utf8, line_at
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _MARKERS = ("#", "%", "//")
@@ -53,7 +52,7 @@ def find_layout(
 ) -> Layout:
     """`is_id` knows the ids that the table should hold, which tells a row from a header."""
     label = source.label
-    content, encoding = as_utf8(source, options.encoding)
+    content, encoding = source.as_utf8(options.encoding)
     start = _offset_of_line(content, (options.skip_rows or 0) + 1)
     separator = options.separator
     if told := re.compile(rb'(?i)"?sep=(.)"?\r?\n').match(content, start):  # as Excel writes it
@@ -80,7 +79,7 @@ def find_layout(
     top = headers.Top(label, rows, width, is_id)
     names, first = top.divide(options, lambda cell: _count_cells(content, start, separator, cell))
     facts = [f"separated by {_SEPARATORS.get(separator, repr(separator))}"]
-    facts += [encoding] * (encoding != "utf-8")
+    facts += [encoding] * (encoding not in ("ascii", "utf-8", "utf-8-sig"))
     facts.append("no header" if names is None else f"header on line {names.line}")
     if names is not None and names is not rows[0]:
         facts.append(f"the title on lines {rows[0].line} to {names.line - 1} skipped")

@@ -14,10 +14,9 @@ import numpy as np
 from gdsl.errors import DataError
 from gdsl.io.csv_writer import FORMULA
 from gdsl.io.options import TextOptions
-from gdsl.io.sources import Source
+from gdsl.io.sources import Source, line_at
 from gdsl.io.tables import words
 from gdsl.io.tables.arrow import pa, pc, pcsv, pq
-from gdsl.io.tables.decoding import line_at
 from gdsl.io.tables.headers import ragged
 from gdsl.io.tables.layout import Layout, find_layout
 

@@ -43,6 +43,11 @@ def loose(value: str) -> str:
     return unicodedata.normalize("NFKC", value).casefold().removesuffix(".") or value
 
 
+def are_truths(cells: list[str]) -> bool:
+    filled = {cell.casefold() for cell in cells} - MISSING
+    return bool(filled) and filled <= TRUTHS.keys()
+
+
 def core(name: str) -> str:
     """`FromNodeId` is "from", and `node_id` is "id"."""
     word = plain(name)
