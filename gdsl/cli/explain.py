@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gdsl
-from gdsl.cli import user_code
 from gdsl.cli.options import Balance, Device, on_device
 from gdsl.errors import DataError
 from gdsl.native.files import write_atomically
@@ -58,6 +57,7 @@ def explain(
 ) -> None:
     """Show what a function compiles to, and why."""
     from gdsl.cli import stand_ins
+    from gdsl.training import user_code
 
     path, name = user_code.split_target(target, "function")
     function = user_code.load(path, name)

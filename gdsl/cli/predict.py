@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,17 +13,7 @@ from gdsl.cli.reading import EVENT_OPTIONS, with_event_options
 from gdsl.errors import DataError
 
 if TYPE_CHECKING:
-    from gdsl.io.dataset import Dataset
-    from gdsl.training.checkpoint import Checkpoint
     from gdsl.training.run import Run
-
-_TOP = 10
-# What still holds for other files. How the old ones were laid out may not.
-_LASTING = ("undirected", "text_ids", "graph_column", "fill")
-_EDGE_LAYOUT = (
-    "src_column", "dst_column", "header", "separator", "decimal", "comment", "skip_rows",
-    "encoding",
-)  # fmt: skip
 
 
 def _file(help: str) -> Any:
@@ -45,7 +34,7 @@ def predict(
     top: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=1, help="For links: new ones for each vertex.", show_default=str(_TOP)
+            metavar="N", min=1, help="For links: new ones for each vertex.", show_default="10"
         ),
     ] = None,
     model: Annotated[
@@ -62,8 +51,8 @@ def predict(
         raise typer.BadParameter("Pass --pairs or --top, not both.")
 
     from gdsl.cli import sources
-    from gdsl.training import predicting
-    from gdsl.training.checkpoint import fingerprint
+    from gdsl.io.csv_writer import write_csv
+    from gdsl.training import choice, predicting
     from gdsl.training.run import Run
 
     checkpoint = (folder := Run(run)).checkpoint()
@@ -83,44 +72,14 @@ def predict(
     read = [pairs, settings.data, given.get("data")]
     read += [options.get(name) for options in files for name in ("features", "labels")]
     targets = _targets(folder, read, out=out, embeddings=embeddings)
-    name = sources.saved_model(str(settings.model), model and sources.whole_model(model))
-    if task == "temporal":
-        from gdsl.cli import temporal
+    given["model"] = choice.saved_model(str(settings.model), model and choice.whole_model(model))
+    with on_device(device, balance), choice.errors_reported(given["model"]):
+        if task == "temporal":
+            from gdsl.temporal import recipe
 
-        with on_device(device, balance):
-            return _write(targets, {"out": temporal.predictions(checkpoint, given, str(pairs))})
-
-    layout = {key: value for key, value in reading.items() if key in _EDGE_LAYOUT}
-    if pairs is not None and "data" not in given:  # the pairs are the only new table of edges
-        given["reading"] = {k: v for k, v in given.get("reading", {}).items() if k not in layout}
-    raw = _dataset(checkpoint, given)
-    encoded = checkpoint.encoding.applied(raw)
-    sources.describe(raw, encoded.notes)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(on_device(device, balance))
-        build = sources.recipe(name, checkpoint.meaning.data_name, task, stack).build
-        trained = predicting.trained_model(checkpoint, build, encoded)
-        predictor = predicting.PREDICTORS[task](trained, encoded, checkpoint.meaning)
-        tables = {}
-        if "out" in targets and isinstance(predictor, predicting.LinkPredictor):
-            if pairs is None:
-                tables["out"] = predictor.likeliest(top or _TOP)
-            else:
-                from gdsl.io.pairs import read_pairs  # which needs an extra
-
-                tables["out"] = predictor.pairs(*read_pairs(pairs, raw, **layout))
-        elif "out" in targets:
-            tables["out"] = predictor.predictions(
-                fingerprint(raw) == checkpoint.meaning.fingerprint
-            )
-        if "embeddings" in targets:
-            tables["embeddings"] = predictor.embeddings()
-    _write(targets, tables)
-
-
-def _write(targets: dict[str, Path], tables: dict[str, Any]) -> None:
-    from gdsl.io.csv_writer import write_csv
-
+            tables = {"out": recipe.predictions(checkpoint, given, str(pairs))}
+        else:
+            tables = predicting.tables(checkpoint, given, targets, pairs, top)
     for option, columns in tables.items():
         write_csv(targets[option], columns)
         print(f"Wrote {len(columns[0][1]):,} rows to {targets[option]}.", file=sys.stderr)
@@ -137,19 +96,3 @@ def _targets(run: Run, read: list[str | None], **given: str | None) -> dict[str,
             raise DataError(f"--{name} is {path}, which is a folder or lies in none that exists.")
         taken.add(path.resolve())
     return targets
-
-
-def _dataset(checkpoint: Checkpoint, given: dict[str, Any]) -> Dataset:
-    """The run's own files with any that are given in their place, or else a new graph."""
-    from gdsl.cli import sources
-
-    source, reading = checkpoint.settings.data, dict(checkpoint.settings.reading)
-    if "data" in given:
-        if "features" in reading and "features" not in given.get("reading", {}):
-            raise DataError("The model was trained with --features, so a new graph needs them too.")
-        source, reading = given["data"], {k: v for k, v in reading.items() if k in _LASTING}
-    if checkpoint.settings.task == "link":
-        reading = {k: v for k, v in reading.items() if k not in ("split", "split_seed")}
-    if schema := checkpoint.meaning.schema:
-        reading["schema"] = schema
-    return sources.dataset(source, reading | given.get("reading", {}))

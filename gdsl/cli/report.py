@@ -2,15 +2,53 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any
 
-from gdsl.frontend.inspection import Profile
+import gdsl
 from gdsl.training.loop import Result
 from gdsl.training.metrics import shown
+from gdsl.training.planning import Plan
+from gdsl.training.run import Run, as_json
 from gdsl.training.settings import Settings
+from gdsl.training.task import train_step
 
 
-def facts(settings: Settings, data_name: str, result: Result) -> dict[str, Any]:
+class Report:
+    def __init__(self, plan: Plan, result: Result) -> None:
+        self._plan, (facts, text) = plan, plan.findings()
+        self.facts = _facts(plan.settings, plan.meaning.data_name, result) | facts
+        self.lines = _summary(plan.settings, plan.meaning.data_name, result) + text.splitlines()
+
+    @property
+    def json(self) -> str:
+        return as_json(self.facts)
+
+    def save(self, run: Run) -> None:
+        run.finish(self.facts)
+        files = "--pairs ROWS.csv " * (self._plan.settings.task == "temporal") + "--out FILE.csv"
+        self.lines.append(f"Saved. To use it: gdsl predict {shlex.quote(str(run.folder))} {files}")
+
+    def add_profile(self) -> None:
+        trainer = self._plan.trainer
+        task, model = trainer.task, trainer.model.train()
+        arguments = task.step_arguments(model, trainer.optimizer, task.batches(1)[0])
+        profile = gdsl.profile(train_step, *arguments)
+        kernels = [
+            {
+                "name": kernel.name,
+                "seconds": kernel.seconds,
+                "bytes": int(kernel.bytes),
+                "lines": [f"{line.file}:{line.number}" for line in kernel.lines],
+            }
+            for kernel in profile.kernels
+        ]
+        totals = {"graph_seconds": profile.graph_seconds, "dense_seconds": profile.dense_seconds}
+        self.facts["profile"] = totals | {"kernels": kernels}
+        self.lines.append(f"\n{profile}")
+
+
+def _facts(settings: Settings, data_name: str, result: Result) -> dict[str, Any]:
     scores = {
         f"{split}_{name}": getattr(result, split).get(name)
         for split in ("val", "test")
@@ -30,21 +68,7 @@ def facts(settings: Settings, data_name: str, result: Result) -> dict[str, Any]:
     }
 
 
-def profile_facts(profile: Profile) -> dict[str, Any]:
-    kernels = [
-        {
-            "name": kernel.name,
-            "seconds": kernel.seconds,
-            "bytes": int(kernel.bytes),
-            "lines": [f"{line.file}:{line.number}" for line in kernel.lines],
-        }
-        for kernel in profile.kernels
-    ]
-    totals = {"graph_seconds": profile.graph_seconds, "dense_seconds": profile.dense_seconds}
-    return {"profile": totals | {"kernels": kernels}}
-
-
-def summary(settings: Settings, data_name: str, result: Result) -> str:
+def _summary(settings: Settings, data_name: str, result: Result) -> list[str]:
     metric, splits = result.metric, {"test": result.test, "validation": result.val}
     found = [f"{name} {shown(metric, scores[metric])}" for name, scores in splits.items() if scores]
     lines = [
@@ -58,4 +82,4 @@ def summary(settings: Settings, data_name: str, result: Result) -> str:
             f"{result.epoch_ms:.2f} ms an epoch on {result.device}, "
             f"after {result.compile_s:.1f} s of compiling"
         )
-    return "\n".join(lines)
+    return lines

@@ -1,4 +1,4 @@
-"""`gdsl train`: its options. `gdsl.cli.training` acts on them, and is slow to import."""
+"""`gdsl train`: its options, and what it prints."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+import gdsl
 from gdsl.cli.options import Balance, Data, Device, Edges, MemoryLimit, on_device
 from gdsl.cli.ranks import StartWorkers, on_ring
 from gdsl.cli.reading import with_event_options
@@ -148,15 +149,17 @@ def train(
         walk_length=walk_length, walk_method=walk_method, alpha=alpha,
     )  # fmt: skip
 
-    from gdsl.cli import sources, training
+    from gdsl.cli import report, sources
     from gdsl.runtime.devices import current_device
     from gdsl.runtime.streaming.ranks import current_ranks
+    from gdsl.training import choice, planning
+    from gdsl.training.run import Interrupted, Run
+    from gdsl.training.settings import Settings
 
     given = {name: value for name, value in chosen.items() if value is not None}
     given |= sources.given_files(data, edges, reading)
     if model is not None:
-        given["model"] = sources.whole_model(model)  # a wrong name should not wait for the data
-    request = training.Request(given, out, resume, overwrite, checkpoint_every, profile, debug)
+        given["model"] = choice.whole_model(model)  # a wrong name should not wait for the data
     with contextlib.ExitStack() as stack:
         if distributed:
             stack.enter_context(on_ring(workers))
@@ -165,10 +168,42 @@ def train(
             raise DataError("The 'python' device has no kernels for --profile to time.")
         if as_json:  # the user's model may print
             stack.enter_context(contextlib.redirect_stdout(sys.stderr))
-        report = training.carry_out(request, stack)
+        kept = None if out is None else Run(out)
+        settings, saved = (
+            kept.settled(given, resume, overwrite) if kept else (Settings(**given), None)
+        )
+        stack.enter_context(choice.errors_reported(settings.model))
+        with gdsl.debug() if debug else contextlib.nullcontext():
+            if settings.task == "temporal":
+                from gdsl.temporal import recipe
+
+                plan = recipe.plan(settings, saved)
+            else:
+                plan = planning.plan(settings, saved, kept is not None)
+            splits = plan.trainer.task.splits
+            if given.keys() & {"patience", "select"} and "val" not in splits:
+                raise DataError(
+                    "--patience and --select need validation examples, and there are none."
+                )
+            sizes = ", ".join(f"{len(ids):,} {split}" for split, ids in splits.items())
+            print(f"  {sizes} examples.", file=sys.stderr)
+            if kept:
+                stack.enter_context(kept.held())
+                if not (saved or overwrite):
+                    kept.require_unused()  # again, now that no other process can start one
+            try:
+                result = kept.train(plan, saved, checkpoint_every) if kept else plan.trainer.run()
+            except Interrupted as stop:
+                print(stop, file=sys.stderr)
+                raise typer.Exit(128 + stop.number) from None
+            found = report.Report(plan, result)
+        if kept:
+            found.save(kept)
+        if profile:
+            found.add_profile()
         speaks = current_ranks.get().rank == 0
     if speaks:
-        print(report.json if as_json else report.text)
+        print(found.json if as_json else "\n".join(found.lines))
 
 
 def _counts(text: str | None) -> list[int] | None:

@@ -52,6 +52,13 @@ class Checkpoint:
     meaning: Meaning
     snapshot: Snapshot
 
+    def require_same_data(self, checksum: str, settings: Settings) -> None:
+        if checksum != self.meaning.fingerprint:
+            raise DataError(
+                f"The data in {settings.data} is not what the run began with: a file or a reading "
+                "option has changed. Restore it, or start another run."
+            )
+
     def save(self, path: Path) -> None:
         encoding = vars(self.encoding)
         record = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gdsl.errors import DataError, DataTypeError
@@ -14,10 +14,9 @@ from gdsl.runtime import devices
 from gdsl.training.checks import checked_dataset
 from gdsl.training.links import LinkTask
 from gdsl.training.loop import Result, Schedule, Trainer
-from gdsl.training.task import GraphTask, NodeTask, Options, Task
+from gdsl.training.task import GraphTask, NodeTask, Options
 
-TaskMaker = Callable[[Module, Dataset, Options], Task]
-TASKS: dict[str, TaskMaker] = {"node": NodeTask, "graph": GraphTask, "link": LinkTask}
+TASKS: dict[str, Any] = {"node": NodeTask, "graph": GraphTask, "link": LinkTask}
 
 
 def fit(

@@ -134,9 +134,11 @@ class Trainer:
         return Snapshot(weights, self._best.weights, optimizer, progress)
 
     def restore(self, snapshot: Snapshot) -> None:
+        progress = snapshot.progress
+        if (done := len(progress["history"])) > self.schedule.epochs:
+            raise DataError(f"The run has done {done} epochs, so --epochs cannot be fewer.")
         self.model.load_state_dict(snapshot.weights)
         self.optimizer.load_state_dict(snapshot.optimizer)
-        progress = snapshot.progress
         self.history = [Epoch(**fields) for fields in progress["history"]]
         for epoch in self.history:
             self._best.consider(epoch)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,68 @@ import scipy.sparse
 from gdsl.errors import DataError
 from gdsl.io.dataset import SPLITS, Dataset
 from gdsl.nn.module import Module
-from gdsl.training import links
-from gdsl.training.checkpoint import Checkpoint, Meaning
+from gdsl.training import choice, links, planning
+from gdsl.training.checkpoint import Checkpoint, Meaning, fingerprint
 from gdsl.training.encoding import names_or_numbers
 from gdsl.training.feeds import ManyGraphs, OneGraph
 from gdsl.training.objectives import Columns
-from gdsl.training.recipes import Builder, Sizes
+from gdsl.training.recipes import Sizes
+from gdsl.training.settings import without
 from gdsl.training.task import called
 
 _SCORES_AT_ONCE = 1 << 22
+_TOP = 10
+# What still holds for other files. How the old ones were laid out may not.
+_LASTING = ("undirected", "text_ids", "graph_column", "fill")
+_EDGE_LAYOUT = (
+    "src_column", "dst_column", "header", "separator", "decimal", "comment", "skip_rows",
+    "encoding",
+)  # fmt: skip
 
 
-def trained_model(checkpoint: Checkpoint, build: Builder, data: Dataset) -> Module:
-    sizes = Sizes(data.graph, checkpoint.encoding.width, checkpoint.meaning.outputs)
-    return with_weights(build(sizes), checkpoint)
+def tables(
+    checkpoint: Checkpoint,
+    given: dict[str, Any],
+    wanted: Collection[str],
+    pairs: str | None,
+    top: int | None,
+) -> dict[str, Columns]:
+    """The `wanted` ones of "out" and "embeddings". `given` has the model, and any new files."""
+    meaning, task = checkpoint.meaning, str(checkpoint.settings.task)
+    reading = given.get("reading", {})
+    layout = {key: value for key, value in reading.items() if key in _EDGE_LAYOUT}
+    if pairs is not None and "data" not in given:  # the pairs are the only new table of edges
+        reading = without(reading, layout)
+    raw = _dataset(checkpoint, given.get("data"), reading)
+    data = planning.encoded(raw, checkpoint.encoding)
+    build = choice.recipe(given["model"], meaning.data_name, task).build
+    model = build(Sizes(data.graph, checkpoint.encoding.width, meaning.outputs))
+    predictor = PREDICTORS[task](with_weights(model, checkpoint), data, meaning)
+    found = {}
+    if "out" in wanted and isinstance(predictor, LinkPredictor):
+        if pairs is None:
+            found["out"] = predictor.likeliest(top or _TOP)
+        else:
+            from gdsl.io.pairs import read_pairs  # which needs an extra
+
+            found["out"] = predictor.pairs(*read_pairs(pairs, raw, **layout))
+    elif "out" in wanted:
+        found["out"] = predictor.predictions(fingerprint(raw) == meaning.fingerprint)
+    if "embeddings" in wanted:
+        found["embeddings"] = predictor.embeddings()
+    return found
+
+
+def _dataset(checkpoint: Checkpoint, source: str | None, new: dict[str, Any]) -> Dataset:
+    """The run's own files with any `new` ones in their place, or else the graph in `source`."""
+    settings, reading = checkpoint.settings, dict(checkpoint.settings.reading)
+    if source is not None:
+        if "features" in reading and "features" not in new:
+            raise DataError("The model was trained with --features, so a new graph needs them too.")
+        reading = {name: value for name, value in reading.items() if name in _LASTING}
+    if schema := checkpoint.meaning.schema:
+        reading["schema"] = schema
+    return planning.dataset(source or settings.data, reading | new, settings.task)
 
 
 def with_weights(model: Module, checkpoint: Checkpoint) -> Module:

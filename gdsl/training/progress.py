@@ -1,9 +1,19 @@
-"""The progress bar of a training run."""
+"""What a training run says on stderr while it works: notes, and the progress bar."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def announce(name: str, notes: Iterable[str], **counts: int) -> None:
+    sizes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    say("\n  ".join([f"{name}: {sizes}", *notes]))
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ from gdsl.training.classifiers import (
     Pooled,
     TwoLayers,
 )
-from gdsl.training.fitting import TASKS, TaskMaker, on_best_device
+from gdsl.training.fitting import TASKS, on_best_device
 from gdsl.training.loop import Result, Schedule, Trainer, rank
 from gdsl.training.task import Options
 
@@ -169,33 +169,25 @@ def _sizes(data: Dataset, task: str) -> Sizes:
     return Sizes(seen.graph, data.num_features, num_outputs(data, task))
 
 
-def trainer_for(
-    recipe: Recipe, data: Dataset, seed: int, decay: float, make_task: TaskMaker | None = None
-) -> Trainer:
-    """A new model, ready to train. `make_task` stands in for the class of the recipe's task."""
+def trainer_for(recipe: Recipe, data: Dataset, seed: int, decay: float) -> Trainer:
+    """A new model, ready to train."""
     state.seed(seed)
     data = checked_dataset(data)
     model = recipe.build(_sizes(data, recipe.task))
     optimizer = nn.Adam(recipe.groups(model), lr=recipe.lr, weight_decay=decay)
     options = Options(recipe.batch_size, recipe.fanouts, recipe.class_weights, seed)
-    task = (make_task or TASKS[recipe.task])(model, data, options)
+    task = TASKS[recipe.task](model, data, options)
     patience = recipe.patience if "val" in task.splits else None
     schedule = Schedule(recipe.epochs, patience, recipe.select, recipe.halve_lr_every)
     return Trainer(model, optimizer, task, schedule)
 
 
-def train(
-    recipe: Recipe,
-    data: Dataset,
-    seed: int = 0,
-    progress: bool = True,
-    make_task: TaskMaker | None = None,
-) -> Trained:
+def train(recipe: Recipe, data: Dataset, seed: int = 0, progress: bool = True) -> Trained:
     """Train from `seed` with each of the recipe's decays, and keep the best on validation."""
     runs = []
     with on_best_device():
         for decay in recipe.weight_decays:
-            trainer = trainer_for(recipe, data, seed, decay, make_task)
+            trainer = trainer_for(recipe, data, seed, decay)
             runs.append(Trained(trainer.model, trainer.optimizer, decay, trainer.run(progress)))
     best = min(runs, key=lambda run: rank(run.result.val, run.result.metric))
     compile_s = sum(run.result.compile_s or 0 for run in runs)

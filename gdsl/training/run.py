@@ -6,11 +6,12 @@ import contextlib
 import json
 import math
 import os
+import shlex
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,12 @@ from gdsl.errors import DataError, MissingExtraError
 from gdsl.io.csv_writer import write_csv
 from gdsl.native.files import write_atomically
 from gdsl.runtime.streaming.ranks import current_ranks
-from gdsl.training import plot
+from gdsl.training import choice, plot
 from gdsl.training.checkpoint import Checkpoint
-from gdsl.training.loop import Result, Snapshot, Trainer
+from gdsl.training.loop import Result, Trainer
+from gdsl.training.planning import Plan
+from gdsl.training.progress import say
+from gdsl.training.settings import Settings
 
 CHECKPOINT, SETTINGS, METRICS = "checkpoint.safetensors", "settings.json", "metrics.csv"
 PLOT, WEIGHTS, RESULT = "metrics.png", "weights.safetensors", "result.json"
@@ -30,7 +34,9 @@ _FILES = CHECKPOINT, SETTINGS, METRICS, PLOT, WEIGHTS, RESULT
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training, after a checkpoint was saved."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, folder: Path, epochs: int) -> None:
+        command = f"gdsl train --resume {shlex.quote(str(folder))}"
+        super().__init__(f"Stopped and saved, with {epochs} epochs done. To go on: {command}")
         self.number = number
 
 
@@ -85,21 +91,33 @@ class Run:
                 raise DataError(f"Cannot make {self.folder}: {error.strerror}.") from None
             yield
 
-    def train(
-        self,
-        trainer: Trainer,
-        checkpoint_of: Callable[[Snapshot], Checkpoint],
-        every: float,
-        progress: bool = True,
-    ) -> Result:
+    def settled(
+        self, given: dict[str, Any], resume: bool, overwrite: bool
+    ) -> tuple[Settings, Checkpoint | None]:
+        """The settings, of which the user has `given` some, and the checkpoint to go on from."""
+        if resume and (self.has_checkpoint or not given):
+            saved = self.checkpoint()
+            model = choice.saved_model(str(saved.settings.model), given.get("model"))
+            return saved.settings.resumed_with(given | {"model": model}), saved
+        if not overwrite:
+            self.require_unused()
+        if resume:  # it was killed before its first checkpoint
+            say(f"{self.folder} has no checkpoint yet, so the run starts now.")
+        return Settings(**given), None
+
+    def train(self, plan: Plan, saved: Checkpoint | None, every: float) -> Result:
         """Save at the start, after `every` seconds, at the end, and on Ctrl-C or SIGTERM."""
+        trainer = plan.trainer
+        if saved:
+            trainer.restore(saved.snapshot)
+            say(f"Resuming after epoch {len(trainer.history)}.")
         due = 0.0
 
         def save() -> None:
             nonlocal due
             if not self._writes:
                 return
-            checkpoint = checkpoint_of(trainer.snapshot())
+            checkpoint = Checkpoint(plan.settings, plan.encoding, plan.meaning, trainer.snapshot())
             checkpoint.save(self.folder / CHECKPOINT)
             self._write_json(SETTINGS, checkpoint.settings.stored())
             self._write_metrics(trainer)
@@ -112,14 +130,14 @@ class Run:
                 save()
             if stop:
                 self._draw(trainer)
-                raise Interrupted(stop[0])
+                raise Interrupted(stop[0], self.folder, len(trainer.history))
 
         with _signals_deferred() as signals:
             self._ranks.gathered(None)  # every rank has seen the folder as it was
             if self._writes:
                 self._clear()
             save()
-            result = trainer.run(progress, after_step)
+            result = trainer.run(after_step=after_step)
             if self._writes:
                 trainer.model.save(self.folder / WEIGHTS)
             self._draw(trainer)
@@ -150,7 +168,7 @@ class Run:
             try:
                 self._write(PLOT, plot.chart(trainer.history, trainer.metric, trainer.best_epoch))
             except MissingExtraError as error:
-                print(f"{error} The figures are in {METRICS}.", file=sys.stderr)
+                say(f"{error} The figures are in {METRICS}.")
 
     def _write_json(self, name: str, facts: dict[str, Any]) -> None:
         self._write(name, (as_json(facts, indent=2) + "\n").encode())

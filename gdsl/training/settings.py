@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 from gdsl.errors import DataError
+from gdsl.io.options import flag
 from gdsl.training.recipes import Recipe
 
 TEMPORAL_MODEL = "caw"
 WALKING = ("walks", "walk_length", "walk_method", "alpha")
+SPLITTING = ("split", "split_seed")
 # On resuming, the first two only move the end. The others may name the same things in a new place.
 _MAY_CHANGE = ("epochs", "patience", "data", "reading", "model")
 _IN_RECIPE = ("epochs", "lr", "patience", "select", "batch_size", "fanouts", "class_weights")
@@ -56,10 +59,13 @@ class Settings:
     def resumed_with(self, given: dict[str, Any]) -> Settings:
         for name, value in given.items():
             if name not in _MAY_CHANGE and value != (old := getattr(self, name)):
-                flag = "--" + name.replace("_", "-")
                 raise DataError(
-                    f"The run began with {flag} {'unset' if old is None else old}, and cannot "
-                    f"resume with {value}. Leave {flag} out, or start another run."
+                    f"The run began with {flag(name)} {'unset' if old is None else old}, and "
+                    f"cannot resume with {value}. Leave {flag(name)} out, or start another run."
                 )
         reading = self.reading | given.get("reading", {})
         return dataclasses.replace(self, **given | {"reading": reading})
+
+
+def without(options: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}

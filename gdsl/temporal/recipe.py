@@ -1,14 +1,12 @@
-"""What `gdsl train` and `gdsl predict` do for a stream of events."""
+"""From a run's settings to a trainer for a stream of events, and to its predictions."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import sys
 from typing import Any
 
 from gdsl import nn
-from gdsl.cli.plan import Plan, require_same_data
 from gdsl.errors import DataError
 from gdsl.frontend import state
 from gdsl.io.formats.events import LAYOUT, TEXT_LAYOUT, EventFile, Events
@@ -23,7 +21,9 @@ from gdsl.training.checkpoint import Checkpoint, Meaning, fingerprint_of
 from gdsl.training.encoding import Encoding
 from gdsl.training.loop import Schedule, Trainer
 from gdsl.training.objectives import Columns
-from gdsl.training.settings import TEMPORAL_MODEL, Settings
+from gdsl.training.planning import Plan
+from gdsl.training.progress import announce, say
+from gdsl.training.settings import SPLITTING, TEMPORAL_MODEL, Settings, without
 from gdsl.training.task import Options
 
 _DEFAULTS = {
@@ -32,7 +32,6 @@ _DEFAULTS = {
 }  # fmt: skip
 _HALVE_LR_EVERY = 2
 _GAPS_REMEMBERED = 4  # an event's weight falls by e over this many of a vertex's mean gaps
-_SPLITTING = ("split", "split_seed")
 _USUAL = ("model", "transductive", "random")  # left out of the names in JSON
 _SCORERS = {
     "edgebank": "EdgeBank",
@@ -51,11 +50,12 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
         raise DataError("The temporal task needs a file of events: --data FILE")
     if settings.model not in (None, TEMPORAL_MODEL):
         raise DataError(f"The temporal task has one model, {TEMPORAL_MODEL}. Leave out --model.")
-    raw = EventFile(settings.data, **_without(settings.reading, _SPLITTING)).events()
+    raw = EventFile(settings.data, **without(settings.reading, SPLITTING)).events()
     shares = checked_shares(settings.reading.get("split", SHARES))
     split = protocol.split_by_time(raw, shares, settings.reading.get("split_seed", 0))
     fingerprint = fingerprint_of(*raw.pairs, raw.features, *split)
-    require_same_data(saved, fingerprint, settings)
+    if saved:
+        saved.require_same_data(fingerprint, settings)
     known = raw.take(split.train)  # nothing is measured on what training may not see
     encoding = saved.encoding if saved else Encoding.of_rows(known.features, settings.standardize)
     gap = mean_gap(known)
@@ -64,10 +64,9 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
     settings = dataclasses.replace(settings, **unset)
     walking = _walking(settings, gap)
     _describe(raw)
-    print(
+    say(
         f"  {walking.count} {walking.method} walks of length {walking.length} from each end, "
-        f"with alpha {walking.alpha:.3g}.",
-        file=sys.stderr,
+        f"with alpha {walking.alpha:.3g}."
     )
 
     options = Options(settings.batch_size, settings.fanouts, settings.class_weights, settings.seed)
@@ -82,34 +81,28 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
         schema=raw.schema | {"mean_gap": gap}, fingerprint=fingerprint,
     )  # fmt: skip
     trainer = Trainer(model, optimizer, job, schedule)
-    return Plan(
-        settings, trainer, encoding, meaning, [], functools.partial(_comparison, job, model)
-    )
+    return Plan(settings, encoding, meaning, trainer, functools.partial(_comparison, job, model))
 
 
 def predictions(checkpoint: Checkpoint, given: dict[str, Any], pairs: str) -> Columns:
     """`given` may name other events to walk on. Its layout options describe every new file."""
     settings, meaning, new = checkpoint.settings, checkpoint.meaning, given.get("reading", {})
     layout = {name: value for name, value in new.items() if name in LAYOUT}
-    reading = _without(settings.reading, _SPLITTING) | _without(new, LAYOUT)
+    reading = without(settings.reading, SPLITTING) | without(new, LAYOUT)
     if "data" in given:  # its columns mean what they did, but it may have been saved otherwise
-        reading = _without(reading, TEXT_LAYOUT) | layout
+        reading = without(reading, TEXT_LAYOUT) | layout
     history = EventFile(str(given.get("data", settings.data)), **reading, schema=meaning.schema)
     asked = EventFile(pairs, **layout)
     raw, (queries,) = history.events_and(asked)
     _describe(raw)
     if strangers := ((queries.src >= raw.num_vertices) | (queries.dst >= raw.num_vertices)).sum():
-        print(f"  {strangers:,} of the rows to score name an id with no events.", file=sys.stderr)
+        say(f"  {strangers:,} of the rows to score name an id with no events.")
     walking = _walking(settings, meaning.schema["mean_gap"])
     model = predicting.with_weights(CAW(walking.length, checkpoint.encoding.width), checkpoint)
     walked_on = History(_encoded(raw, checkpoint.encoding), walking)
     scores = task.logits(model, walked_on, queries, settings.batch_size or task.EVENTS_IN_A_BATCH)
     columns = zip(("source", "target", "time"), asked.written())
     return [*columns, *meaning.made_objective().columns(scores, ())]
-
-
-def _without(reading: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: value for name, value in reading.items() if name not in names}
 
 
 def _walking(settings: Settings, gap: float) -> Walking:
@@ -124,13 +117,8 @@ def _encoded(events: Events, encoding: Encoding) -> Events:
 
 
 def _describe(events: Events) -> None:
-    counts = {
-        "vertices": events.num_vertices,
-        "events": len(events),
-        "features": events.num_features,
-    }
-    sizes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    print(f"{events.name}: {sizes}", *events.notes, sep="\n  ", file=sys.stderr)
+    sizes = {"vertices": events.num_vertices, "events": len(events)}
+    announce(events.name, events.notes, **sizes, features=events.num_features)
 
 
 def _comparison(job: task.TemporalTask, model: CAW) -> tuple[dict[str, Any], str]:
