@@ -21,7 +21,7 @@ from gdsl.ir import reducers, rows
 from gdsl.ir.compensated import COMPENSATED_SUM
 from gdsl.ir.core import Node, Space, Type, at_line, rewrite
 from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, constant_array, placeholder
-from gdsl.ir.products import OUTER
+from gdsl.ir.products import CONTRACTIONS, OUTER, ROW_OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, always, gather, is_graph_end
 from gdsl.passes import simplify
 from gdsl.passes.kernels import EffectKernel, Kernel, cone, operands_of
@@ -46,6 +46,12 @@ class State(NamedTuple):
     other: Node
     merged: Node  # from `current` and `other`, the state of the edges that come next
     speculative: tuple[Node, Node] | None = None  # as `Reducer.speculative_sum` gives
+    outer: tuple[Node, ...] = ()  # two rows, if each step adds their outer product
+
+    @property
+    def needs(self) -> tuple[Node, ...]:
+        """Of each row. Outer products are added a tile at a time, with no `stepped`."""
+        return self.outer or (self.stepped,)
 
 
 class Accumulator(NamedTuple):
@@ -59,7 +65,7 @@ class LoopNest:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.is_scan = kernel, kernel.kind == "scan"
         self.reductions = self._accumulator([x for x in kernel.on_edges if x.op in (REDUCE, SCAN)])
-        self.edge_totals = self._accumulator([x for x in kernel.on_edges if x.op is TOTAL])
+        self.edge_totals = self._accumulator([x for x in kernel.on_edges if x.op in (TOTAL, OUTER)])
         self.row_totals = self._accumulator([x for x in kernel.on_rows if x.op in (TOTAL, OUTER)])
         stores = [x for x in kernel.writes if x.op not in (TOTAL, OUTER, SCAN)]
         self.edge_stores = [x for x in stores if x in kernel.on_edges and x.op is not REDUCE]
@@ -77,7 +83,10 @@ class LoopNest:
             for state in states
             if state.speculative and state.current.is_float
         }
-        exact = [*self.edge_stores, *(state.stepped for state in states if state not in sums)]
+        exact = [
+            *self.edge_stores,
+            *(x for state in states if state not in sums for x in state.needs),
+        ]
         steps = speculative_forms([step for step, _ in sums.values()], exact, self.is_loaded)
         new = {s: s._replace(stepped=x) for s, x in zip(sums, steps) if x is not s.stepped}
         if not new:
@@ -93,13 +102,13 @@ class LoopNest:
 
     def _arrange(self) -> None:
         kernel = self.kernel
-        steps = [s.stepped for s in (*self.reductions.states, *self.edge_totals.states)]
+        steps = [x for s in (*self.reductions.states, *self.edge_totals.states) for x in s.needs]
         inner = self.work([*self.edge_stores, *steps])
         needed = dict.fromkeys([*inner, *(s.start for s in self.reductions.states)])
         own = [x for x in needed if x.op is GATHER and x.args[1] is kernel.index]
         self.prologue = [x for x in own if x not in kernel.reads]
         self.edges = [x for x in inner if x.space and x not in self.prologue]
-        outer = self.work([*self.row_stores, *(s.stepped for s in self.row_totals.states)])
+        outer = self.work([*self.row_stores, *(x for s in self.row_totals.states for x in s.needs)])
         self.epilogue = [x for x in outer if x.space or kernel.space is None]
         everything = (*self.reductions.states, *self.totals.states)
         ends = (x for state in everything for x in (state.start, state.merged))
@@ -112,6 +121,14 @@ class LoopNest:
         """Each task leaves its states for these, and a second kernel merges them in order."""
         inner, outer = self.edge_totals, self.row_totals
         return Accumulator([*inner.states, *outer.states], inner.results | outer.results)
+
+    @property
+    def tiled_products(self) -> list[Node]:
+        """The contractions that it runs on tiles of edges."""
+        reduced = (x.args[2] for x in self.kernel.on_edges if x.op is REDUCE)
+        work = dict.fromkeys([*self.edges, *self.epilogue, *self.kernel.members, *reduced])
+        found = [x for x in work if x.op in CONTRACTIONS and x not in self.kernel.reads]
+        return [] if self.kernel.product else found
 
     def is_neighbour(self, node: Node) -> bool:
         """Whether it is the end of an edge that the pass is not grouped by."""
@@ -148,7 +165,7 @@ class LoopNest:
             reducer = COMPENSATED_SUM
         space = member.args[0].space or Space("product")
         extras: list[Node]
-        if member.op is OUTER:  # BLAS does the stepping, so only `merged` is used
+        if member.op is OUTER:  # only `merged` is used
             operands, extras = [always(), placeholder(member.type._replace(space=space))], []
         elif member.op is TOTAL:
             operands, extras = [always(), member.args[0]], []
@@ -174,8 +191,16 @@ class LoopNest:
             state = State(field.start, current[i], new[i], other[i], new[len(fields) + i])
             if field is fields[-1] and len(new) > 2 * len(fields):
                 state = state._replace(speculative=(new[-2], new[-1]))
+            if outer := _outer_sides(member, self.kernel):
+                state = state._replace(outer=outer, speculative=None)
             known.setdefault(field.key, state)
         return known[fields[-1].key]
+
+
+def _outer_sides(member: Node, kernel: Kernel) -> tuple[Node, ...]:
+    if member.op is REDUCE and member.args[2].op is ROW_OUTER:
+        return member.args[2].args
+    return member.args if member.op is OUTER and not kernel.product else ()
 
 
 class EffectNest(LoopNest):

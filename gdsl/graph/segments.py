@@ -92,6 +92,7 @@ class Sharing(NamedTuple):
     source_block: int = 0  # edges from this many neighbours run together, while those are cached
     by_degree: bool = False  # vertices of one degree run together, so loops end predictably
     whole: bool = False  # no vertex is split
+    most_tasks: int = _TASKS
 
 
 class _Runs(NamedTuple):
@@ -118,7 +119,7 @@ class Segments:
         self.sorted = SortedCopies(runs.order, edges)
         work = edges + _VERTEX_COST * count
         grain = sharing.grain or max(
-            _LEAST_GRAIN, min(work // _FEW_TASKS, _FAIR_GRAIN), -(-work // _TASKS)
+            _LEAST_GRAIN, min(work // _FEW_TASKS, _FAIR_GRAIN), -(-work // sharing.most_tasks)
         )
         longest = min(grain, _LONGEST_SUM)
         extra = edges // longest + count - groups  # at most this many cuts, and as many joins

@@ -132,8 +132,6 @@ STOP_GRADIENT = _marker("stop_gradient")
 VARIABLE = _marker(
     "variable", lambda grad, node: [grad], rowwise=False, may_be_fixed=lambda token: False
 )
-# An edge value that is kept, since computing it again would cost more.
-STORED: Op = _marker("stored", lambda grad, node: [STORED(grad)], rowwise=False)
 # A result and then the variables that it came from. `rule(grad, *variables)` gives their
 # hand-written gradients, and None for those that are still derived.
 OWN_GRADIENT = _marker("own_gradient", rowwise=False)

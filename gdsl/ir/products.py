@@ -1,4 +1,8 @@
-"""The two dense products that can go to BLAS. Any other product is a multiply and a sum."""
+"""Contractions with a weight. They stay whole until code generation, wherever their rows lie.
+
+`LINEAR` sums over a row's elements, and `OUTER`, its gradient, over the rows. A product with no
+weight is a multiply and a sum.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +14,11 @@ from gdsl.ir.core import Node, Op, Type
 
 
 def _linear_gradient(grad: Node, node: Node) -> list[Node]:
-    (x, weight), whole = node.args, node.attrs["whole"]
-    return [linear(grad, rows.transpose(weight), whole, derived=True), OUTER(x, grad, whole=whole)]
+    x, weight = node.args
+    return [linear(grad, rows.transpose(weight), derived=True), OUTER(x, grad)]
 
 
-# Rows (..., k) times a global (k, n). On edges it runs in registers unless it is `whole`, which
-# says that the user wrote it on whole arrays. `derived` marks one that autodiff made.
+# Rows (..., k) times a global (k, n). `derived` marks one that autodiff made.
 LINEAR = Op(
     "linear",
     lambda x, weight, **_: Type(x.space, (*x.shape[:-1], weight.shape[1]), x.dtype),
@@ -24,9 +27,9 @@ LINEAR = Op(
 )
 
 
-def linear(x: Node, weight: Node, whole: bool = False, derived: bool = False) -> Node:
+def linear(x: Node, weight: Node, derived: bool = False) -> Node:
     assert weight.space is None and x.shape[-1] == weight.shape[0], (x, weight)
-    return LINEAR(x, weight, whole=whole, derived=derived)
+    return LINEAR(x, weight, derived=derived)
 
 
 def _outer_meaning(node: Node, count: int, x: np.ndarray, grad: np.ndarray) -> np.ndarray:
@@ -41,15 +44,53 @@ def _outer_meaning(node: Node, count: int, x: np.ndarray, grad: np.ndarray) -> n
 
 
 def _outer_gradient(grad: Node, node: Node) -> list[Node]:
-    (x, y), whole = node.args, node.attrs["whole"]
-    return [linear(y, rows.transpose(grad), whole, True), linear(x, grad, whole, True)]
+    x, y = node.args
+    return [linear(y, rows.transpose(grad), derived=True), linear(x, grad, derived=True)]
 
 
 # A weight's gradient: the sum over all rows of their outer products, multiplied as by `mul_no_nan`.
 OUTER = Op(
     "outer",
-    lambda x, grad, whole: Type(None, (x.shape[-1], grad.shape[-1]), x.dtype),
+    lambda x, grad: Type(None, (x.shape[-1], grad.shape[-1]), x.dtype),
     _outer_meaning,
     _outer_gradient,
     rowwise=False,
 )
+
+
+def dimensions(product: Node) -> tuple[int, int]:
+    """The (k, n) of the weight, or of its gradient."""
+    if product.op is TYPED:
+        return product.args[1].size, product.size
+    k, n = product.args[1].shape if product.op is LINEAR else product.shape
+    return k, n
+
+
+def multiply_adds(product: Node) -> int:
+    """For one row."""
+    k, n = dimensions(product)
+    return k * n if product.op is TYPED else product.args[0].size * n
+
+
+def _typed_meaning(node: Node, count: int, *arrays: np.ndarray) -> np.ndarray:
+    kind, x, weights = arrays
+    return np.einsum("ek,enk->en" if node.attrs["transposed"] else "ek,ekn->en", x, weights[kind])
+
+
+# These two are made only after every gradient is taken, for passes that go one type at a time.
+# A vector times the weight that `kind` names among the rows of `space`.
+TYPED = Op(
+    "typed",
+    lambda kind, x, weights, space, transposed: Type(
+        kind.space, (weights.shape[not transposed],), x.dtype
+    ),
+    _typed_meaning,
+    rowwise=False,
+)
+# One row's term of such a weight's gradient.
+ROW_OUTER = Op(
+    "row_outer",
+    lambda x, grad: Type(x.space, (x.size, grad.size), x.dtype),
+    lambda node, count, x, grad: ew.absorbing_product(x[:, :, None], grad[:, None]),
+)
+CONTRACTIONS = (LINEAR, OUTER, TYPED, ROW_OUTER)

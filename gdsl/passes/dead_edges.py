@@ -14,7 +14,6 @@ from typing import NamedTuple
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, Space, walk
-from gdsl.ir.leaves import STORED
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, TOTAL, is_graph_end
 from gdsl.passes.kernels import Kernel, Plan
@@ -22,7 +21,7 @@ from gdsl.passes.notes import note
 
 _KEEP_ZEROS = (
     ew.add, ew.subtract, ew.negative, rows.SUM, rows.RESHAPE, rows.BROADCAST, rows.TRANSPOSE,
-    rows.SLICE, rows.PAD, rows.CONCAT, STORED,
+    rows.SLICE, rows.PAD, rows.CONCAT,
 )  # fmt: skip
 
 
@@ -132,4 +131,4 @@ def _needed(
         return own._replace(end=args[0]) if 0 < position < 2 + user.attrs["reducer"].arity else None
     if op is OUTER:
         return nonzero.get(args[1 - position])
-    return nonzero.get(user, own) if op.rowwise or op is STORED else None
+    return nonzero.get(user, own) if op.rowwise else None

@@ -6,7 +6,6 @@ After:   add(out, reduce(m, dst))
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from gdsl.ir import reducers, rows
 from gdsl.ir.checks import NO_FAULT
 from gdsl.ir.core import BOOL, INT32, INT64, Node, Space, Type, at_line, rewrite, substitute, walk
 from gdsl.ir.effects import CHECK, POSITION, READ, UPDATE, Application
-from gdsl.ir.leaves import ROW_ID, STORED, Port, constant, drop_markers, input_of, iota, placeholder
+from gdsl.ir.leaves import ROW_ID, Port, constant, drop_markers, input_of, iota, placeholder
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import (
     DENSIFY,
@@ -31,6 +30,7 @@ from gdsl.ir.relations import (
     is_graph_end,
 )
 from gdsl.passes import simplify
+from gdsl.passes.contractions import expanded
 from gdsl.passes.kernels import EffectKernel, Leaving, buffer_of, cone, is_given
 from gdsl.passes.notes import note
 
@@ -117,12 +117,8 @@ def kept_rows(call: Application) -> Node:
 
 def _inline(node: Node) -> Node | None:
     """Work for the rows that are visited, where a pure program would do it for all of them."""
-    if node.op is STORED:
-        return node.args[0]
     if node.op is LINEAR and node.space:
-        x, weight = node.args
-        terms = ew.multiply(rows.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1], 1)), weight)
-        return rows.reshape(rows.fold(rows.SUM, terms, [1]), node.shape)
+        return expanded(node)
     if node.op is not GATHER:
         return None
     table, ids = node.args

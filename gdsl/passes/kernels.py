@@ -9,20 +9,27 @@ from typing import NamedTuple
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.effects import UPDATE
-from gdsl.ir.leaves import CONSTANT, INPUT, STORED, Port
-from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.leaves import CONSTANT, INPUT, Port
+from gdsl.ir.products import LINEAR, OUTER, TYPED
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
+
+GROUPED = (REDUCE, SCAN, TYPED)  # they follow their first argument, an index into their `space`
 
 
 def buffer_of(node: Node) -> Node:
     """The value whose memory `node` shares."""
-    while node.op in (VIEW, STORED, rows.RESHAPE):
+    while node.op in (VIEW, rows.RESHAPE):
         node = node.args[0]
     return node
 
 
 def is_given(node: Node) -> bool:
     return node.op in (INPUT, CONSTANT)
+
+
+def is_private(node: Node) -> bool:
+    """Whether it is only right in the kernel that uses it."""
+    return node.attrs.get("private", False)
 
 
 def dense_operands(node: Node) -> tuple[Node, Node, bool]:
@@ -48,6 +55,7 @@ class Kernel:
     on_rows: list[Node] = dataclasses.field(default_factory=list)
     reads: dict[Node, None] = dataclasses.field(default_factory=dict)
     writes: list[Node] = dataclasses.field(default_factory=list)
+    product: Node | None = None  # its one member, if that goes to BLAS
 
     @property
     def members(self) -> list[Node]:
@@ -63,10 +71,6 @@ class Kernel:
         """For a pass over edges: the input under which a call holds their grouping."""
         assert self.index is not None
         return self.index.attrs["port"]
-
-    @property
-    def product(self) -> Node | None:
-        return next((node for node in self.on_rows[:1] if node.op in (LINEAR, OUTER)), None)
 
     @property
     def kind(self) -> str:
@@ -145,7 +149,9 @@ def cone(roots: Iterable[Node], has_buffer: Callable[[Node], bool]) -> Cone:
         return is_given(node) or node.op is VIEW or has_buffer(node)
 
     def operands(node: Node) -> tuple[Node, ...]:
-        return () if is_load(node) else node.args[1:] if node.op is GATHER else node.args
+        if is_load(node):
+            return ()
+        return node.args[1:2] if node.op in (GATHER, TYPED) else node.args
 
     found = Cone(walk(roots, operands=operands), [], [])
     for node in found.nodes:
@@ -163,4 +169,6 @@ def operands_of(member: Node) -> tuple[list[Node], list[Node]]:
         extras = member.args[last:]
         inline = [*member.args[1:last], *(extra for extra in extras if extra.space is None)]
         return inline, [buffer_of(extra) for extra in extras if extra.space]
-    return [member.args[0] if member.op is TOTAL else member], []
+    if member.op is TYPED:
+        return [member], [buffer_of(member.args[2])]
+    return list(member.args) if member.op in (TOTAL, OUTER) else [member], []

@@ -18,7 +18,7 @@ def sum_in_blocks(node: Node) -> Node | None:
         return None
     (x,), axis = node.args, node.attrs["axis"]
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    # A row times a matrix is a product, which kernels recognise and never store.
+    # A row times a matrix is a product, which kernels never store.
     if length <= _LONGEST or (node.space and x.op is ew.multiply and max(after, default=1) > 1):
         return None
     blocks, rest = divmod(length, _BLOCK)

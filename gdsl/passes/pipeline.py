@@ -11,20 +11,20 @@ from gdsl.ir.autodiff import backpropagate
 from gdsl.ir.core import Node, Rule, rewrite, walk
 from gdsl.ir.leaves import VARIABLE, constant, drop_markers
 from gdsl.passes import differences, hoist, reassociate, simplify, sparse, typed_weights
-from gdsl.passes.expand import expand_products
+from gdsl.passes.contractions import as_linear, expand_small
 from gdsl.passes.long_sums import sum_in_blocks
 
 # Rules look at a node and its arguments, never at its users. So a value gets the same form here
 # whether it is on the way to a gradient or is returned, and the two share their work.
 BEFORE_GRADIENTS: dict[str, tuple[Rule, ...]] = {
-    "hoist": (*sparse.RULES, *hoist.RULES),
-    "swap": (*sparse.RULES, *hoist.RULES, *typed_weights.RULES, *reassociate.RULES),
+    "hoist": (*sparse.RULES, as_linear, *hoist.RULES),
+    "reassociate": (*sparse.RULES, *hoist.RULES, *typed_weights.RULES, *reassociate.RULES),
     "sink": (sparse.densify, hoist.sink),
 }
 AFTER_GRADIENTS: dict[str, tuple[Rule, ...]] = {
     "unmark": (drop_markers, *hoist.RULES),
     "save passes": (reassociate.one_pass_softmax, reassociate.pull_gradient),
-    "expand": (differences.narrow_gradient, expand_products, hoist.sink),
+    "expand": (differences.narrow_gradient, expand_small, hoist.sink),
     "long sums": (sum_in_blocks,),
 }
 

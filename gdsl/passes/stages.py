@@ -9,7 +9,8 @@ from gdsl.ir import rows
 from gdsl.ir.core import Node, substitute, walk
 from gdsl.ir.leaves import Port, input_of
 from gdsl.ir.products import LINEAR, OUTER
-from gdsl.ir.relations import REDUCE, SCAN, TOTAL, is_end
+from gdsl.ir.relations import REDUCE, TOTAL, is_end
+from gdsl.passes.kernels import GROUPED
 from gdsl.passes.notes import note
 
 
@@ -48,5 +49,5 @@ def cut_fixed(outputs: Sequence[Node]) -> Cut:
 
 def cut_indices(outputs: Sequence[Node]) -> Cut:
     """Computed indices that are reduced along. They are sorted before the kernels run."""
-    indices = (node.args[0] for node in walk(outputs) if node.op in (REDUCE, SCAN))
+    indices = (node.args[0] for node in walk(outputs) if node.op in GROUPED)
     return _cut(outputs, [index for index in dict.fromkeys(indices) if not is_end(index)])

@@ -9,9 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from gdsl.graph.grouping import Grouping
-from gdsl.ir.core import Node
+from gdsl.ir.core import Node, rewrite
 from gdsl.ir.leaves import Port
 from gdsl.passes import stages
+from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
 from gdsl.passes.kernels import Plan
 from gdsl.runtime import tuning
@@ -73,12 +74,14 @@ class Program:
     ) -> None:
         self.outputs, self.states, self.device, self.once = outputs, states, device, once
         self._earlier: list[Stage] = []
+        if device == "cpu":
+            outputs = rewrite(outputs, by_type)
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
             earlier, outputs = cut(outputs)
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
-        self.executable = executable_for(fuse(outputs), states, device)
+        self.executable = executable_for(fuse(outputs, device), states, device)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:

@@ -117,11 +117,11 @@ def test_a_factor_that_may_be_zero_or_infinite_stays_in_its_sum(layer):
 def test_softmax_and_its_sum_take_one_pass():
     outputs = optimised(layers.transformer, *arguments(*layers.CASES["transformer"]))
     assert any(isinstance(x.attrs["reducer"], reducers.SoftmaxSum) for x in having(outputs, REDUCE))
-    assert [kernel.kind for kernel in fuse(outputs).kernels] == ["advance"]
+    assert [kernel.kind for kernel in fuse(outputs, "cpu").kernels] == ["advance"]
 
 
 def test_independent_reductions_share_a_pass():
-    plan = fuse(optimised(layers.pna, *arguments(*layers.CASES["pna"])))
+    plan = fuse(optimised(layers.pna, *arguments(*layers.CASES["pna"])), "cpu")
     assert [kernel.kind for kernel in plan.kernels].count("advance") == 1
 
 
@@ -131,7 +131,7 @@ def test_a_reduction_of_another_starts_a_new_kernel():
         centre = gdsl.mean(x[e.src] for e in v.in_edges)
         return sum(abs(x[e.src] - centre) for e in v.in_edges)
 
-    plan = fuse(optimised(deviation, *arguments(("V", 3))))
+    plan = fuse(optimised(deviation, *arguments(("V", 3))), "cpu")
     assert [kernel.kind for kernel in plan.kernels] == ["advance", "advance"]
 
 
@@ -139,7 +139,7 @@ def test_a_row_is_never_compared_with_a_maximum_from_another_kernel(monkeypatch)
     """That kernel may have rounded the row differently, and then no element would win."""
     monkeypatch.setattr("gdsl.passes.fuse._MOST_NODES", 1)
     step = gdsl.grad(lambda a, b, c: np.sin((a * b + c).max(1)).sum())
-    plan = fuse(optimised(step, *arguments(*[("V", 8)] * 3)[1:]))
+    plan = fuse(optimised(step, *arguments(*[("V", 8)] * 3)[1:]), "cpu")
     compared = [
         arg in kernel.reads
         for kernel in plan.kernels
@@ -180,7 +180,7 @@ def test_buffers_share_memory_only_when_their_lives_do_not_overlap():
             x = np.tanh(layers.sage(graph, x, W, W.T))
         return x.sum()
 
-    plan = fuse(optimised(gdsl.grad(deep, 2), *arguments(("V", 9), (9, 9))))
+    plan = fuse(optimised(gdsl.grad(deep, 2), *arguments(("V", 9), (9, 9))), "cpu")
     arena = Arena(plan, plan.outputs)
     owners = {space: np.zeros(width, int) for space, width in arena.widths.items()}
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdsl.codegen.parameters import Parameter, Role
 from gdsl.codegen.source import Writer
 from gdsl.native.host import processor
 
@@ -38,6 +39,25 @@ class Operands(NamedTuple):
 def passes(n: int, dtype: np.dtype) -> int:
     """How often `write_block` runs its statement: once for each register of a row."""
     return -(-n * dtype.itemsize // (4 * processor().lanes))
+
+
+def write_product(
+    out: Writer, of: Operands, n: int, dtype: np.dtype, transposed: bool = False
+) -> None:
+    """All `of.last` rows. One of the two strides is 1, and `right` may be `transposed`."""
+    k = int(of.depth if of.along == "1" else of.along)
+    if beats_blas(k, n, dtype) and not transposed:
+        with out.block(f"for block in range(0, {of.last}, {BLOCK_ROWS})"):
+            return write_block(out, of, n, dtype, "")
+    # BLAS is column-major, so it is asked for the transposed product.
+    flags = "T" if transposed else "N", "N" if of.along == "1" else "T"
+    sizes = [f"int32({x})" for x in (*map(ord, flags), n, of.last, of.depth)]
+    one, beta = (f"reference({dtype}({x}))" for x in (1, int(of.accumulates)))
+    right, left, result = (f"reference(int32({x}))" for x in (k if transposed else n, k, n))
+    gemm = out.parameter(Parameter(Role.GEMM, dtype), "gemm", "Int")
+    out.line(f"call_address({gemm}, {', '.join(f'reference({x})' for x in sizes)},")
+    operands = f"{one}, {of.right}, {right}, {of.left}, {left}, {beta}, {of.result}, {result}"
+    out.line(f"             {operands})")
 
 
 def write_block(out: Writer, of: Operands, n: int, dtype: np.dtype, each: str) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdsl.codegen.cpu.batches import EDGES, Batches, Places
+from gdsl.codegen.cpu.batches import Batches, Places
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.codegen.cpu.strided import View, literal
 from gdsl.codegen.cpu.tiles import TileValues, tileable_width
@@ -35,7 +35,8 @@ RESERVED = """task worker v u e slot ahead job p s segment piece column range no
     Float32s Float64s boolean int32 int64 float32 float64 load store shifted splat index smaller
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
-    remainder floor_divide mul_no_nan where random_bits random_stream erfc sigmoid blend"""
+    remainder floor_divide mul_no_nan where random_bits random_stream erfc sigmoid blend
+    call_address reference"""
 _MOST_PREFETCHED = 1024  # bytes of a row; the hardware follows a longer one by itself
 _LINES_IN_FLIGHT = 48
 
@@ -107,10 +108,9 @@ class Printer:
             return self._inside(self._top, row)
 
         with out.block(f"for {row} in range(task * {chunk}, last)"):
-            place = self._next_batch(batches, row, "last", enter)
+            place = self._next_batch(batches, self._top, row, "last", enter)
             level = enter(row, batches.rest.nodes)
             self._finish_row(batches, level, place, nest.row_stores)
-            batches.hold(level.values, nest.row_totals.states, f"{row} + 1 == last")
         self._save(self._top, nest.totals.states, Role.PARTIALS, "task")
 
     def advance(self) -> None:
@@ -202,7 +202,9 @@ class Printer:
     def _batches(self, stores: Sequence[Node], states: Sequence[State]) -> Batches:
         return Batches(self._out, self._scratch, self._nest, stores, states)
 
-    def _next_batch(self, batches: Batches, row: str, end: str, enter: _Enter) -> str:
+    def _next_batch(
+        self, batches: Batches, outer: LoopBody, row: str, end: str, enter: _Enter
+    ) -> str:
         """Run the stages for the rows from `row` on, if need be. Gives its place in the batch."""
         if not batches.stages:
             return ""
@@ -210,7 +212,7 @@ class Printer:
         first, count, later, owner = map(out.names.new, ("batch", "batched", "later", "owner"))
         out.at_top(f"{first}, {count} = 0, 0")
         with out.block(f"if {row} >= {first} + {count}"):
-            out.line(f"{first}, {count} = {row}, smaller({EDGES}, {end} - {row})")
+            out.line(f"{first}, {count} = {row}, smaller({batches.edges}, {end} - {row})")
             for stage in batches.stages:
                 if index in stage.nodes:
                     out.line(f"{owner} = segment")
@@ -222,10 +224,13 @@ class Printer:
                         out.line(f"v = {_field('vertex', of=owner)}")
                     level = enter(later, stage.nodes)
                     self._emit(level, stage.nodes, batches.enter(level.values, stage, "i"))
-                batches.multiply(self._inside(self._top, "0").values, stage, count)
+                batches.multiply(self._inside(outer, "0").values, stage, count, self._weight_of)
             if index:
                 out.line(f"v = {_field('vertex')}")
         return out.assign("place", f"{row} - {first}")
+
+    def _weight_of(self, typed: Node) -> str:
+        return "shifted({}, {})".format(*self._row(typed.args[2], "v"))
 
     def _finish_row(
         self, batches: Batches, level: LoopBody, place: str, stores: Sequence[Node]
@@ -240,15 +245,15 @@ class Printer:
             nest.edge_stores, [*nest.reductions.states, *nest.edge_totals.states]
         )
         end = f"{segments}[{len(SEGMENT_FIELDS)} * last + {SEGMENT_FIELDS.index('first_slot')}]"
-        place = self._next_batch(batches, "slot", end, functools.partial(self._at_slot, self._top))
+        end = _field("first_slot", following=True) if batches.is_typed else end
+        place = self._next_batch(
+            batches, vertex, "slot", end, functools.partial(self._at_slot, self._top)
+        )
         edge = self._at_slot(vertex, "slot", batches.rest.nodes)
         for member, state in nest.reductions.results.items():
             if member.op is SCAN:
                 self._inside(edge, "e").values.store(state.current, *self._row(member, "e"))
         self._finish_row(batches, edge, place, nest.edge_stores)
-        in_segment = _field("first_slot", following=True)
-        batches.hold(edge.values, nest.reductions.states, f"slot + 1 == {in_segment}")
-        batches.hold(edge.values, nest.edge_totals.states, f"slot + 1 == {end}")
 
     def _at_slot(self, outer: LoopBody, slot: str, nodes: Sequence[Node]) -> LoopBody:
         """Find the edge's ids, and prefetch what `nodes` will read for a later one."""

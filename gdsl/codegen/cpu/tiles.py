@@ -9,11 +9,11 @@ from gdsl.codegen.source import Writer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node
-from gdsl.ir.leaves import STORED
 from gdsl.ir.printer import label
+from gdsl.ir.products import TYPED
 from gdsl.native.host import processor
 
-_KEEP_COLUMNS = (rows.RESHAPE, rows.BROADCAST, STORED)
+_KEEP_COLUMNS = (rows.RESHAPE, rows.BROADCAST)
 
 
 def tileable_width(nest: LoopNest) -> int:
@@ -23,6 +23,8 @@ def tileable_width(nest: LoopNest) -> int:
     computed = (x for x in work if x.op.rowwise and x not in nest.kernel.reads)
     stays = all(isinstance(x.op, ew.Elementwise) or x.op in _KEEP_COLUMNS for x in computed)
     sizes = {node.size for node in work} - {1}
+    stays &= not any(state.outer for state in (*nest.reductions.states, *nest.totals.states))
+    stays &= not any(x.op is TYPED for x in nest.kernel.on_edges)
     return sizes.pop() if nest.kernel.kind == "advance" and stays and len(sizes) == 1 else 0
 
 

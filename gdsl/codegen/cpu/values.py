@@ -16,7 +16,6 @@ from gdsl.codegen.source import Writer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Shape
-from gdsl.ir.leaves import STORED
 from gdsl.ir.printer import label
 from gdsl.native.host import processor
 from gdsl.passes.memory import aligned
@@ -140,7 +139,7 @@ class Values:
 
     def _on_registers(self, node: Node) -> Value:
         op, out = node.op, self._out
-        if op in (rows.RESHAPE, STORED):
+        if op is rows.RESHAPE:
             register, tree = self.known[node.args[0]]
             if isinstance(tree, View):
                 return Value(register, tree._replace(strides=dense_strides(node.shape)))
@@ -199,7 +198,7 @@ class Values:
             operands = tuple(self._repeated(arg, node.shape) for arg in node.args)
             depth = 1 + max((a.depth for a in operands if isinstance(a, Formula)), default=0)
             return Formula(node, operands, depth)
-        if op in (rows.RESHAPE, STORED):
+        if op is rows.RESHAPE:
             tree = self._operand(x, x.size)
             if not all(view.is_dense(x.shape) for view in strided.views(tree)):
                 tree = self.keep(x)

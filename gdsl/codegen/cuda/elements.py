@@ -20,7 +20,6 @@ from gdsl.codegen.cuda.scopes import Scope, Value, deepest
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Shape
-from gdsl.ir.leaves import STORED
 from gdsl.ir.printer import label
 
 # Yields the elements that it needs, and is sent their values. So deep programs do not recurse.
@@ -141,7 +140,7 @@ def _rearranged(node: Node, at: Position) -> Position:
         offset = attrs["start"] * strides[attrs["axis"]]
         strides[attrs["axis"]] *= attrs["step"]
         return at.restrided(node.shape, strides) + offset
-    assert node.op in (rows.RESHAPE, STORED), node.op
+    assert node.op is rows.RESHAPE, node.op
     return at
 
 

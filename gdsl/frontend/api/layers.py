@@ -28,11 +28,8 @@ from gdsl.graph.graph import End, Graph
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, walk
-from gdsl.ir.leaves import OWN_GRADIENT, STORED, variable
-from gdsl.ir.products import LINEAR
-from gdsl.ir.relations import GATHER, TOTAL, view
-
-_MOST_RECOMPUTED_GATHERS = 6
+from gdsl.ir.leaves import OWN_GRADIENT, variable
+from gdsl.ir.relations import TOTAL, view
 
 
 class Layer(Function):
@@ -322,7 +319,7 @@ def _whole_results(result: Any, scope: Scope, is_wide: bool) -> Any:
     if node.dtype.kind != "i" or not _is_position(node):
         node = casts.row_result(Tracer(node, scope), is_wide)
     node = rows.broadcast(node, node.shape, scope.space)
-    return Tracer(STORED(node) if _is_dear_to_recompute(node) else node)
+    return Tracer(node)
 
 
 def _is_position(node: Node) -> bool:
@@ -331,11 +328,3 @@ def _is_position(node: Node) -> bool:
     return any(
         x.op is rows.MIN and x.args[0].op is ew.where and x.dtype.itemsize == 4 for x in integers
     )
-
-
-def _is_dear_to_recompute(node: Node) -> bool:
-    if not node.on_edges:
-        return False
-    work = walk([node], stop=lambda x: not x.on_edges or x.op is STORED)
-    gathers = sum(x.op is GATHER and x.size > 1 for x in work)
-    return gathers > _MOST_RECOMPUTED_GATHERS or sum(x.op is LINEAR for x in work) > 2

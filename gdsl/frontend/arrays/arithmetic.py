@@ -143,9 +143,9 @@ def matmul(left: Any, right: Any) -> Tracer:
         advice = "The last axis of the first must be as long as the first axis of the second."
         raise shapes_differ("take the matrix product of", [a, b], advice)
     if a.node.is_float and _is_weight(b) and not (a.rows and a.ndim == 1):
-        weight, whole = b.whole(), a.scope is None
+        weight = b.whole()
         product = linear(
-            a.node, rows.reshape(weight, (weight.shape[0], *(weight.shape[1:] or [1]))), whole
+            a.node, rows.reshape(weight, (weight.shape[0], *(weight.shape[1:] or [1])))
         )
         return a.like(rows.reshape(product, (*a.node.shape[:-1], *weight.shape[1:])))
     if a.scope is None and b.scope and b.ndim <= 2 and _is_weight(a) and a.node.is_float:

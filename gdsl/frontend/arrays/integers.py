@@ -14,13 +14,13 @@ from gdsl.frontend.arrays.tracer import Tracer, as_tracer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import BOOL, INT64, Node, walk
-from gdsl.ir.leaves import CONSTANT, INPUT, STOP_GRADIENT, STORED, constant_array
+from gdsl.ir.leaves import CONSTANT, INPUT, STOP_GRADIENT, constant_array
 from gdsl.ir.relations import GATHER, REDUCE, TOTAL, VIEW
 
 FLOAT32_LIMIT = 2**24  # it holds every integer up to here
 _WIDEN = "Widen an operand first, with `.astype(np.int64)`. Then `%` wraps, if that is wanted."
 _MOVES = (
-    GATHER, VIEW, STORED, STOP_GRADIENT, rows.RESHAPE, rows.BROADCAST, rows.TRANSPOSE, rows.SLICE,
+    GATHER, VIEW, STOP_GRADIENT, rows.RESHAPE, rows.BROADCAST, rows.TRANSPOSE, rows.SLICE,
     rows.PAD, rows.MAX, rows.MIN,
 )  # fmt: skip
 _GROWING = (ew.add, ew.subtract, ew.multiply, ew.negative, ew.absolute, ew.floor_divide)

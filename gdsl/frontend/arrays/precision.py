@@ -15,7 +15,7 @@ import numpy as np
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import FLOAT32, FLOAT64, INT64, Node, at_line, walk
-from gdsl.ir.leaves import CONSTANT, STORED, constant
+from gdsl.ir.leaves import CONSTANT, constant
 from gdsl.ir.relations import GATHER, REDUCE, TOTAL, VIEW
 
 _ASKED_FOR = np.dtype(np.float64, metadata={"gdsl": "wide"})  # copies and views keep it
@@ -86,7 +86,7 @@ class Precision:
 
 def _float_operands(node: Node) -> Sequence[Node]:
     """The operands that decide its type, if it can be built again on others."""
-    is_plain = node.op.rowwise or node.op in (GATHER, REDUCE, TOTAL, VIEW, STORED)
+    is_plain = node.op.rowwise or node.op in (GATHER, REDUCE, TOTAL, VIEW)
     is_custom = isinstance(node.attrs.get("reducer"), reducers.Custom)
     if not is_plain or is_custom or node.op in (ew.CAST, ew.ADOPT):
         return ()

@@ -22,7 +22,7 @@ from gdsl.ir import reducers, rows
 from gdsl.ir.core import EDGES, Node, Space, Type, substitute, walk
 from gdsl.ir.evaluate import evaluate
 from gdsl.ir.leaves import CONSTANT, constant, placeholder
-from gdsl.passes.expand import expand_products
+from gdsl.passes.contractions import expand_all
 from gdsl.passes.pipeline import run_pass
 
 _SAMPLES = 24
@@ -97,7 +97,7 @@ def _closed(body: Node, pair: list[Node]) -> tuple[reducers.Custom, list[Node]]:
     captured = [node for node in outside if node not in inside and node.op is not CONSTANT]
     space = Space("values", fineness=EDGES)
     new = {x: placeholder(x.type._replace(space=x.space and space)) for x in (*pair, *captured)}
-    (body,) = run_pass(substitute([body], new), [expand_products])
+    (body,) = run_pass(substitute([body], new), [expand_all])
     return reducers.Custom(tuple(new.values()), rows.broadcast(body, pair[0].shape)), captured
 
 

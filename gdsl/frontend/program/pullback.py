@@ -17,7 +17,7 @@ from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, at_line, substitute, walk
 from gdsl.ir.leaves import INPUT, OWN_GRADIENT, STOP_GRADIENT, Port, input_of, variable
 from gdsl.ir.relations import REDUCE, TOTAL
-from gdsl.passes import pipeline, recompute
+from gdsl.passes import costs, pipeline, recompute
 from gdsl.runtime.binding import Formulas
 
 
@@ -98,7 +98,7 @@ class Pullback:
         self._gradients = [gradients.nodes[port] for port in wanted]
         optimised = pipeline.optimise([*outputs, *self._gradients])
         outputs, grads = optimised[: len(outputs)], optimised[len(outputs) :]
-        kept = _worth_keeping(outputs, grads, self.seeds)
+        kept = _worth_keeping(outputs, grads, self.seeds, device)
         self.kept = [Port(node.name or node.op.name, node.type) for node in kept]
         first_state = len(outputs) - len(states)
         self.forward = from_optimised(
@@ -128,14 +128,16 @@ class Pullback:
 
 
 def _worth_keeping(
-    outputs: Sequence[Node], grads: Sequence[Node], seeds: Sequence[Port | None]
+    outputs: Sequence[Node], grads: Sequence[Node], seeds: Sequence[Port | None], device: str
 ) -> list[Node]:
     """What the gradients need of the forward part's buffers, and of reductions that fit in it."""
-    stored = recompute.must_store(walk(outputs), outputs)
     late: set[Node] = set()
     for node in walk(grads):
         if not late.isdisjoint(node.args) or (node.op is INPUT and node.attrs["port"] in seeds):
             late.add(node)
+    stored, both = recompute.must_store(walk(outputs), outputs, device), walk([*outputs, *grads])
+    in_both = recompute.must_store(both, [*outputs, *grads], device)
+    stored |= costs.kept_on_edges(both, in_both, {x for x in late if x.op is INPUT})
 
     def is_kept(node: Node) -> bool:
         return (node in stored or node.op in (REDUCE, TOTAL)) and not (node in late or node.fixed)

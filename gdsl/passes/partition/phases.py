@@ -7,12 +7,14 @@ from collections.abc import Collection, Sequence
 
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Space, walk
-from gdsl.ir.leaves import INPUT, ROW_ID, SIZE, STORED
+from gdsl.ir.leaves import INPUT, ROW_ID, SIZE
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
-from gdsl.passes import recompute, stages
+from gdsl.passes import costs, stages
 from gdsl.passes.dead_edges import Rows, Unread
 from gdsl.passes.partition.relations import IndexRelation, along_edges, target_of
+
+_THRIFT = 8  # what is stored here waits on a disk, or takes the room of larger blocks
 
 
 @dataclasses.dataclass(eq=False)
@@ -133,11 +135,13 @@ class Partition:
         placed = set(wanted)
         for node in self.nodes:
             placed.update(self.tables(node))
-            is_dear = node.op in (REDUCE, SCAN, LINEAR, STORED) and self.is_cut(node)
+            is_dense = node.op is LINEAR and not node.on_edges
+            is_dear = (node.op in (REDUCE, SCAN) or is_dense) and self.is_cut(node)
             if is_dear or self.is_total(node) or self._joins_blocks(node):
                 placed.add(node)
         placed = set(map(unshaped, placed))
-        placed |= set(filter(self.is_cut, recompute.worth_keeping(self.nodes, placed)))
+        placed |= set(filter(self.is_cut, costs.kept_on_vertices(self.nodes, placed)))
+        placed |= set(filter(self.is_cut, costs.kept_on_edges(self.nodes, placed, thrift=_THRIFT)))
         return {node for node in placed if not self.is_given(node)}
 
     def _place(self, node: Node, once: bool) -> None:

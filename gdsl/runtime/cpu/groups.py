@@ -12,13 +12,11 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
 from gdsl.ir.products import OUTER
 from gdsl.passes.memory import row_bytes
-from gdsl.runtime.cpu.steps import CpuKernel, EdgePass
+from gdsl.runtime.cpu.steps import CpuKernel, EdgePass, most_tasks
 from gdsl.runtime.launch_plan import Immediate, LaunchPlan
 
 _TASK_WORK = 1 << 16  # element operations that repay taking a task
 _CACHED_BYTES = 1 << 18  # of the rows that one task of a chain uses
-_PARTIAL_BYTES = 1 << 22  # of all the tasks' totals, unless that leaves under `_LEAST_PARTS`
-_LEAST_PARTS = 64
 
 
 class Temporary(NamedTuple):
@@ -71,12 +69,14 @@ class Group:
             ),
         ]
         products = [step.kernel.product for step in steps if step.kernel.product]
+        tiled = [x for step in steps for x in step.nest.tiled_products]
+        products += tiled
         self.least_rows = max(TILE if products else 1, _TASK_WORK // self.row_work)
         # Zeroing and merging a weight's partial gradient should cost little beside computing it.
         self.outer_rows = max((8 * min(x.shape) for x in products if x.op is OUTER), default=0)
         used = {x for step in steps for x in (*step.kernel.reads, *step.kernel.writes) if x.space}
         self.cached_rows = _CACHED_BYTES // max(sum(map(row_bytes, used)), 1) if steps[1:] else 0
-        self.most_tasks = max(_PARTIAL_BYTES // max(sum(map(row_bytes, partials)), 1), _LEAST_PARTS)
+        self.most_tasks = most_tasks(*(step.nest for step in steps))
 
     def argument(
         self, plan: LaunchPlan, printed: Printed, what: Parameter, joins: bool

@@ -10,18 +10,29 @@ from gdsl.codegen.cpu.effect_printer import print_effects
 from gdsl.codegen.cpu.printer import Printed, print_kernel, print_totals
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.codegen.cpu.tiles import default_tile, tileable_width
-from gdsl.codegen.loops import EffectNest, nest_of
+from gdsl.codegen.loops import EffectNest, LoopNest, nest_of
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.segments import Segments, Sharing, segments_of
 from gdsl.ir.core import Space
 from gdsl.ir.leaves import Port
+from gdsl.ir.products import multiply_adds
 from gdsl.native import cache, library
 from gdsl.passes.dead_edges import Rows
 from gdsl.passes.kernels import Kernel, kernel_name
+from gdsl.passes.memory import row_bytes
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import RunOptions
 
 _SCATTERED = 4  # how much dearer a functor's work is, whose reads and updates land anywhere
+
+
+_PARTIAL_BYTES = 1 << 22  # of all the tasks' totals, unless that leaves under `_LEAST_PARTS`
+_LEAST_PARTS = 64
+
+
+def most_tasks(*nests: LoopNest) -> int:
+    partials = (state.current for nest in nests for state in nest.totals.states)
+    return max(_PARTIAL_BYTES // max(sum(map(row_bytes, partials)), 1), _LEAST_PARTS)
 
 
 class EdgePass(NamedTuple):
@@ -71,6 +82,7 @@ class CpuKernel:
         self.printed = [x for x in (self.main, self.exact, self.totals) if x]
         self.sources = [printed.source for printed in self.printed]
         self.row_work = 1 + sum(node.size for node in (*nest.edges, *nest.epilogue))
+        self.row_work += sum(map(multiply_adds, nest.tiled_products)) // 4
         if isinstance(nest, EffectNest):
             self.row_work *= _SCATTERED
         if product := kernel.product:
@@ -80,7 +92,9 @@ class CpuKernel:
             self.edge_pass = EdgePass(
                 kernel.index.attrs["port"],
                 kernel.space,
-                schedule.sharing(whole=kernel.kind == "scan"),
+                schedule.sharing(whole=kernel.kind == "scan")._replace(
+                    most_tasks=min(most_tasks(nest), Sharing().most_tasks)
+                ),
                 wanted and (wanted.ids.attrs["port"], wanted.space),
                 not wanted or wanted.end is kernel.index,
             )

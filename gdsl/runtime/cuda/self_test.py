@@ -33,7 +33,7 @@ def require_pass(driver: Driver) -> None:
 
 def compare_with_cpu(driver: Driver) -> bytes:
     outputs, binding = _problem()
-    executable = CudaExecutable(fuse(list(outputs.values())), (), lambda: driver)
+    executable = CudaExecutable(fuse(list(outputs.values()), "cuda"), (), lambda: driver)
     expected = Formulas(list(outputs.values()))(binding)
     for balance in ("auto", "block"):
         found = executable.run(binding._replace(options=RunOptions("cuda", Balance(balance))))
@@ -61,7 +61,7 @@ def _problem() -> tuple[dict[str, Node], Binding]:
         "a dense product": h,
         "a sum over edges": total,
         "a sum over vertices": TOTAL(total, reducer=reducers.SUM),
-        "a weight's gradient": OUTER(input_of(x), total, whole=True),
+        "a weight's gradient": OUTER(input_of(x), total),
     }
     ids = rng.integers(_VERTICES - 1, size=(2, _EDGES), dtype=np.int32)
     ids[1, ::2] = 0
