@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import itertools
 import sys
-import time
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -21,9 +20,8 @@ import numpy as np
 import gdsl
 from gdsl import nn
 from gdsl.bench import ours, problems
+from gdsl.bench.harness import median_seconds
 from gdsl.runtime.cuda import CupyDriver, cublas, drivers
-
-REPEATS = 200
 
 
 class Nothing:
@@ -90,14 +88,10 @@ def main() -> None:
     with gdsl.device("cuda"):
         for name, work in ("GCN", steady("gcn")), ("GAT", steady("gat")), ("new", new_batches()):
             work(), work()
-            best = np.inf
-            for _ in range(5):
-                launches[0], started = 0, time.perf_counter()
-                for _ in range(REPEATS):
-                    work()
-                best = min(best, 1e6 * (time.perf_counter() - started) / REPEATS)
-            count = launches[0] / REPEATS
-            print(f"{name}: {count:g} launches, {best:.0f} µs, {best / count:.1f} µs a launch")
+            launches[0] = 0
+            work()
+            count, taken = launches[0], 1e6 * median_seconds({name: work})[name]
+            print(f"{name}: {count} launches, {taken:.0f} µs, {taken / count:.1f} µs a launch")
 
 
 if __name__ == "__main__":

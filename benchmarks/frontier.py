@@ -2,13 +2,12 @@
 
     python benchmarks/frontier.py [--edges 10000000] [--dataset cora]
 
-Each side has its graph ready in its own form and is warm. Times are the best of the repeats, which
+Each side has its graph ready in its own form and is warm. Times are the median of the repeats, which
 alternate between the two. SciPy uses one thread; GDSL_NUM_THREADS=1 makes gdsl do the same.
 """
 
 import argparse
 import runpy
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from scipy.sparse import csgraph
 
 import gdsl
 from gdsl import nn
+from gdsl.bench.harness import median_seconds, table
 from gdsl.graph.generators import skewed_graph
 from gdsl.io.synthetic import community_dataset
 from gdsl.native.host import thread_count
@@ -30,14 +30,10 @@ def example(name):
 
 
 def race(ours, theirs, repeats):
-    """Both results, and both best times in milliseconds."""
-    results, best = (ours(), theirs()), [np.inf, np.inf]
-    for _ in range(repeats):
-        for side, run in enumerate((ours, theirs)):
-            started = time.perf_counter()
-            run()
-            best[side] = min(best[side], 1e3 * (time.perf_counter() - started))
-    return results, best
+    """Both results, and both times in milliseconds."""
+    results = ours(), theirs()
+    seconds = median_seconds({"ours": ours, "theirs": theirs}, 0, rounds=repeats)
+    return results, [1e3 * x for x in seconds.values()]
 
 
 def searches(graph, repeats):
@@ -95,7 +91,7 @@ def gcn_epoch(name, epochs, repeats):
     runs = [[trained(layer) for layer in (code["GCNLayer"], nn.GCNConv)] for _ in range(repeats)]
     ours, theirs = (result.test_accuracy for result in runs[0])
     assert abs(ours - theirs) < 0.01, (ours, theirs)
-    times = np.min([[result.epoch_ms for result in pair] for pair in runs], axis=0)
+    times = np.median([[result.epoch_ms for result in pair] for pair in runs], axis=0)
     yield f"GCN epoch, {name} ({ours:.1%})", f"`nn.GCNConv` ({theirs:.1%})", times, 1 / 1.2
 
 
@@ -109,15 +105,15 @@ def main():
     options = parser.parse_args()
     graph = skewed_graph(options.edges // options.degree, options.edges)
     print(f"{graph.num_nodes:,} vertices, {graph.num_edges:,} edges, {thread_count()} threads\n")
-    print("| task | gdsl, ms | peer | peer, ms | speed-up | target |\n|---|---|---|---|---|---|")
-    for rows in (
-        searches(graph, options.repeats),
-        pagerank_step(graph, options.repeats),
-        gcn_epoch(options.dataset, options.epochs, options.repeats),
-    ):
-        for task, peer, (ours, theirs), target in rows:
-            cells = task, f"{ours:.2f}", peer, f"{theirs:.2f}", f"{theirs / ours:.2f}×"
-            print(f"| {' | '.join(cells)} | {target:.2f} |", flush=True)
+    rows = (
+        *searches(graph, options.repeats),
+        *pagerank_step(graph, options.repeats),
+        *gcn_epoch(options.dataset, options.epochs, options.repeats),
+    )
+    lines = [
+        (task, a, peer, b, f"{b / a:.2f}×", f"{target:.2f}") for task, peer, (a, b), target in rows
+    ]
+    print(table(["task", "gdsl, ms", "peer", "peer, ms", "speed-up", "target"], lines))
 
 
 if __name__ == "__main__":

@@ -10,13 +10,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import json
 import multiprocessing
 import queue
-import statistics
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -25,28 +24,29 @@ from typing import Any
 import gpu_cases
 
 import gdsl
+from gdsl.bench.harness import median_seconds, timed
 from gdsl.native.files import write_atomically
 from gdsl.runtime.cuda.drivers import driver_for
 
 CASES = ("sums", "gcn:cora", "gat:cora", "gcn:medium", "gat:medium", "molecules")
 TARGETS = {"gat:medium": 3.0, "gcn:medium": 0.0}  # times the best peer's speed. The others' is 1
-ROUNDS, ROUND_SECONDS = 5, 0.04
+ROUND_SECONDS = 0.04
 PATIENCE_SECONDS = 90
 
 
 def milliseconds(forms: dict[str, Callable[[], Any]], wait: Callable[[], None]) -> dict[str, float]:
     """The median of several rounds, in which the forms take turns. Each waits for the GPU."""
 
-    def timed(work: Callable[[], Any], repeats: int) -> float:
-        started = time.perf_counter()
+    def burst(work: Callable[[], Any], repeats: int) -> None:
         for _ in range(repeats):
             work()
         wait()
-        return (time.perf_counter() - started) / repeats
 
-    repeats = {name: 1 + int(ROUND_SECONDS / timed(work, 3)) for name, work in forms.items()}
-    rounds = [{name: timed(forms[name], n) for name, n in repeats.items()} for _ in range(ROUNDS)]
-    return {name: 1e3 * statistics.median(x[name] for x in rounds) for name in forms}
+    repeats = {
+        name: 1 + int(3 * ROUND_SECONDS / timed(burst, work, 3)[0]) for name, work in forms.items()
+    }
+    bursts = {name: functools.partial(burst, forms[name], n) for name, n in repeats.items()}
+    return {name: 1e3 * x / repeats[name] for name, x in median_seconds(bursts, 0).items()}
 
 
 def measure(case: str, device: str, ready: Any, turn: Any, results: Any) -> None:

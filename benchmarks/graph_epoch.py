@@ -12,12 +12,9 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import json
+import itertools
 import os
-import statistics
-import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -25,6 +22,7 @@ import numpy as np
 from task_accuracy import tu_graphs
 
 import gdsl
+from gdsl.bench.harness import median_seconds, result_of, send, table
 from gdsl.io.dataset import Dataset
 from gdsl.training.loop import Trainer
 from gdsl.training.recipes import recipe_for, trainer_for
@@ -117,23 +115,19 @@ def measure(system: str, graphs: int, epochs: int) -> dict[str, Any]:
         losses, run = (
             gdsl_system(trainer) if system == "gdsl" else pyg_system(trainer, data, system != "pyg")
         )
-        seconds = []
-        for epoch in range(1, epochs + 3):
-            started = time.perf_counter()
-            run(epoch)
-            seconds.append(time.perf_counter() - started)
-    return {"losses": losses, "epoch_ms": 1e3 * statistics.median(seconds[2:])}
+        run(1), run(2)
+        numbers = itertools.count(3)
+        seconds = median_seconds({system: lambda: run(next(numbers))}, 0, rounds=epochs)[system]
+    return {"losses": losses, "epoch_ms": 1e3 * seconds}
 
 
 def in_own_process(system: str, threads: int) -> dict[str, Any] | None:
-    limits = {f"{name}_NUM_THREADS": str(threads) for name in ("GDSL", "OMP", "MKL")}
-    heap = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-    command = [sys.executable, __file__, *sys.argv[1:], "--worker", system]
-    done = subprocess.run(command, env=os.environ | limits | heap, capture_output=True, text=True)
-    if done.returncode:
-        print(f"{system} failed:\n{done.stderr[-2000:]}", file=sys.stderr)
+    try:
+        row = result_of([__file__, *sys.argv[1:], "--worker", system], threads=threads)
+    except gdsl.Error as error:
+        print(error, file=sys.stderr)
         return None
-    return json.loads(done.stdout.splitlines()[-1]) | {"system": system, "threads": threads}
+    return row | {"system": system, "threads": threads}
 
 
 def main() -> int:
@@ -145,14 +139,12 @@ def main() -> int:
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        print(json.dumps(measure(options.worker, options.graphs, options.epochs)))
+        send(measure(options.worker, options.graphs, options.epochs))
         return 0
     runs = [in_own_process(system, n) for system in options.systems for n in options.threads]
     rows = [row for row in runs if row]
-    print("| system | threads | ms an epoch | first losses |\n|---|---:|---:|---|")
-    for row in rows:
-        losses = " ".join(f"{loss:.4f}" for loss in row["losses"])
-        print(f"| {row['system']} | {row['threads']} | {row['epoch_ms']:.1f} | {losses} |")
+    lines = [(x["system"], x["threads"], x["epoch_ms"], np.round(x["losses"], 4)) for x in rows]
+    print(table(["system", "threads", "ms an epoch", "first losses"], lines))
     if not all(np.allclose(row["losses"], rows[0]["losses"], rtol=5e-3) for row in rows):
         sys.exit("The systems' losses differ, so their times cannot be compared.")
     ours = [row["epoch_ms"] for row in rows if row["system"] == "gdsl"]

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.bench import problems
-from gdsl.bench.runner import KEEP_FREED_MEMORY, machine
+from gdsl.bench.harness import KEEP_FREED_MEMORY, machine
 from gdsl.native.files import write_atomically
 from gdsl.native.host import thread_count
 

@@ -12,7 +12,6 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ import pyarrow.compute
 import pyarrow.csv
 
 import gdsl
+from gdsl.bench.harness import median_seconds, table
 
 TARGET = 2.0
 IDS: dict[str, Callable[[np.ndarray], Any]] = {
@@ -34,25 +34,15 @@ IDS: dict[str, Callable[[np.ndarray], Any]] = {
 TARGETED = list(IDS)[:2]
 
 
-def best_times(runs: list[Callable[[], Any]], repeats: int) -> np.ndarray:
-    """Wall and processor seconds of each, taken in turns."""
-    times = np.empty((repeats, len(runs), 2))
-    for turn in times:
-        for row, run in zip(turn, runs):
-            before = time.perf_counter(), time.process_time()
-            run()
-            row[:] = time.perf_counter() - before[0], time.process_time() - before[1]
-    return times.min(0)
-
-
-def measure(path: Path, repeats: int) -> np.ndarray:
-    table, data = pa.csv.read_csv(path), gdsl.load_dataset(path)
+def measure(path: Path, repeats: int) -> dict[str, float]:
+    read, data = pa.csv.read_csv(path), gdsl.load_dataset(path)
     ids = pa.array(data.ids)
-    for column, end in zip(table.columns, (data.graph.src, data.graph.dst)):
+    for column, end in zip(read.columns, (data.graph.src, data.graph.dst)):
         if not column.equals(pa.chunked_array([ids.take(end)])):
             sys.exit("gdsl and the table reader disagree.")
-    del table, data
-    return best_times([lambda: pa.csv.read_csv(path), lambda: gdsl.load_dataset(path)], repeats)
+    del read, data
+    forms = {"reader": lambda: pa.csv.read_csv(path), "gdsl": lambda: gdsl.load_dataset(path)}
+    return median_seconds(forms, 0, rounds=repeats)
 
 
 def main() -> None:
@@ -62,21 +52,18 @@ def main() -> None:
     arguments = parser.parse_args()
     ends = np.random.default_rng(0).integers(arguments.edges // 10 + 1, size=(2, arguments.edges))
     print(f"{arguments.edges:,} edges, {pa.cpu_count()} threads, PyArrow {pa.__version__}\n")
-    print("| ids | MB | reader, s | gdsl, s | ratio | ratio of processor time | target |")
-    print("|---|--:|--:|--:|--:|--:|---|")
+    lines = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "edges.csv")
         for name, spell in IDS.items():
-            table = pa.table({"source": spell(ends[0]), "target": spell(ends[1])})
-            pa.csv.write_csv(table, path, pa.csv.WriteOptions(quoting_style="none"))
-            del table
-            reader, ours = measure(path, arguments.repeats)
-            wall, processor = ours / reader
-            verdict = "none" if name not in TARGETED else "met" if wall <= TARGET else "**missed**"
-            print(
-                f"| {name} | {path.stat().st_size / 1e6:.0f} | {reader[0]:.3f} | {ours[0]:.3f} "
-                f"| {wall:.2f} | {processor:.2f} | {verdict} |"
-            )
+            edges = pa.table({"source": spell(ends[0]), "target": spell(ends[1])})
+            pa.csv.write_csv(edges, path, pa.csv.WriteOptions(quoting_style="none"))
+            del edges
+            reader, ours = measure(path, arguments.repeats).values()
+            ratio = ours / reader
+            verdict = "none" if name not in TARGETED else "met" if ratio <= TARGET else "**missed**"
+            lines.append([name, path.stat().st_size / 1e6, reader, ours, ratio, verdict])
+    print(table(["ids", "MB", "reader, s", "gdsl, s", "ratio", "target"], lines))
 
 
 if __name__ == "__main__":

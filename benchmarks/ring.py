@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 from scale_worker import CLASSES, measured, parsed, write_problem
 
+from gdsl.bench.harness import table
 from gdsl.distributed.launch import mpiexec_command
 
 VERTICES, EDGES, EPOCHS = 169_000, 2_300_000, 8
@@ -35,28 +36,25 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options, vertices, edges = parsed(parser, VERTICES, EDGES)
     print(f"{vertices:,} vertices, {edges:,} edges, {options.ranks} ranks. Bytes are in MB.\n")
-    print(
-        "| model | one, ms | ring, ms | speed-up | planned, one | planned, a rank | share "
-        "| sent in an epoch | by the formula | summed |\n" + "|---" * 10 + "|"
-    )
+    header = ["model", "one, ms", "ring, ms", "speed-up", "planned, one", "planned, a rank"]
+    header += ["share", "sent in an epoch", "by the formula", "summed"]
+    lines = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_problem(Path(scratch, "graph"), vertices, edges)
         launcher = mpiexec_command(options.ranks, [])
         for model in options.models:
-            run = functools.partial(measured, folder, model, EPOCHS, GDSL_NUM_THREADS="1")
+            run = functools.partial(measured, folder, model, EPOCHS, threads=1)
             rounds = [(run(), run("--ring", launcher=launcher)) for _ in range(options.rounds)]
             gains = [one["seconds"] / ring["seconds"] for one, ring in rounds]
             one, ring = rounds[gains.index(statistics.median_low(gains))]
             np.testing.assert_allclose(ring["losses"], one["losses"], rtol=1e-4)
             expected = formula(vertices, edges, options.ranks, 4 * GCN_FLOATS)
-            print(
-                f"| {model} | {one['seconds'] * 1e3:.0f} | {ring['seconds'] * 1e3:.0f} "
-                f"| {statistics.median_low(gains):.2f} ({min(gains):.2f} to {max(gains):.2f}) "
-                f"| {one['planned'] / 1e6:.1f} "
-                f"| {ring['planned'] / 1e6:.1f} | {ring['planned'] / one['planned']:.0%} "
-                f"| {ring['sent'] / 1e6:.1f} | {f'{expected / 1e6:.1f}' if model == 'gcn' else ''} "
-                f"| {ring['summed'] / 1e6:.2f} |"
-            )
+            gain = f"{statistics.median_low(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})"
+            line = [model, one["seconds"] * 1e3, ring["seconds"] * 1e3, gain, one["planned"] / 1e6]
+            line += [ring["planned"] / 1e6, f"{ring['planned'] / one['planned']:.0%}"]
+            line += [ring["sent"] / 1e6, expected / 1e6 if model == "gcn" else ""]
+            lines.append([*line, ring["summed"] / 1e6])
+    print(table(header, lines))
 
 
 if __name__ == "__main__":

@@ -7,15 +7,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import json
-import os
-import re
-import resource
 import statistics
-import subprocess
-import sys
-import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +15,7 @@ import numpy as np
 
 import gdsl
 from gdsl import nn
+from gdsl.bench.harness import peak_bytes, result_of, send, timed
 from gdsl.graph.generators import skewed_graph
 from gdsl.io import converted
 from gdsl.io.dataset import Dataset
@@ -52,18 +45,8 @@ def write_problem(folder: Path, vertices: int, edges: int) -> Path:
     return folder
 
 
-def measured(
-    *arguments: Any, launcher: Sequence[str] = (sys.executable,), **settings: str
-) -> dict[str, Any]:
-    command = [*launcher, __file__, *map(str, arguments)]
-    return json.loads(subprocess.check_output(command, env=os.environ | settings))
-
-
-def peak_resident_bytes() -> int:
-    # On Linux `getrusage` also counts the parent, as it was when this process was forked.
-    with contextlib.suppress(OSError):
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes, on macOS
+def measured(*arguments: Any, **options: Any) -> dict[str, Any]:
+    return result_of([__file__, *arguments], keep_freed_memory=False, **options)
 
 
 @gdsl.jit
@@ -90,11 +73,11 @@ def main() -> None:
     with shared as ring, gdsl.device("cpu", memory_limit=options.limit):
         losses, seconds, counts = [], [], []
         for _ in range(options.epochs):
-            started = time.perf_counter()
-            losses.append(float(step(*args)))
-            seconds.append(time.perf_counter() - started)
+            taken, loss = timed(step, *args)
+            losses.append(float(loss))
+            seconds.append(taken)
             counts.append((ring.bytes_sent, ring.bytes_summed) if ring else (0, 0))
-        resident, explanation = peak_resident_bytes(), gdsl.explain(step, *args)
+        resident, explanation = peak_bytes(), gdsl.explain(step, *args)
         plan, (sent, summed) = explanation.streaming, np.subtract(*counts[:-3:-1]).tolist()
         own = {
             "seconds": statistics.median(seconds[1:]),
@@ -107,7 +90,7 @@ def main() -> None:
         everyone = current_ranks.get().gathered(own)
     if not ring or ring.rank == 0:
         most = {name: max(theirs[name] for theirs in everyone) for name in own}
-        print(json.dumps(most | {"losses": losses, "grid": plan and plan.grids[0].shape}))
+        send(most | {"losses": losses, "grid": plan and plan.grids[0].shape})
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ from pathlib import Path
 import numpy as np
 from scale_worker import FEATURES, measured, parsed, write_problem
 
+from gdsl.bench.harness import table
+
 VERTICES, EDGES, EPOCHS = 600_000, 8_000_000, 4
 IDLE = 2000, 20_000, 2_000_000  # vertices, edges and the limit
 
@@ -23,10 +25,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     options, vertices, edges = parsed(parser, VERTICES, EDGES)
     print(f"{vertices:,} vertices, {edges:,} edges. Memory is in MB.\n")
-    print(
-        "| model | features and activations | limit | grid | peak over idle | moved in an epoch "
-        "| in memory, ms | streamed, ms | ratio |\n" + "|---" * 9 + "|"
-    )
+    header = ["model", "features and activations", "limit", "grid", "peak over idle"]
+    header += ["moved in an epoch", "in memory, ms", "streamed, ms", "ratio"]
+    lines = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_problem(Path(scratch, "large"), vertices, edges)
         small = write_problem(Path(scratch, "small"), *IDLE[:2])
@@ -37,13 +38,11 @@ def main() -> None:
             idle = [measured(small, model, 2, "--limit", IDLE[2]) for _ in range(2)][-1]
             cut = measured(folder, model, EPOCHS, "--limit", needed // 4)
             np.testing.assert_allclose(cut["losses"], whole["losses"], rtol=1e-4)
-            print(
-                f"| {model} | {needed / 1e6:.0f} | {needed / 4e6:.0f} "
-                f"| {cut['grid'][0]} × {cut['grid'][1]} "
-                f"| {(cut['resident'] - idle['resident']) / 1e6:.0f} | {cut['moved'] / 1e6:.0f} "
-                f"| {whole['seconds'] * 1e3:.0f} | {cut['seconds'] * 1e3:.0f} "
-                f"| {cut['seconds'] / whole['seconds']:.2f} |"
-            )
+            line = [model, needed / 1e6, needed / 4e6, " × ".join(map(str, cut["grid"]))]
+            line += [(cut["resident"] - idle["resident"]) / 1e6, cut["moved"] / 1e6]
+            line += [whole["seconds"] * 1e3, cut["seconds"] * 1e3]
+            lines.append([*line, cut["seconds"] / whole["seconds"]])
+    print(table(header, lines))
 
 
 if __name__ == "__main__":

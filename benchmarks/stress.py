@@ -22,10 +22,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scale_worker import CLASSES, FEATURES, MODELS, peak_resident_bytes, step
+from scale_worker import CLASSES, FEATURES, MODELS, step
 
 import gdsl
 from gdsl import nn
+from gdsl.bench.harness import peak_bytes
 from gdsl.frontend.program.randomness import randomness
 from gdsl.ir.random import draws, threshold
 
@@ -71,7 +72,7 @@ def large(scale: float) -> str:
         third = step(*pair, graph, x, *labels)
         require(third < first, f"the loss of {name} went from {first} to {third}")
         said.append(f"a step of {name} takes {time.perf_counter() - started:.2f} s")
-    return f"{', '.join(said)}, and the peak is {peak_resident_bytes() / 1e6:,.0f} MB"
+    return f"{', '.join(said)}, and the peak is {peak_bytes() / 1e6:,.0f} MB"
 
 
 def _held() -> dict[str, int]:
@@ -234,7 +235,7 @@ def elements(scale: float) -> str:
     (key,) = randomness.take(1)
     kept = draws(key, rows[:, None], np.arange(width)) >= threshold(0.5)
     agree(dropped, 2 * small * kept)
-    return f"{x.size:,} elements, and the peak is {peak_resident_bytes() / 1e6:,.0f} MB"
+    return f"{x.size:,} elements, and the peak is {peak_bytes() / 1e6:,.0f} MB"
 
 
 TRIALS = {f.__name__: f for f in (large, leaks, cache, compiling, running, elements)}

@@ -9,13 +9,13 @@ Exits with 1 if a figure misses its target.
 
 import argparse
 import os
-import resource
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 
+from gdsl.bench.harness import peak_bytes, timed
 from gdsl.native.host import description
 from gdsl.temporal import DynamicGraph, position_counts
 
@@ -74,12 +74,6 @@ def batches(stream, size):
         yield np.concatenate([src, dst]), np.concatenate([times, times])
 
 
-def seconds(function, *arguments, **options):
-    started = time.perf_counter()
-    result = function(*arguments, **options)
-    return time.perf_counter() - started, result
-
-
 def report(line, met=True):
     print(line + ("" if met else "  **missed**"), flush=True)
     return met
@@ -97,7 +91,7 @@ def against_numpy(methods, scale):
     alpha, count, every = 1e-5, 64, list(batches(stream, 200))
     print(f"\n{count} walks from both ends of {len(stream[0]):,} events of {name}, 200 at a time")
     sampler, some = NumpySampler(*stream, alpha), every[len(every) // 20 :: len(every) // 10 or 1]
-    taken = sum(seconds(sampler.walks, *batch, count)[0] for batch in some)
+    taken = sum(timed(sampler.walks, *batch, count)[0] for batch in some)
     theirs = taken / sum(len(nodes) * count for nodes, _ in some)
     report(f"NumPy, on {len(some)} of {len(every)} batches: {1e9 * theirs:,.0f} ns a walk")
     met = True
@@ -107,10 +101,10 @@ def against_numpy(methods, scale):
         # Counting comes afterwards, so that the pool's refill has nothing to hide behind.
         found = []
         for seed, batch in enumerate(every):
-            taken, walks = seconds(graph.walks, *batch, count=count, seed=seed, method=method)
+            taken, walks = timed(graph.walks, *batch, count=count, seed=seed, method=method)
             walking += taken
             found.append(walks.nodes)
-        counting = sum(seconds(position_counts, *np.split(nodes, 2))[0] for nodes in found)
+        counting = sum(timed(position_counts, *np.split(nodes, 2))[0] for nodes in found)
         ours = walking / (2 * len(stream[0]) * count)
         met &= report(
             f"{method}: {1e9 * ours:.1f} ns a walk, {theirs / ours:,.0f}× NumPy; "
@@ -127,7 +121,7 @@ def long_stream(methods, scale, size):
     rates = []
     for tenth in zip(*(np.array_split(column, 10) for column in stream)):
         starts = range(0, len(tenth[0]), size)
-        taken = sum(seconds(graph.insert, *(x[i : i + size] for x in tenth))[0] for i in starts)
+        taken = sum(timed(graph.insert, *(x[i : i + size] for x in tenth))[0] for i in starts)
         rates.append(len(tenth[0]) / taken / 1e6)
     met = report(
         "million inserts a second, by tenth: " + " ".join(f"{rate:.1f}" for rate in rates),
@@ -145,8 +139,7 @@ def long_stream(methods, scale, size):
             f"({steps / 1e6:,.0f}M steps taken, {steps / taken / 1e6:.1f}M a second)",
             taken < MOST_SECONDS,
         )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    report(f"peak memory: {peak / (2**30 if sys.platform == 'darwin' else 2**20):.1f} GiB")
+    report(f"peak memory: {peak_bytes() / 2**30:.1f} GiB")
     return met
 
 

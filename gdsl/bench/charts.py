@@ -7,8 +7,8 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from gdsl.bench.harness import Row
 from gdsl.bench.report import Comparison, comparisons
-from gdsl.bench.runner import Row
 from gdsl.errors import import_extra
 
 OURS, PALE, PEER = "#1f6feb", "#9ec2f7", "#8b949e"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,15 +11,11 @@ import gdsl
 from gdsl import nn, sparse
 from gdsl.bench import models
 from gdsl.bench.problems import Problem, features
+from gdsl.sparse.matrix import as_matrix
 
 
-@functools.lru_cache(1)
-def _prepared(make_matrix: Callable[[], Any]) -> Any:
-    return sparse.Matrix(make_matrix())
-
-
-def product(form: str, make_matrix: Callable[[], Any], kind: str, width: int) -> Any:
-    matrix = _prepared(make_matrix)
+def product(form: str, given: Any, kind: str, width: int) -> Any:
+    matrix = as_matrix(given)  # prepared once for all the cases
     x, y = (features(rows, width, seed) for seed, rows in enumerate(matrix.shape))
     if kind == "sddmm":
         return lambda: sparse.sddmm(matrix, x, y), np.asarray

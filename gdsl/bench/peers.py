@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,7 @@ from gdsl.bench import models
 from gdsl.bench.problems import Problem, features
 
 
-@functools.lru_cache(1)
-def _prepared(make_matrix: Callable[[], Any]) -> Any:
-    return make_matrix()
-
-
-def product(form: str, make_matrix: Callable[[], Any], kind: str, width: int) -> Any:
-    given = _prepared(make_matrix)
+def product(form: str, given: Any, kind: str, width: int) -> Any:
     x, y = (features(rows, width, seed) for seed, rows in enumerate(given.shape))
     if form == "scipy":
         return lambda: given @ y, np.asarray

@@ -5,10 +5,10 @@ from __future__ import annotations
 import collections
 import math
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gdsl.bench.runner import Row
+from gdsl.bench.harness import Row, table
 
 _CHECKSUM_TOLERANCE = 1e-4
 
@@ -59,21 +59,12 @@ def _name(row: Row) -> str:
     return f"{row['system']} on {row['graph']}, {row['case']},"
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _table(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> Iterator[str]:
-    for line in (header, ["---"] * len(header), *lines):
-        yield f"| {' | '.join(_number(x) if isinstance(x, float) else str(x) for x in line)} |"
-
-
 def _summary(label: str, ratios: Sequence[float]) -> str:
     mean = statistics.geometric_mean(ratios)
     return f"- {label}: {mean:.2f}× (geometric mean), from {min(ratios):.2f}× to {max(ratios):.2f}×"
 
 
-def _against_peers(suite: str, rows: Sequence[Row]) -> Iterator[str]:
+def _against_peers(suite: str, rows: Sequence[Row]) -> str:
     found, lines = comparisons(rows), []
     ratios: dict[str, list[float]] = collections.defaultdict(list)
     for x in found:
@@ -86,29 +77,28 @@ def _against_peers(suite: str, rows: Sequence[Row]) -> Iterator[str]:
             line += [x.ours["peak_bytes"] / 1e6, x.peer["peak_bytes"] / 1e6]
         lines.append(line)
     if not found:
-        yield from _alone(suite, rows)
-        return
+        return _alone(suite, rows)
     header = ["graph", "case", "gdsl, ms", "fastest peer", "its ms", "faster by"]
     header += ["repeating, ms", "faster by", "gdsl, MB", "peer, MB"]
-    yield from _table(header[: max(map(len, lines))], lines)
-    yield from ("", *(_summary(label, own) for label, own in ratios.items()))
+    summaries = (_summary(label, own) for label, own in ratios.items())
+    return "\n".join([table(header[: max(map(len, lines))], lines), "", *summaries])
 
 
-def _alone(suite: str, rows: Sequence[Row]) -> Iterator[str]:
+def _alone(suite: str, rows: Sequence[Row]) -> str:
     lines = ([x["graph"], x["case"], x["system"], x["ms"]] for x in rows if "ms" in x)
-    return _table(["graph", "case", "system", "ms"], lines)
+    return table(["graph", "case", "system", "ms"], lines)
 
 
-def _memory(suite: str, rows: Sequence[Row]) -> Iterator[str]:
+def _memory(suite: str, rows: Sequence[Row]) -> str:
     lines = (
         [x["case"], *(n / 1e6 for n in (peak, x["data_bytes"], peak - x["data_bytes"]))]
         for x in rows
         if (peak := x.get("peak_bytes"))
     )
-    return _table(["model", "peak, MB", "data, MB", "beyond the data, MB"], lines)
+    return table(["model", "peak, MB", "data, MB", "beyond the data, MB"], lines)
 
 
-def _against_itself(suite: str, rows: Sequence[Row]) -> Iterator[str]:
+def _against_itself(suite: str, rows: Sequence[Row]) -> str:
     """Each case's later rows against its first."""
     first: dict[Any, Row] = {}
     lines = []
@@ -119,11 +109,11 @@ def _against_itself(suite: str, rows: Sequence[Row]) -> Iterator[str]:
             what = f"{row['graph']}, {row['threads']} threads" if "threads" in row else row["graph"]
             lines.append([what, row["case"], base["ms"], row["ms"], f"{ratio:.2f}×"])
     if suite == "threads":
-        return _table(["graph", "case", "one thread, ms", "ms", "faster by"], lines)
-    return _table(["graph", "case", "a tenth of the edges, ms", "ms", "slower by"], lines)
+        return table(["graph", "case", "one thread, ms", "ms", "faster by"], lines)
+    return table(["graph", "case", "a tenth of the edges, ms", "ms", "slower by"], lines)
 
 
-def _kernels(suite: str, rows: Sequence[Row]) -> Iterator[str]:
+def _kernels(suite: str, rows: Sequence[Row]) -> str:
     lines = []
     for row in (row for row in rows if "kernels" in row):
         speeds = sorted(k["bytes"] / k["ms"] / 1e6 for k in row["kernels"] if k["graph"])
@@ -131,7 +121,7 @@ def _kernels(suite: str, rows: Sequence[Row]) -> Iterator[str]:
         lines.append(
             [row["case"], row["graph_ms"], row["dense_ms"], passes, row["bandwidth"] / 1e9]
         )
-    return _table(["model", "graph, ms", "dense, ms", "edge passes, GB/s", "memory, GB/s"], lines)
+    return table(["model", "graph, ms", "dense, ms", "edge passes, GB/s", "memory, GB/s"], lines)
 
 
 _TABLES = {
@@ -147,7 +137,7 @@ def markdown(machine: Row, suites: Mapping[str, Sequence[Row]]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     lines = [f"{machine['processor']}; {versions}."]
     for suite, rows in suites.items():
-        lines += ["", f"## {suite}", "", *_TABLES.get(suite, _against_peers)(suite, rows)]
+        lines += ["", f"## {suite}", "", _TABLES.get(suite, _against_peers)(suite, rows)]
         failed = [f"- {_name(row)} failed: {row['failed']}" for row in rows if "failed" in row]
         lines += ["", *failed] if failed else []
     return "\n".join(lines)

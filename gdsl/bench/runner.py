@@ -5,22 +5,14 @@ from __future__ import annotations
 import importlib.metadata
 import importlib.util
 import json
-import os
-import platform
-import signal
-import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gdsl.bench import problems
-from gdsl.native import host
+from gdsl.bench.harness import Row, run
 
-Row = dict[str, Any]
-
-# Without this, PyTorch spends much of an epoch on faulting in pages that it has just freed.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 _NEEDS = {"gdsl": "gdsl", "scipy": "scipy", "torch": "torch", "pyg": "torch_geometric"}
 
 
@@ -65,47 +57,12 @@ class Runner:
         job: Row = {"work": work, "system": system, "cases": cases, "measure": measure}
         job |= {"seconds": self.options.seconds}
         job["problem"] = str(self.problem(graph).folder) if isinstance(graph, str) else graph
-        count = str(threads or host.thread_count())
-        settings = {"GDSL_NUM_THREADS": count, "OMP_NUM_THREADS": count, "GDSL_DEVICE": "cpu"}
-        settings |= KEEP_FREED_MEMORY if measure != "memory" else {}
-        output, problem = self.run(["-m", "gdsl.bench.worker", json.dumps(job)], settings)
-        found = [json.loads(x)["result"] for x in output.splitlines() if x.startswith('{"result"')]
+        command = "-m", "gdsl.bench.worker", json.dumps(job)
+        found, problem = run(
+            command, {"GDSL_DEVICE": "cpu"}, threads, measure != "memory", self.options.timeout
+        )
         found += [{"failed": problem}] * (len(cases) - len(found))
         return [
             {"graph": name, "case": " ".join(map(str, case)), "system": system, **result}
             for case, result in zip(cases, found)
         ]
-
-    def run(self, arguments: Sequence[str], settings: Mapping[str, str]) -> tuple[str, str]:
-        """What a Python process prints, and why it failed, if it did."""
-        inherited = {name: value for name, value in os.environ.items() if "MALLOC_" not in name}
-        with subprocess.Popen(
-            [sys.executable, *arguments],
-            env={**inherited, **settings},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        ) as process:
-            try:
-                output, errors = process.communicate(timeout=self.options.timeout)
-            except BaseException as error:
-                os.killpg(process.pid, signal.SIGKILL)  # with the compilers that it started
-                if not isinstance(error, subprocess.TimeoutExpired):
-                    raise
-                return process.communicate()[0], f"not finished in {self.options.timeout:g} s"
-        last = (errors.strip().splitlines() or [f"exit status {process.returncode}"])[-1]
-        return output, last if process.returncode else ""
-
-
-def machine() -> Row:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    packages = {d.name.replace("-", "_"): d.version for d in importlib.metadata.distributions()}
-    wanted = ("numba", "scipy", "torch", "torch_geometric")
-    return {
-        "processor": f"{names[0] if names else platform.machine()}, {host.description()}",
-        "threads": host.thread_count(),
-        "versions": {name: packages[name] for name in wanted if name in packages},
-    }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gdsl.bench.harness import Row, run, timed
 from gdsl.bench.models import ATTENDING, SUMMING
-from gdsl.bench.runner import Row, Runner
+from gdsl.bench.runner import Runner
 from gdsl.native.host import thread_count
 
 GENERATED = ("small", "medium", "large")
@@ -54,9 +54,9 @@ def attention(runner: Runner) -> Iterator[Row]:
         x for s in (*OURS, *PYG) for x in runner.measure("epoch", "medium", s, _each(ATTENDING))
     ]
     for model in ATTENDING:
-        timed = sorted((x for x in rows if x["case"] == model and "ms" in x), key=lambda x: x["ms"])
-        fastest_peer = [x for x in timed if x["system"] in PYG][:1]
-        for row in (*(x for x in timed if x["system"] == "gdsl"), *fastest_peer):
+        done = sorted((x for x in rows if x["case"] == model and "ms" in x), key=lambda x: x["ms"])
+        fastest_peer = [x for x in done if x["system"] in PYG][:1]
+        for row in (*(x for x in done if x["system"] == "gdsl"), *fastest_peer):
             (second,) = runner.measure("epoch", "medium", row["system"], [(model,)], "memory")
             row["peak_bytes"] = second.get("peak_bytes")
     yield from rows
@@ -90,19 +90,14 @@ def start(runner: Runner) -> Iterator[Row]:
     """The whole command for one epoch, so with its evaluation and its exit."""
     data = runner.options.data[:1]
     arguments = ["-m", "gdsl", "train", "--epochs=1", *(f"--data={name}" for name in data)]
+    row = {"graph": data[0] if data else "generated", "system": "gdsl"}
     with tempfile.TemporaryDirectory(dir=runner.folder) as cache:
+        settings = {"GDSL_CACHE": cache, "GDSL_DEVICE": "cpu"}
         for case in ("empty cache", "warm cache"):
-            started = time.perf_counter()
-            _, problem = runner.run(arguments, {"GDSL_CACHE": cache, "GDSL_DEVICE": "cpu"})
-            found = (
-                {"failed": problem} if problem else {"ms": 1e3 * (time.perf_counter() - started)}
+            seconds, (_, problem) = timed(
+                run, arguments, settings, None, False, runner.options.timeout
             )
-            yield {
-                "graph": data[0] if data else "generated",
-                "case": case,
-                "system": "gdsl",
-                **found,
-            }
+            yield row | {"case": case} | ({"failed": problem} if problem else {"ms": 1e3 * seconds})
 
 
 def calls(runner: Runner) -> Iterator[Row]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -13,8 +13,8 @@ import numpy as np
 
 import gdsl
 from gdsl.bench import charts
+from gdsl.bench.harness import median_seconds
 from gdsl.bench.problems import features
-from gdsl.bench.worker import median_seconds
 from gdsl.errors import Error
 from gdsl.native.host import thread_count
 from gdsl.runtime import tuning
@@ -62,10 +62,6 @@ def _plain(graph: Any, x: np.ndarray, threads: concurrent.futures.Executor) -> n
 
 def timings(graph: Any, widths: Sequence[int]) -> Iterator[Timing]:
     """Tuning stores its winners, so later sums on such a graph use them."""
-
-    def ms(call: Callable[[], Any]) -> float:
-        return 1e3 * median_seconds(call, _SECONDS)
-
     with concurrent.futures.ThreadPoolExecutor(thread_count()) as threads:
         for width in widths:
             x = features(graph.num_src, width)
@@ -73,12 +69,14 @@ def timings(graph: Any, widths: Sequence[int]) -> Iterator[Timing]:
             generated = functools.partial(neighbour_sum, graph, x)
             with tuning.trying({}):
                 generated()
-                default_ms = ms(generated)
+                default = median_seconds({"generated": generated}, _SECONDS)["generated"]
             (kernel,) = gdsl.tune(neighbour_sum, graph, x).kernels
             if not np.allclose(generated(), plain(), rtol=1e-2):
                 raise Error(f"At width {width} the generated kernel and the plain loop disagree.")
-            tuned_ms = ms(generated) if kernel.settings else default_ms
-            yield Timing(width, ms(plain), default_ms, tuned_ms, dict(kernel.settings))
+            after = median_seconds({"plain": plain, "tuned": generated}, _SECONDS)
+            seconds = after["plain"], default if kernel.settings else after["tuned"], after["tuned"]
+            plain_ms, default_ms, tuned_ms = (1e3 * x for x in seconds)
+            yield Timing(width, plain_ms, default_ms, tuned_ms, dict(kernel.settings))
 
 
 def chart(found: Sequence[Timing], name: str, suffix: str) -> bytes:

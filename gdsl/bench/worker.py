@@ -9,48 +9,22 @@ import gc
 import importlib
 import json
 import os
-import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gdsl.bench.harness import Row, median_seconds, peak_bytes, send
 from gdsl.bench.problems import Problem, uniform_matrix
 from gdsl.native.host import thread_count
 
-_LEAST_RUNS, _LEAST_RUNS_WHEN_SLOW, _SLOW_SECONDS = 5, 2, 4.0
 _SETTLING_SECONDS = 1.0  # the threads of a library that has just been loaded spin for a while
 _MEMORY_SHARE = 0.85  # of the machine's; past it an allocation fails, rather than the machine
 
 
-def median_seconds(call: Callable[[], Any], least_seconds: float) -> float:
-    seconds: list[float] = []
-    spent = 0.0
-    while spent < least_seconds or len(seconds) < (
-        _LEAST_RUNS if spent < _SLOW_SECONDS else _LEAST_RUNS_WHEN_SLOW
-    ):
-        started = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - started)
-        spent += seconds[-1]
-    return statistics.median(seconds)
-
-
-def peak_bytes() -> int:
-    """The most resident memory of this process, libraries included."""
-    status = Path("/proc/self/status")
-    if status.exists():  # on Linux, `ru_maxrss` starts from the parent's peak
-        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def _timed(job: dict[str, Any], source: Any, case: list[Any]) -> dict[str, Any]:
+def _timed(job: Row, source: Any, case: list[Any]) -> Row:
     system, _, form = job["system"].partition(":")
     module = importlib.import_module(f"gdsl.bench.{'ours' if system == 'gdsl' else 'peers'}")
     call, values = getattr(module, job["work"])(form or system, source, *case)
@@ -65,10 +39,10 @@ def _timed(job: dict[str, Any], source: Any, case: list[Any]) -> dict[str, Any]:
         found["checksum"] = float(np.dot(flat[::7].astype(float), np.arange(len(flat[::7])) % 13))
     del first
     time.sleep(_SETTLING_SECONDS * (case is job["cases"][0] and job["seconds"] > 0))
-    return found | {"ms": 1e3 * median_seconds(call, job["seconds"])}
+    return found | {"ms": 1e3 * median_seconds({form: call}, job["seconds"])[form]}
 
 
-def _profiled(job: dict[str, Any], source: Any, case: list[Any]) -> dict[str, Any]:
+def _profiled(job: Row, source: Any, case: list[Any]) -> Row:
     import gdsl
     from gdsl.bench import ours
 
@@ -87,11 +61,11 @@ def _bandwidth() -> float:
     """Bytes a second that all the threads read from arrays far larger than the caches."""
     arrays = [np.ones((1 << 27) // thread_count(), np.int32) for _ in range(thread_count())]
     with concurrent.futures.ThreadPoolExecutor(len(arrays)) as threads:
-        seconds = median_seconds(lambda: list(threads.map(np.max, arrays)), 0.2)
+        seconds = median_seconds({"read": lambda: list(threads.map(np.max, arrays))}, 0.2)["read"]
     return sum(array.nbytes for array in arrays) / seconds
 
 
-def main(job: dict[str, Any]) -> None:
+def main(job: Row) -> None:
     warnings.simplefilter("ignore")
     with contextlib.suppress(ImportError, OSError, ValueError):
         import resource
@@ -100,16 +74,16 @@ def main(job: dict[str, Any]) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     source: Any
     if isinstance(job["problem"], list):
-        source = functools.partial(uniform_matrix, *job["problem"])
+        source = uniform_matrix(*job["problem"])
     else:
         source = Problem(job["problem"])
-        source = source.matrix if job["work"] == "product" else source
+        source = source.matrix() if job["work"] == "product" else source
     for case in job["cases"]:
         try:
             found = (_profiled if job["measure"] == "profile" else _timed)(job, source, case)
         except Exception as error:  # a peer that cannot run a case is a result too
             found = {"failed": f"{type(error).__name__}: {str(error).strip()[:200]}"}
-        print(json.dumps({"result": found}), flush=True)
+        send(found)
         gc.collect()
 
 

@@ -47,7 +47,7 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
 ) -> None:
     """Time gdsl beside SciPy, PyTorch and PyG on the CPU, each in a process of its own."""
-    from gdsl.bench import charts, report, runner
+    from gdsl.bench import charts, harness, report, runner
     from gdsl.bench.suites import SUITES, SYSTEMS
     from gdsl.io import datasets, downloads
 
@@ -57,8 +57,13 @@ def bench(
             raise DataError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
     local = [name for name in ("cora", *downloads.CHECKSUMS) if datasets.local_folder(name)]
     options = runner.Options(scale, seconds, list(dict.fromkeys(data or local)), without or ())
-    results = {"format": 1, "machine": runner.machine(), "options": options._asdict(), "suites": {}}
-    measured: dict[str, list[runner.Row]] = {}
+    results = {
+        "format": 1,
+        "machine": harness.machine(),
+        "options": options._asdict(),
+        "suites": {},
+    }
+    measured: dict[str, list[harness.Row]] = {}
     with tempfile.TemporaryDirectory() as folder:
         systems = runner.Runner(Path(folder), options)
         if not systems.has("pyg") and "pyg" not in options.without:
@@ -70,7 +75,7 @@ def bench(
             measured[name] = list(SUITES[name](systems))
             text = json.dumps(results | {"suites": measured}, indent=1)
             _write(out / "results.json", text.encode())
-    print(text if as_json else report.markdown(runner.machine(), measured))
+    print(text if as_json else report.markdown(harness.machine(), measured))
     try:
         for name, picture in charts.charts(measured):
             _write(out / f"{name}.png", picture)
