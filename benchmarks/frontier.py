@@ -2,7 +2,7 @@
 
     python benchmarks/frontier.py [--edges 10000000] [--dataset cora]
 
-Each side has its graph ready in its own form and is warm. Times are the median of the repeats, which
+Each side has its graph ready in its own form and is warm. Times are medians of the repeats, which
 alternate between the two. SciPy uses one thread; GDSL_NUM_THREADS=1 makes gdsl do the same.
 """
 

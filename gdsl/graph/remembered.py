@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
+
+from gdsl.native.identity import IdentityCache
 
 T = TypeVar("T")
 
@@ -13,12 +13,11 @@ _MOST_DERIVED = 8  # from one tensor
 
 
 class _Entry(NamedTuple):
-    watcher: Any  # removes the entry when the owner dies
     copies: list[Any]
     derived: dict[Hashable, Any]
 
 
-_entries: dict[int, _Entry] = {}
+_entries = IdentityCache[_Entry]()
 
 
 def remembered(owner: Any, parts: Sequence[Any], key: Hashable, build: Callable[[], T]) -> T:
@@ -28,8 +27,7 @@ def remembered(owner: Any, parts: Sequence[Any], key: Hashable, build: Callable[
     """
     entry = _entries.get(id(owner))
     if entry is None or not all(map(_same, entry.copies, parts)):
-        watcher = weakref.ref(owner, functools.partial(_entries.pop, id(owner)))
-        entry = _entries[id(owner)] = _Entry(watcher, [x.detach().clone() for x in parts], {})
+        entry = _entries.keep(owner, _Entry([x.detach().clone() for x in parts], {}))
     found = entry.derived.get(key)
     if found is None:
         if len(entry.derived) >= _MOST_DERIVED:

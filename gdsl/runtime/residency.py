@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 import weakref
 from typing import Any, Protocol
@@ -11,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gdsl.graph.indexed import UnreadEnd
+from gdsl.native.identity import IdentityCache
 from gdsl.runtime.foreign import ForeignArray
 
 
@@ -39,22 +39,20 @@ lasting: weakref.WeakSet[Placed] = weakref.WeakSet()  # those that are kept from
 
 @dataclasses.dataclass(slots=True)
 class Loan:
-    watcher: Any  # ends the loan when the host array dies
     copy: DeviceCopy
     is_newer: bool
     spare: DeviceCopy | None = None  # the copy before this one, for the next to be written to
 
 
-loans: dict[int, Loan] = {}  # by the id of the host array
+loans = IdentityCache[Loan]()  # for host arrays
 
 
 def lend(array: np.ndarray, copy: DeviceCopy, is_newer: bool) -> None:
     """From now on `copy` is the value. Writing to `array` would be lost, so it is read-only."""
-    key = id(array)
-    if loan := loans.get(key):
+    if loan := loans.get(id(array)):
         loan.spare, loan.copy, loan.is_newer = loan.copy, copy, is_newer
         return
-    loans[key] = Loan(weakref.ref(array, functools.partial(loans.pop, key)), copy, is_newer)
+    loans.keep(array, Loan(copy, is_newer))
     array.flags.writeable = False
 
 

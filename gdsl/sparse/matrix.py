@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gdsl.frontend.interpreter.run import running
 from gdsl.frontend.program import adapters, inputs
 from gdsl.graph.graph import Graph
 from gdsl.graph.host_views import as_array
+from gdsl.native.identity import IdentityCache
 from gdsl.runtime import foreign
 from gdsl.runtime.binding import same_contents
 
@@ -52,20 +52,17 @@ class Matrix:
         return f"Matrix(shape={self.shape}, nnz={self.nnz})"
 
 
-# For each SciPy matrix, by id: a reference that removes the entry, what it held, and its `Matrix`.
-_prepared: dict[int, tuple[Any, Graph, np.ndarray, Matrix]] = {}
+_prepared = IdentityCache[tuple[Graph, np.ndarray, Matrix]]()  # what it held, and its `Matrix`
 
 
 def _matrix_of(matrix: Any) -> Matrix:
     """Prepared again whenever the pattern or a value has changed."""
     if not inputs.is_sparse(matrix):
         return Matrix(matrix)  # which raises
-    (entries, values), key = inputs.sparse_parts(matrix, "A"), id(matrix)
-    known = _prepared.get(key)
-    if known is None or known[1] is not entries or not same_contents(known[2], values):
-        watcher = weakref.ref(matrix, lambda _: _prepared.pop(key, None))
-        known = _prepared[key] = watcher, entries, values.copy(), Matrix(matrix)
-    return known[3]
+    (entries, values), known = inputs.sparse_parts(matrix, "A"), _prepared.get(id(matrix))
+    if known is None or known[0] is not entries or not same_contents(known[1], values):
+        known = _prepared.keep(matrix, (entries, values.copy(), Matrix(matrix)))
+    return known[2]
 
 
 @takes_traced_values

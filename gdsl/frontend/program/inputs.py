@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-import weakref
 import zlib
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +14,7 @@ from gdsl.frontend.program import adapters
 from gdsl.graph.graph import Graph
 from gdsl.graph.mapped import is_read_only_file
 from gdsl.ir.core import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from gdsl.native.identity import IdentityCache
 from gdsl.runtime import foreign
 from gdsl.runtime.binding import same_contents
 from gdsl.runtime.foreign import ForeignArray, is_cuda_array
@@ -24,13 +24,12 @@ T = TypeVar("T")
 
 @dataclasses.dataclass
 class _Marking:
-    watcher: Any  # removes the entry when the array dies
     checksum: int | None  # when it was first marked
     holds: bool = True
     conversions: dict[np.dtype, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
-_constants: dict[int, _Marking] = {}  # by id
+_constants = IdentityCache[_Marking]()
 
 
 def is_sparse(value: Any) -> bool:
@@ -64,9 +63,7 @@ def constant(array: T) -> T:
         known.holds = known.checksum == checksum
     if not known.holds if known else marked.base is not None and not is_file:
         return constant(marked.copy())
-    key = id(marked)
-    watcher = weakref.ref(marked, lambda _: _constants.pop(key, None))
-    _constants.setdefault(key, _Marking(watcher, checksum))
+    _constants.keep(marked, known or _Marking(checksum))
     return marked
 
 
@@ -136,33 +133,29 @@ class SparseParts(NamedTuple):
     values: np.ndarray
 
 
-_patterns: dict[int, tuple[Any, tuple[Any, ...], Graph]] = {}
+_patterns = IdentityCache[tuple[tuple[np.ndarray, ...], Graph]]()
 
 
 def sparse_parts(matrix: Any, name: str) -> SparseParts:
     """The pattern is remembered for as long as the matrix lives and still has it."""
     if matrix.ndim != 2:
         raise DataError(f"`{name}` is a sparse array of shape {matrix.shape}, not a matrix.")
-    rows, key = matrix.tocsr(), id(matrix)
+    rows = matrix.tocsr()
     pattern = rows.indptr, rows.indices
-    known = _patterns.get(key)
-    unchanged = known is not None and all(map(_is_unchanged, known[1], pattern))
-    if known is None or not unchanged or known[2].num_nodes != rows.shape[::-1]:
+    known = _patterns.get(id(matrix))
+    unchanged = known is not None and all(map(_is_unchanged, known[0], pattern))
+    if known is None or not unchanged or known[1].num_nodes != rows.shape[::-1]:
         lengths = np.diff(rows.indptr)
         if len(lengths) != rows.shape[0] or lengths.min(initial=0) < 0 or rows.indptr[0]:
             raise DataError(f"`{name}.indptr` does not describe {rows.shape[0]} rows.")
         row_ids = np.repeat(np.arange(len(lengths)), lengths)
         entries = Graph(rows.indices[: len(row_ids)], row_ids, rows.shape[::-1])
         kept = tuple(part if is_constant(part) else part.copy() for part in pattern)
-        known = _patterns[key] = (
-            weakref.ref(matrix, lambda _: _patterns.pop(key, None)),
-            kept,
-            entries,
-        )
-    count = known[2].num_edges
+        known = _patterns.keep(matrix, (kept, entries))
+    count = known[1].num_edges
     if len(rows.data) < count:
         raise DataError(f"`{name}.data` has {len(rows.data)} values for {count} entries.")
-    return SparseParts(known[2], rows.data if len(rows.data) == count else rows.data[:count])
+    return SparseParts(known[1], rows.data if len(rows.data) == count else rows.data[:count])
 
 
 def _is_unchanged(kept: np.ndarray, array: np.ndarray) -> bool:

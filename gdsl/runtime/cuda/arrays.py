@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from gdsl.native.identity import IdentityCache
 from gdsl.runtime import residency
 from gdsl.runtime.cuda.driver import Driver, Zero
 
@@ -47,15 +46,13 @@ def uploaded(driver: Driver, array: np.ndarray) -> DeviceArray:
     return copy
 
 
-_kept: dict[int, tuple[Any, dict[Hashable, Any]]] = {}
+_kept = IdentityCache[dict[Hashable, Any]]()
 
 
 def kept_with(owner: Any, key: Hashable, make: Callable[[], T]) -> T:
     """What `make` gives, made once and dropped when `owner`, which never changes, dies."""
-    identity = id(owner)
-    if identity not in _kept:
-        _kept[identity] = weakref.ref(owner, functools.partial(_kept.pop, identity)), {}
-    known = _kept[identity][1]
+    if (known := _kept.get(id(owner))) is None:
+        known = _kept.keep(owner, {})
     if key not in known:
         known[key] = make()
     return known[key]
@@ -63,7 +60,7 @@ def kept_with(owner: Any, key: Hashable, make: Callable[[], T]) -> T:
 
 def forget_copies(driver: Driver) -> None:
     """Make room on the device. What is needed again is uploaded again."""
-    for _, known in list(_kept.values()):
+    for known in list(_kept.values()):
         known.pop(driver, None)
     residency.make_room(driver)
 
