@@ -7,12 +7,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import importlib.metadata
 import json
 import os
 import platform
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -21,7 +19,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from gdsl.bench.harness import end
 from gdsl.native.files import write_atomically
+from gdsl.native.host import installed_version
 
 FORMAT = 1
 _CHECKOUT = Path(__file__).parents[1]
@@ -62,7 +62,9 @@ def stages(rehearses: bool) -> list[Stage]:
     pytest = [python, "-m", "pytest", "-q", "-m", "gpu", "--junitxml={result}.xml", "--tb=short"]
     pytest += ["-p", "no:cacheprovider"]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    many = [*pytest, "-n", str(min(cores or 1, 14))] if _version("pytest-xdist") else pytest
+    many = (
+        [*pytest, "-n", str(min(cores or 1, 14))] if installed_version("pytest-xdist") else pytest
+    )
     with_torch = "tests/cuda/test_torch.py"
     tool = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     # CuPy and cuBLAS ask CUDA questions that it answers with an error, which is no fault.
@@ -96,7 +98,7 @@ def run(stage: Stage, folder: Path, environment: Mapping[str, str], patience: fl
                     cwd=_CHECKOUT, env={**environment, **stage.environment}, stdout=output,
                     stderr=subprocess.STDOUT, stdin=subprocess.DEVNULL, start_new_session=True,
                 )  # fmt: skip
-                running.callback(_end, process)
+                running.callback(end, process)
                 processes.append(process)
             deadline = started + stage.seconds * patience
             status = max((abs(x.wait(deadline - time.monotonic())) for x in processes), default=0)
@@ -116,13 +118,6 @@ def run(stage: Stage, folder: Path, environment: Mapping[str, str], patience: fl
     return found | {"problem": problem, "log": text[-(_LOG_TAIL if problem else 400) :]}
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """With its workers, which would otherwise keep the GPU busy through the next stage."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-    process.wait()
-
-
 def _outcomes(files: Sequence[Path]) -> dict[str, Any]:
     passed, failed, skipped = 0, [], dict[str, int]()
     for case in (x for file in files for x in ElementTree.parse(file).iter("testcase")):
@@ -134,13 +129,6 @@ def _outcomes(files: Sequence[Path]) -> dict[str, Any]:
         else:
             passed += 1
     return {"passed": passed, "failed": failed, "skipped": skipped}
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -167,7 +155,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     environment["GDSL_TEST_FAKE_GPU"] = "1" if options.rehearse else ""
     versions = {"python": platform.python_version(), "system": platform.platform()}
     report: dict[str, Any] = {"format": FORMAT, "rehearsal": options.rehearse, "passed": False}
-    report |= {"versions": versions | {name: _version(name) for name in _PACKAGES}, "stages": []}
+    report |= {
+        "versions": versions | {name: installed_version(name) for name in _PACKAGES},
+        "stages": [],
+    }
     chosen = [stage for stage in stages(options.rehearse) if stage.name in options.stages]
     for stage in chosen:
         report["stages"].append(found := run(stage, folder, environment, options.patience))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.metadata
+import contextlib
 import json
 import os
 import platform
@@ -77,13 +77,20 @@ def run(
         try:
             output, errors = process.communicate(timeout=timeout)
         except BaseException as error:
-            os.killpg(process.pid, signal.SIGKILL)  # with the compilers that it started
+            end(process)
             if not isinstance(error, subprocess.TimeoutExpired):
                 raise
             output, errors = process.communicate()[0], f"not finished in {timeout:g} s"
     last = (errors.strip().splitlines() or [f"exit status {process.returncode}"])[-1]
     sent = [json.loads(x)["result"] for x in output.splitlines() if x.startswith('{"result"')]
     return sent, last if process.returncode else ""
+
+
+def end(process: subprocess.Popen[Any]) -> None:
+    """With the workers and compilers that it started, which would keep the machine busy."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+    process.wait()
 
 
 def result_of(arguments: Sequence[Any], **options: Any) -> Any:
@@ -106,10 +113,9 @@ def machine() -> Row:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    packages = {d.name.replace("-", "_"): d.version for d in importlib.metadata.distributions()}
     wanted = ("numba", "scipy", "torch", "torch_geometric")
     return {
         "processor": f"{names[0] if names else platform.machine()}, {host.description()}",
         "threads": host.thread_count(),
-        "versions": {name: packages[name] for name in wanted if name in packages},
+        "versions": {name: x for name in wanted if (x := host.installed_version(name))},
     }

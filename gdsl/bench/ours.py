@@ -14,9 +14,10 @@ from gdsl.bench.problems import Problem, features
 from gdsl.sparse.matrix import as_matrix
 
 
-def product(form: str, given: Any, kind: str, width: int) -> Any:
+def product(form: str, given: Any, case: str) -> Any:
+    kind, width = case.split()
     matrix = as_matrix(given)  # prepared once for all the cases
-    x, y = (features(rows, width, seed) for seed, rows in enumerate(matrix.shape))
+    x, y = (features(rows, int(width), seed) for seed, rows in enumerate(matrix.shape))
     if kind == "sddmm":
         return lambda: sparse.sddmm(matrix, x, y), np.asarray
     return lambda: sparse.spmm(matrix, y, kind), np.asarray

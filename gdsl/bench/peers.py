@@ -11,8 +11,9 @@ from gdsl.bench import models
 from gdsl.bench.problems import Problem, features
 
 
-def product(form: str, given: Any, kind: str, width: int) -> Any:
-    x, y = (features(rows, width, seed) for seed, rows in enumerate(given.shape))
+def product(form: str, given: Any, case: str) -> Any:
+    kind, width = case.split()
+    x, y = (features(rows, int(width), seed) for seed, rows in enumerate(given.shape))
     if form == "scipy":
         return lambda: given @ y, np.asarray
     import torch

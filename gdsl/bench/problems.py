@@ -1,8 +1,8 @@
-"""The graphs that are timed, as folders of arrays that each system's process reads."""
+"""The graphs that are timed, as arrays."""
 
 from __future__ import annotations
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,35 +31,20 @@ SHAPES = {
 }
 
 
-class Problem:
-    """Reads an array when it is first asked for, so that a process holds only those it uses."""
+# From `np.load`, it reads an array when asked for it, so that a process holds only those it uses.
+Problem = Mapping[str, np.ndarray]
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        return np.load(self.folder / f"{name}.npy")
-
-    def matrix(self) -> Any:
-        """The edges, from column to row, with random values."""
-        count, ends = len(self["y"]), (self["dst"], self["src"])
-        values = np.random.default_rng(0).random(len(ends[0]), np.float32)
-        return scipy.sparse.csr_array((values, ends), (count, count))
-
-    def data_bytes(self) -> int:
-        return sum(path.stat().st_size for path in self.folder.glob("*.npy"))
+def matrix(problem: Problem) -> Any:
+    """The edges, from column to row, with random values."""
+    count, ends = len(problem["y"]), (problem["dst"], problem["src"])
+    values = np.random.default_rng(0).random(len(ends[0]), np.float32)
+    return scipy.sparse.csr_array((values, ends), (count, count))
 
 
 def arrays_of(name: str, scale: float) -> dict[str, np.ndarray]:
     """`name` is one of `SHAPES`, or a data set. `scale` shrinks the generated ones."""
     return _generated(name, scale) if name in SHAPES else _loaded(name)
-
-
-def written(name: str, folder: Path, scale: float) -> Problem:
-    folder.mkdir()
-    for key, array in arrays_of(name, scale).items():
-        np.save(folder / f"{key}.npy", array)
-    return Problem(folder)
 
 
 def _generated(name: str, scale: float) -> dict[str, np.ndarray]:
@@ -89,14 +74,6 @@ def _loaded(name: str) -> dict[str, np.ndarray]:
 
 def _ends(graph: Any) -> dict[str, np.ndarray]:
     return {"src": graph.src.astype(np.int32), "dst": graph.dst.astype(np.int32)}
-
-
-def uniform_matrix(size: int, density: float) -> Any:
-    """For the density sweep."""
-    rng = np.random.default_rng(0)
-    return scipy.sparse.random_array(
-        (size, size), density=density, format="csr", dtype="f4", rng=rng
-    )
 
 
 def features(rows: int, width: int, seed: int = 0) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import importlib.util
 import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from gdsl.bench import problems
 from gdsl.bench.harness import Row, run
@@ -27,13 +28,13 @@ class Options(NamedTuple):
 class Runner:
     def __init__(self, folder: Path, options: Options) -> None:
         self.folder, self.options = folder, options
-        self._problems: dict[str, problems.Problem] = {}
+        self._files: dict[str, Path] = {}
 
-    def problem(self, name: str) -> problems.Problem:
-        if name not in self._problems:
-            folder = self.folder / f"problem-{len(self._problems)}"
-            self._problems[name] = problems.written(name, folder, self.options.scale)
-        return self._problems[name]
+    def problem(self, name: str) -> Path:
+        if name not in self._files:
+            path = self._files[name] = self.folder / f"problem-{len(self._files)}.npz"
+            np.savez(path, allow_pickle=False, **problems.arrays_of(name, self.options.scale))
+        return self._files[name]
 
     def has(self, system: str) -> bool:
         family = system.partition(":")[0]
@@ -45,7 +46,7 @@ class Runner:
         work: str,
         graph: str | tuple[int, float],
         system: str,
-        cases: Sequence[Sequence[Any]],
+        cases: Sequence[str],
         measure: str = "time",
         threads: int | None = None,
     ) -> list[Row]:
@@ -56,13 +57,13 @@ class Runner:
         print(f"{work} on {name}: {system}", file=sys.stderr, flush=True)
         job: Row = {"work": work, "system": system, "cases": cases, "measure": measure}
         job |= {"seconds": self.options.seconds}
-        job["problem"] = str(self.problem(graph).folder) if isinstance(graph, str) else graph
+        job["problem"] = str(self.problem(graph)) if isinstance(graph, str) else graph
         command = "-m", "gdsl.bench.worker", json.dumps(job)
         found, problem = run(
             command, {"GDSL_DEVICE": "cpu"}, threads, measure != "memory", self.options.timeout
         )
         found += [{"failed": problem}] * (len(cases) - len(found))
         return [
-            {"graph": name, "case": " ".join(map(str, case)), "system": system, **result}
+            {"graph": name, "case": case, "system": system, **result}
             for case, result in zip(cases, found)
         ]

@@ -21,13 +21,9 @@ SYSTEMS = (*OURS, *PYG, "pyg:csr-sparse-x", *_SUMMERS)
 _SWEPT_ROWS = 10_000
 
 
-def _each(models: tuple[str, ...]) -> list[tuple[str]]:
-    return [(model,) for model in models]
-
-
 def products(runner: Runner) -> Iterator[Row]:
-    sums = [("sum", width) for width in WIDTHS]
-    others = [(kind, width) for kind in ("max", "sddmm") for width in (16, 64, 256)]
+    sums = [f"sum {width}" for width in WIDTHS]
+    others = [f"{kind} {width}" for kind in ("max", "sddmm") for width in (16, 64, 256)]
     for graph in GENERATED:
         for system in _SUMMERS:
             yield from runner.measure("product", graph, system, sums + others * (system != "scipy"))
@@ -37,41 +33,39 @@ def density(runner: Runner) -> Iterator[Row]:
     size = max(100, round(_SWEPT_ROWS * runner.options.scale**0.5))
     for share in DENSITIES:
         for system in _SUMMERS:
-            yield from runner.measure("product", (size, share), system, [("sum", 64)])
+            yield from runner.measure("product", (size, share), system, ["sum 64"])
 
 
 def epochs(runner: Runner) -> Iterator[Row]:
     for graph in (*GENERATED, *runner.options.data):
         for system in (*OURS, *PYG):
-            yield from runner.measure("epoch", graph, system, _each(SUMMING))
+            yield from runner.measure("epoch", graph, system, SUMMING)
         if graph not in ("medium", "large"):  # only its GCN takes sparse features
-            yield from runner.measure("epoch", graph, "pyg:csr-sparse-x", [("gcn",)])
+            yield from runner.measure("epoch", graph, "pyg:csr-sparse-x", ["gcn"])
 
 
 def attention(runner: Runner) -> Iterator[Row]:
     """Memory is that of a second process, with the default allocator."""
-    rows = [
-        x for s in (*OURS, *PYG) for x in runner.measure("epoch", "medium", s, _each(ATTENDING))
-    ]
+    rows = [x for s in (*OURS, *PYG) for x in runner.measure("epoch", "medium", s, ATTENDING)]
     for model in ATTENDING:
         done = sorted((x for x in rows if x["case"] == model and "ms" in x), key=lambda x: x["ms"])
         fastest_peer = [x for x in done if x["system"] in PYG][:1]
         for row in (*(x for x in done if x["system"] == "gdsl"), *fastest_peer):
-            (second,) = runner.measure("epoch", "medium", row["system"], [(model,)], "memory")
+            (second,) = runner.measure("epoch", "medium", row["system"], [model], "memory")
             row["peak_bytes"] = second.get("peak_bytes")
     yield from rows
 
 
 def memory(runner: Runner) -> Iterator[Row]:
     for model in ("gat", "gatv2"):
-        for row in runner.measure("epoch", "large", "gdsl", [(model,)], "memory"):
-            yield row | {"data_bytes": runner.problem("large").data_bytes()}
+        for row in runner.measure("epoch", "large", "gdsl", [model], "memory"):
+            yield row | {"data_bytes": runner.problem("large").stat().st_size}
 
 
 def _mixed_work(runner: Runner, graph: str, **options: Any) -> list[Row]:
     return [
-        *runner.measure("product", graph, "gdsl", [("sum", 64)], **options),
-        *runner.measure("epoch", graph, "gdsl:repeating", _each(("gcn", "gat")), **options),
+        *runner.measure("product", graph, "gdsl", ["sum 64"], **options),
+        *runner.measure("epoch", graph, "gdsl:repeating", ("gcn", "gat"), **options),
     ]
 
 
@@ -102,11 +96,11 @@ def start(runner: Runner) -> Iterator[Row]:
 
 def calls(runner: Runner) -> Iterator[Row]:
     for system in ("gdsl", *PYG[:2]):
-        yield from runner.measure("layer_call", "tiny", system, _each(("gcn", "sage-mean", "gat")))
+        yield from runner.measure("layer_call", "tiny", system, ("gcn", "sage-mean", "gat"))
 
 
 def kernels(runner: Runner) -> Iterator[Row]:
-    yield from runner.measure("epoch", "medium", "gdsl", _each(SUMMING + ATTENDING), "profile")
+    yield from runner.measure("epoch", "medium", "gdsl", SUMMING + ATTENDING, "profile")
 
 
 SUITES: dict[str, Callable[[Runner], Iterator[Row]]] = {

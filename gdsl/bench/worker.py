@@ -15,19 +15,21 @@ import warnings
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
+import gdsl
+from gdsl.bench import problems
 from gdsl.bench.harness import Row, median_seconds, peak_bytes, send
-from gdsl.bench.problems import Problem, uniform_matrix
 from gdsl.native.host import thread_count
 
 _SETTLING_SECONDS = 1.0  # the threads of a library that has just been loaded spin for a while
 _MEMORY_SHARE = 0.85  # of the machine's; past it an allocation fails, rather than the machine
 
 
-def _timed(job: Row, source: Any, case: list[Any]) -> Row:
+def _timed(job: Row, source: Any, case: str) -> Row:
     system, _, form = job["system"].partition(":")
     module = importlib.import_module(f"gdsl.bench.{'ours' if system == 'gdsl' else 'peers'}")
-    call, values = getattr(module, job["work"])(form or system, source, *case)
+    call, values = getattr(module, job["work"])(form or system, source, case)
     first = call()
     if isinstance(first, float) and not np.isfinite([first, call()]).all():
         raise ArithmeticError("the loss is not finite")
@@ -42,11 +44,10 @@ def _timed(job: Row, source: Any, case: list[Any]) -> Row:
     return found | {"ms": 1e3 * median_seconds({form: call}, job["seconds"])[form]}
 
 
-def _profiled(job: Row, source: Any, case: list[Any]) -> Row:
-    import gdsl
+def _profiled(job: Row, source: Any, case: str) -> Row:
     from gdsl.bench import ours
 
-    step, args = ours.training_step("repeating", source, *case)
+    step, args = ours.training_step("repeating", source, case)
     profile = gdsl.profile(step, *args)
     kernels = [
         {"name": k.name, "graph": k.is_graph_work, "ms": 1e3 * k.seconds, "bytes": k.bytes}
@@ -72,12 +73,12 @@ def main(job: Row) -> None:
 
         most = int(_MEMORY_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         resource.setrlimit(resource.RLIMIT_DATA, (most, most))
-    source: Any
     if isinstance(job["problem"], list):
-        source = uniform_matrix(*job["problem"])
+        size, share = job["problem"]
+        source = scipy.sparse.random_array((size, size), density=share, dtype="f4", rng=0).tocsr()
     else:
-        source = Problem(job["problem"])
-        source = source.matrix() if job["work"] == "product" else source
+        source = np.load(job["problem"])
+        source = problems.matrix(source) if job["work"] == "product" else source
     for case in job["cases"]:
         try:
             found = (_profiled if job["measure"] == "profile" else _timed)(job, source, case)

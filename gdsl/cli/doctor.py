@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import json
 import os
 import platform
@@ -14,6 +13,8 @@ import typer
 
 import gdsl
 from gdsl.errors import DeviceError, Error
+from gdsl.native import host
+from gdsl.native.host import installed_version
 
 _CORE = ("numba", "llvmlite", "numpy", "scipy")
 _EXTRAS = {
@@ -57,28 +58,25 @@ def _as_text(key: str, value: Any) -> str:
     return f"{value / 1e6:,.1f} MB" if key.endswith("bytes") else str(value)
 
 
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
 def _versions() -> Facts:
     system = {"python": platform.python_version(), "system": platform.platform()}
-    return {"gdsl": _version("gdsl"), **system, **{name: _version(name) for name in _CORE}}
+    return {
+        "gdsl": installed_version("gdsl"),
+        **system,
+        **{name: installed_version(name) for name in _CORE},
+    }
 
 
 def _extras() -> Facts:
     return {
-        extra: ", ".join(f"{x} {_version(x)}" for x in needs) if all(map(_version, needs)) else None
+        extra: ", ".join(f"{x} {installed_version(x)}" for x in needs)
+        if all(map(installed_version, needs))
+        else None
         for extra, needs in _EXTRAS.items()
     }
 
 
 def _processor() -> Facts:
-    from gdsl.native import host
-
     cpu = host.processor()
     return {"name": cpu.name, "vector_bits": 32 * cpu.lanes, "threads": host.thread_count()}
 

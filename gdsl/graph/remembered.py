@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from gdsl.native.identity import IdentityCache
 
@@ -12,12 +12,7 @@ T = TypeVar("T")
 _MOST_DERIVED = 8  # from one tensor
 
 
-class _Entry(NamedTuple):
-    copies: list[Any]
-    derived: dict[Hashable, Any]
-
-
-_entries = IdentityCache[_Entry]()
+_entries = IdentityCache[tuple[list[Any], dict[Hashable, Any]]]()  # copies, and what is derived
 
 
 def remembered(owner: Any, parts: Sequence[Any], key: Hashable, build: Callable[[], T]) -> T:
@@ -25,14 +20,13 @@ def remembered(owner: Any, parts: Sequence[Any], key: Hashable, build: Callable[
 
     Contents are compared, since a tensor's version misses edits through `.data` and `.numpy()`.
     """
-    entry = _entries.get(id(owner))
-    if entry is None or not all(map(_same, entry.copies, parts)):
-        entry = _entries.keep(owner, _Entry([x.detach().clone() for x in parts], {}))
-    found = entry.derived.get(key)
-    if found is None:
-        if len(entry.derived) >= _MOST_DERIVED:
-            entry.derived.clear()
-        found = entry.derived[key] = build()
+    copies, derived = _entries.get(id(owner), (None, {}))
+    if copies is None or not all(map(_same, copies, parts)):
+        _, derived = _entries.keep(owner, ([x.detach().clone() for x in parts], {}))
+    if (found := derived.get(key)) is None:
+        if len(derived) >= _MOST_DERIVED:
+            derived.clear()
+        found = derived[key] = build()
     return found
 
 

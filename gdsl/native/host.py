@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.metadata
 import os
 import platform
 from pathlib import Path
@@ -92,3 +93,7 @@ def _cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def installed_version(package: str) -> str | None:
+    return next((x.version for x in importlib.metadata.distributions(name=package)), None)

@@ -18,11 +18,11 @@ def test_the_benchmark_writes_json_tables_and_charts(cli, tmp_path):
     assert (tmp_path / "density.png").read_bytes().startswith(PNG)
 
 
-def test_both_systems_train_the_same_models(tmp_path):
+def test_both_systems_train_the_same_models():
     pytest.importorskip("torch_geometric", reason="the `peers` extra is not installed")
     from gdsl.bench import models, ours, peers, problems
 
-    problem = problems.written("tiny", tmp_path / "tiny", 1)
+    problem = problems.arrays_of("tiny", 1)
     for model in (*models.SUMMING, *models.ATTENDING):
         theirs = peers.layers_and_graph("csr", problem, model, 64, 8)[0]
         sizes = sorted(p.numel() for layer in theirs for p in layer.parameters())
