@@ -1,6 +1,7 @@
 """`Graph`: validation, storage, transforms and batches."""
 
 import copy
+import gc
 import pickle
 
 import graphs
@@ -180,9 +181,12 @@ def test_a_copy_keeps_its_history_and_none_of_its_addresses(clone, rng):
     parent = graphs.hubs(rng)
     graph, x = parent.undirected().with_self_loops(), rng.normal(size=(12, 2))
     w = rng.normal(size=parent.num_edges)
+    unused = pickle.dumps(graph)
     expected = layers.weighted_sum(graph, x, graph.edge_values(w, 1))
     twin = clone(graph)
-    assert not twin._memory
+    assert len(pickle.dumps(graph)) == len(unused) and not np.shares_memory(twin.src, graph.src)
+    del parent, graph
+    gc.collect()
     assert_array_equal(layers.weighted_sum(twin, x, twin.edge_values(w, 1)), expected)
 
 

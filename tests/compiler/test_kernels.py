@@ -198,14 +198,14 @@ def test_source_quotes_the_user_and_has_nothing_unused(name, rng):
         assert made - {name for name, use in names if use is ast.Load} <= {"worker", "part"}
 
 
-def test_layers_that_differ_in_names_and_numbers_share_machine_code(rng):
+def test_layers_that_differ_in_names_and_numbers_share_machine_code(rng, monkeypatch, tmp_path):
     first = gdsl.vertex(lambda v, x: sum(np.tanh(0.3 * x[e.src] + x[v]) for e in v.in_edges))
     second = gdsl.vertex(lambda u, h: sum(np.tanh(0.7 * h[f.src] + h[u]) for f in u.in_edges))
     args = graphs.plain(rng), rng.normal(size=(12, 3))
-    structures = [
-        [source.structure for kernel in kernels for source in kernel._step.sources]
-        for kernels in (gdsl.explain(layer, *args).kernels for layer in (first, second))
-    ]
-    assert structures[0] == structures[1]
+    monkeypatch.setenv("GDSL_CACHE", str(tmp_path))
     assert_kernels_agree(first, *args)
+    compiled = set(tmp_path.rglob("*"))
     assert_kernels_agree(second, *args)
+    assert set(tmp_path.rglob("*")) == compiled
+    assert_kernels_agree(first, args[0], rng.normal(size=(12, 29)))
+    assert set(tmp_path.rglob("*")) > compiled

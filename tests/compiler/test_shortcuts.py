@@ -1,5 +1,7 @@
 """Work that the CPU back end leaves out or reorders must not show in any result."""
 
+import re
+
 import graphs
 import numpy as np
 import pytest
@@ -19,8 +21,10 @@ def assert_kernels_agree(function, *args):
         oracle.assert_close(actual, wanted)
 
 
-def sources(function, *args):
-    return "\n".join(kernel.source for kernel in gdsl.explain(function, *args).kernels)
+def has_an_exact_form(layer, *args):
+    """Whether its pass over edges is speculative, and so is followed by a second form."""
+    passes = [k for k in gdsl.explain(layer, *args).kernels if k.kind == "advance"]
+    return any(len(re.findall("^def ", k.source, re.M)) > 1 for k in passes)
 
 
 def decisions(function, *args):
@@ -39,10 +43,15 @@ def test_softmax_is_right_at_every_level_of_the_scores(level, width, rng):
     graph = graphs.hubs(rng)
     score = np.float32(level + rng.normal(size=graph.num_edges))
     x = np.float32(1e-25 * rng.uniform(1, 2, (12, width)))
-    assert "_exact(" in sources(attend, graph, score, x)
+    assert has_an_exact_form(attend, graph, score, x)
     for v, row in enumerate(attend(graph, score, x)[1:8], 1):
         weights = scipy.special.softmax(np.float64(score[graph.dst == v]))
         assert_allclose(row, weights @ x[graph.src[graph.dst == v]], rtol=1e-4)
+
+
+def test_a_plain_sum_needs_no_second_form(rng):
+    layer = gdsl.vertex(lambda v, x: sum(x[e.src] for e in v.in_edges))
+    assert not has_an_exact_form(layer, graphs.hubs(rng), rng.normal(size=(12, 5)))
 
 
 @pytest.mark.parametrize("width", [5, 300])
@@ -53,7 +62,7 @@ def test_a_masked_message_adds_nothing_even_if_it_is_not_finite(bad, width, rng)
     graph = graphs.hubs(rng)
     x, w = rng.normal(size=(12, width)), rng.normal(size=graph.num_edges)
     w[graph.src == 3], x[3, -1] = -1, bad
-    assert "_exact(" in sources(step, graph, x, w)
+    assert has_an_exact_form(layer, graph, x, w)
     assert_kernels_agree(step, graph, x, w)
     assert all(np.isfinite(result).all() for result in oracle.flat(step(graph, x, w)))
     w[graph.src == 3] = 1
@@ -79,7 +88,8 @@ def test_products_skip_zeros_row_by_row(k, n, dtype, rng):
     x = (rng.normal(size=(420, k)) * (rng.random((420, k)) < density)).astype(dtype)
     W, g = (rng.normal(size=shape).astype(dtype) for shape in ((k, n), (420, n)))
     step = gdsl.grad(lambda W, x, g: ((x @ W * g).sum(), x @ W), has_aux=True)
-    assert "nonzero_bits" in sources(step, W, x, g)
+    products = [k for k in gdsl.explain(step, W, x, g).kernels if k.kind == "dense"]
+    assert any(re.search("tzcnt|bsf|rbit", k.assembly) for k in products)  # finds the next non-zero
     for actual, wanted in zip(step(W, x, g), (x.T @ g, x @ W)):
         oracle.assert_close(actual, wanted)
     x[5, k - 1], g[5], W[3, n - 1] = np.nan, 0, np.inf  # zero wins only in the gradient

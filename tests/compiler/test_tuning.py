@@ -95,7 +95,7 @@ def test_the_winner_is_stored_and_used_on_graphs_of_that_shape(favourite, rng, m
     report = tune(total, graph, x)
     assert [kernel.settings for kernel in report.kernels] == [{"by_degree": True}]
     assert "by_degree=True" in str(report) and "registers of" in str(report)
-    tuning._loaded.clear()  # as in a new process
+    monkeypatch.setattr(tuning, "_loaded", {})  # as in a new process
     seen = running_schedules(monkeypatch)
     for other in (graph, graphs.plain(rng)):
         oracle.assert_close(total(other, x), oracle.literally(total, other, x))

@@ -145,7 +145,7 @@ def test_explain_needs_no_gpu(compiler, graph, monkeypatch):
     monkeypatch.setattr(drivers, "_drivers", None)  # any use of a driver would raise
     given = [np.ones(shape, "f4") for shape in [(14, 12), (12, 64), (8, 8), (8, 8)]]
     *_, kernel = gdsl.explain(layers.gat, graph, *given, device="cuda").kernels
-    assert "gpu.load4" in kernel.source and "layers.py" in kernel.source
+    assert "layers.py" in kernel.source
     assert f".entry {kernel.name}(" in kernel.assembly and "ld.global.nc.v4.f32" in kernel.assembly
     assert kernel.details["registers"] > 0 and kernel.details["spills"] == 0
     shares = kernel.details["busiest_share"]

@@ -23,7 +23,9 @@ def gat_args(rng):
 def test_explain_shows_the_users_names_and_lines(rng):
     explanation = gdsl.explain(layers.weighted_sum, GRAPH, np.ones((5, 41), "f4"), np.ones(5, "f4"))
     (kernel,) = explanation.kernels
-    assert "total += w[e] * x[e.src]" in kernel.source and "x: Float32s" in kernel.source
+    assert "total += w[e] * x[e.src]" in kernel.source and {"x", "w"} <= {
+        a.name for a in kernel.reads
+    }
     assert kernel.name in kernel.assembly and "ret" in kernel.assembly
     assert "total: V[41] = reduce" in explanation.ir
     assert 5 * 41 * 4 <= explanation.peak_bytes < 10_000

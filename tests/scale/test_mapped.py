@@ -1,6 +1,7 @@
 """Graphs and features that stay in their files."""
 
 import re
+import tracemalloc
 import types
 import zlib
 from pathlib import Path
@@ -38,19 +39,34 @@ def small_slabs(monkeypatch):
     monkeypatch.setattr(mapped, "_SLAB_BYTES", 100)
 
 
+@gdsl.vertex
+def degrees(v):
+    return v.in_degree, v.out_degree
+
+
+def test_self_loops_leave_a_stored_graph_in_files(rng, in_file, monkeypatch):
+    monkeypatch.setattr(mapped, "_SLAB_BYTES", 1 << 16)
+    ends = rng.integers(40, size=(2, 1_000_000), dtype=np.int32)
+    stored = StoredGraph(*map(in_file, ends), 50)
+    tracemalloc.start()
+    looped = stored.with_self_loops()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert looped.num_edges == 1_000_010 and held < ends.nbytes / 4
+
+
 @pytest.mark.usefixtures("small_slabs")
 def test_a_stored_graph_is_the_graph_in_memory(rng, in_file):
     graph = lumpy_graph(rng)
     stored = StoredGraph(in_file(np.int32(graph.src)), in_file(np.int32(graph.dst)), 40)
     ours, theirs = stored.with_self_loops(), graph.with_self_loops()
-    assert mapped.is_read_only_file(ours._ids["src"])
+    np.testing.assert_array_equal(degrees(ours), degrees(theirs))
     for end in ("src", "dst"):
         np.testing.assert_array_equal(getattr(ours, end), getattr(theirs, end))
-        np.testing.assert_array_equal(ours._degree(end), theirs._degree(end))
     w = rng.normal(size=graph.num_edges)
     np.testing.assert_array_equal(ours.edge_values(w), theirs.edge_values(w))
     with pytest.raises(gdsl.Error, match=r"`dst\[159\]` is 40"):
-        StoredGraph(stored._ids["src"], in_file(np.int32([*graph.dst[:-1], 40])), 40)
+        StoredGraph(in_file(np.int32(graph.src)), in_file(np.int32([*graph.dst[:-1], 40])), 40)
 
 
 @pytest.mark.usefixtures("small_slabs")
@@ -87,8 +103,8 @@ def test_a_graph_opened_on_a_ring_is_whole_elsewhere(rng, tmp_path, opened_on_a_
     for device, most in [("cpu", limit), ("cpu", None), ("python", None)]:
         with gdsl.device(device, memory_limit=most):
             oracle.assert_close(layers.weighted_sum(ours, x, w), expected)
+    np.testing.assert_array_equal(degrees(ours), degrees(theirs))
     for end in ("src", "dst"):
-        np.testing.assert_array_equal(ours._degree(end), theirs._degree(end))
         np.testing.assert_array_equal(getattr(ours.with_self_loops(), end), getattr(theirs, end))
 
 

@@ -29,8 +29,8 @@ SAMPLE = {"cpu": ["gat", "pna", "attention_weight", "typed_sum"], "cuda-emulated
 @pytest.fixture
 def emulator(monkeypatch):
     gpus.require_compiler()
-    monkeypatch.setitem(drivers._drivers, "cuda-emulated", EmulatedDriver())
-    return drivers._drivers["cuda-emulated"]
+    monkeypatch.setitem(drivers._drivers, "cuda-emulated", driver := EmulatedDriver())
+    return driver
 
 
 def streamed(device, request, side=4):

@@ -7,6 +7,7 @@ import io
 import os
 import select
 import subprocess
+import symtable
 import sys
 import types
 import zipfile
@@ -103,8 +104,9 @@ def test_a_wrong_model_is_named():
 
 def test_every_name_of_the_script_is_reserved():
     data = Data("files", files=(Upload("a", "edges.csv", ""), None, None))
-    tree = ast.parse(script.written(Project(data, (Layer("custom", forward=COPY),))).text)
-    names = {name for statement in tree.body for name in review._names_set_by(statement)}
+    text = script.written(Project(data, (Layer("custom", forward=COPY),))).text
+    symbols = symtable.symtable(text, "script.py", "exec").get_symbols()
+    names = {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
     assert names == review.RESERVED | {"copy"}
 
 

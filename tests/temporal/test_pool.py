@@ -73,10 +73,14 @@ def stream_walks(batches=12, queries=150, between=lambda graph: None):
     return found
 
 
+def refills():
+    return {thread for thread in threading.enumerate() if thread.name == "gdsl refill"}
+
+
 def test_a_seed_gives_the_same_walks_whatever_the_timing(monkeypatch):
     monkeypatch.setenv("GDSL_NUM_THREADS", "1")
     expected, replace = (
-        stream_walks(between=lambda graph: graph._pool.wait()),
+        stream_walks(between=lambda graph: [thread.join() for thread in refills()]),
         NeighbourPool._replace,
     )
     monkeypatch.setenv("GDSL_NUM_THREADS", "3")
@@ -88,11 +92,11 @@ def test_a_seed_gives_the_same_walks_whatever_the_timing(monkeypatch):
 def test_the_refill_runs_beside_the_caller_and_serves_the_next_batch(monkeypatch):
     go, replace, draw = threading.Event(), NeighbourPool._replace, Buckets.draw
     monkeypatch.setattr(NeighbourPool, "_replace", lambda *a: (go.wait(30), replace(*a)))
-    graph = DynamicGraph()
+    graph, earlier = DynamicGraph(), refills()
     graph.insert(0, [1, 2, 3], [1, 2, 15])
     pooled(graph, [0, 4], [10, 20], length=1)
     graph.insert(1, 2, 30)
-    assert graph._pool._refill.is_alive()
+    assert refills() - earlier
     go.set()
     waited_for = []
 
@@ -121,11 +125,13 @@ def test_a_query_before_the_clock_is_refused_and_changes_nothing():
 
 def test_rows_shrink_to_keep_the_pool_within_its_memory(monkeypatch):
     monkeypatch.setattr(pool, "_MOST_SLOTS", 3000)
+    slots, matrix = [], pool.Matrix
+    monkeypatch.setattr(pool, "Matrix", lambda *a: slots.append(a[1] * a[2]) or matrix(*a))
     both = Mirrored(0.1)
     both.insert(np.zeros(9, int), np.arange(9) * 100, np.arange(9))
     for _ in range(2):
         both.assert_weighted(pooled(both.graph, 0, 9, count=5000, length=1).events, 0)
-    assert both.graph._pool._matrix._slots.size <= 3000
+    assert 0 < max(slots) <= 3000
 
 
 @pytest.mark.skipif(not toolchain.is_installed(), reason="needs the cuda extra")

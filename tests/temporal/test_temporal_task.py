@@ -92,11 +92,13 @@ def read(name):
 def test_the_model_is_the_one_that_a_loop_over_walks_describes(model, rng):
     events, queries = random_stream(rng), Pairs(*np.array([[3, 4, NOW + 90], [7, 99, NOW + 4]]).T)
     history = History(events, walking())
+    store = gdsl.temporal.DynamicGraph(alpha=walking().alpha / events.ticks)
+    store.insert(*events.pairs)
     weights = {name: p.value for name, p in model.named_parameters().items()}
     with gdsl.device("python"):
         expected = []
         for u, v, now in zip(*queries):
-            walks = history._graph.walks([u, v], [now, now], count=4, length=2, seed=0, keys=0)
+            walks = store.walks([u, v], [now, now], count=4, length=2, seed=0, keys=0)
 
             def identity(vertex, walks=walks):
                 return sum(
