@@ -1,4 +1,4 @@
-"""Products on the edges, in batches or moved to the vertices, against NumPy's evaluation."""
+"""Products on the edges, in tiles or moved to the vertices, against NumPy's evaluation."""
 
 import graphs
 import numpy as np
@@ -32,29 +32,92 @@ def assert_kernels_agree(layer, args, varying):
     for ours, theirs in zip(oracle.flat(step(*args)), expected, strict=True):
         assert np.isfinite(theirs).all()
         oracle.assert_close(ours, theirs)
-    return "\n".join(kernel.source for kernel in gdsl.explain(step, *args).kernels)
+    return gdsl.explain(step, *args)
+
+
+def edge_arrays(explained):
+    return [x.type for kernel in explained.kernels for x in kernel.writes if x.type[0] == "E"]
+
+
+def has_tiles(explained):
+    return any("tiles of edges" in note.text for note in explained.notes)
 
 
 @pytest.mark.parametrize("make", graphs.GRAPHS.values())
-def test_a_batch_spans_vertices_and_the_pieces_of_a_hub(make, rng):
+def test_a_tile_spans_vertices_and_the_pieces_of_a_hub(make, rng):
     graph = make(rng)
     arrays = [graphs.array(shape, graph, rng) for shape in (("V", 2, 24), (24, 23), (23, 8))]
-    source = assert_kernels_agree(filtered_mlp, [graph, *arrays], 2)
-    assert "batched" in source and "held" in source
+    assert has_tiles(assert_kernels_agree(filtered_mlp, [graph, *arrays], (1, 2, 3)))
 
 
 def test_a_branch_not_taken_adds_no_nan_to_a_batched_gradient(rng):
     graph = graphs.many_vertices(rng)
     w = rng.uniform(0.1, 1, (graph.num_edges, 32))
     w[rng.integers(0, len(w), 5), 3] = -1
-    assert "held" in assert_kernels_agree(mlp_of_roots, [graph, w, rng.normal(size=(32, 16))], 2)
+    assert has_tiles(assert_kernels_agree(mlp_of_roots, [graph, w, rng.normal(size=(32, 16))], 2))
 
 
 def test_each_of_many_kinds_gets_its_own_batches(rng):
     graph = graphs.hubs(rng)
     x, W = graphs.array(("V", 32), graph, rng), graphs.array((12, 32, 16), graph, rng)
     args = [graph, x, rng.integers(0, 11, graph.num_edges), W]
-    assert "held" in assert_kernels_agree(many_kinds, args, 3)
+    explained = assert_kernels_agree(many_kinds, args, (1, 3))
+    assert has_tiles(explained) and "E[32,16]" not in edge_arrays(explained)
+
+
+@gdsl.vertex
+def network(v, x, A, B, C, unrelated=None):
+    return gdsl.max(np.tanh(np.tanh((x[e.src] * x[v]) @ A) @ B) @ C for e in v.in_edges)
+
+
+def network_arguments(width, rng):
+    graph = graphs.plain(rng)
+    weights = (rng.normal(size=(width, width)) / width**0.5 for _ in range(3))
+    return [graph, graphs.array(("V", width), graph, rng), *weights]
+
+
+@pytest.mark.parametrize("width", [12, 100])
+def test_the_backward_pass_goes_through_an_edge_network_once(width, rng):
+    args = network_arguments(width, rng)
+    assert not edge_arrays(gdsl.explain(network, *args))
+    kept = edge_arrays(assert_kernels_agree(network, args, (1, 2, 3, 4)))
+    assert bool(kept) == (width == 100) and len(kept) <= 3
+
+
+def test_second_derivatives_of_an_edge_network(rng):
+    @gdsl.vertex
+    def energy(v, x, A, B):
+        return sum(np.tanh(np.tanh((x[e.src] * x[v]) @ A) @ B) for e in v.in_edges)
+
+    def forces(graph, x, A, B):
+        return gdsl.grad(lambda x: np.sin(energy(graph, x, A, B)).sum())(x)
+
+    assert has_tiles(assert_kernels_agree(forces, network_arguments(40, rng)[:4], (2, 3)))
+
+
+def test_the_plan_ignores_other_arguments_and_where_a_product_is_written(rng):
+    graph, x, A, B, _ = network_arguments(64, rng)
+    pairs = gdsl.edge(lambda e, x: x[e.src] * x[e.dst])
+    total = gdsl.vertex(lambda v, m: gdsl.max(m[e] for e in v.in_edges))
+    inside = gdsl.edge(lambda e, x, A, B: np.tanh((x[e.src] * x[e.dst]) @ A) @ B)
+    by_hand = gdsl.edge(lambda e, p, A, B: (np.tanh(p[e] @ A)[:, None] * B).sum(0))
+    spellings = [
+        lambda x, A, B: inside(graph, x, A, B),
+        lambda x, A, B: np.tanh(pairs(graph, x) @ A) @ B,
+        lambda x, A, B: by_hand(graph, pairs(graph, x), A, B),
+    ]
+
+    def plan(messages, *others):
+        def step(x, A, B, *others):
+            loss = lambda *args: total(graph, messages(*args)).sum()  # noqa: E731
+            return gdsl.grad(loss, (0, 1, 2))(x, A, B), [other.sum() for other in others]
+
+        explained = gdsl.explain(step, x, A, B, *others)
+        return [k.kind for k in explained.kernels if k.kind == "advance"], edge_arrays(explained)
+
+    on_edges = gdsl.edge(lambda e, w: w[e])(graph, np.ones((graph.num_edges, 64)))
+    plans = [*map(plan, spellings), plan(spellings[0], on_edges)]
+    assert all(found == plans[0] for found in plans)
 
 
 MESSAGES = {

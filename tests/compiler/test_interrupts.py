@@ -8,9 +8,9 @@ import pytest
 
 import gdsl
 from gdsl import nn
+from gdsl.frontend.api import tracing
 from gdsl.frontend.arrays import context
 from gdsl.frontend.language import definitions
-from gdsl.frontend.program import compiled
 from gdsl.native import interrupts, library, pool
 
 
@@ -147,7 +147,7 @@ def test_ctrl_c_as_a_trace_begins_leaves_no_trace_active(problem, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(compiled, "setting", interrupted)
+        patched.setattr(tracing, "setting", interrupted)
         layer(graph, x)
     assert context.active_trace.get() is None
     np.testing.assert_array_equal(layer(graph, x), 2 * x)

@@ -172,7 +172,7 @@ def test_a_kernel_uses_no_name_that_a_user_could_take(rng):
 
     outside_kernels = {"atomic_add", "atomic_load", "give_way", "copy_bytes"}
     outside_kernels |= {"words_at", "call_kernel", "microseconds"}
-    only_in_products = {"reference", "call_address", "nonzero_bits", "lowest_bit"}
+    only_in_products = {"nonzero_bits", "lowest_bit"}
     # Products hold none of the user's names
     assert set(simd.NAMES) - set(RESERVED.split()) == outside_kernels | only_in_products
 

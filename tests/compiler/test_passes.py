@@ -16,7 +16,7 @@ from gdsl.ir.core import FLOAT32, Space, Type, rewrite, walk
 from gdsl.ir.evaluate import evaluate
 from gdsl.ir.leaves import constant, placeholder, variable
 from gdsl.ir.printer import format_program
-from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.products import LINEAR
 from gdsl.ir.relations import DENSIFY, GATHER, REDUCE
 from gdsl.passes import pipeline, stages
 from gdsl.passes.fuse import fuse
@@ -148,13 +148,6 @@ def test_a_row_is_never_compared_with_a_maximum_from_another_kernel(monkeypatch)
         if node.op is ew.equal and arg.op is rows.MAX
     ]
     assert compared == [False]
-
-
-def test_a_product_on_the_edges_is_expanded_in_both_directions():
-    step = gdsl.grad(lambda *args: layers.edge_conv(*args).sum(), (1, 2, 3))
-    outputs = optimised(step, *arguments(*layers.CASES["edge_conv"]))
-    products = [*having(outputs, LINEAR), *having(outputs, OUTER)]
-    assert products and not any(x.args[0].on_edges for x in products)
 
 
 def test_sparse_features_stay_sparse_through_dropout_and_a_sum(rng):

@@ -115,6 +115,8 @@ def test_kernels_for_lesser_processors(processor):
         "test_published_layers.py::test_values_match_the_literal_run[gat-float32]",
         "test_shortcuts.py::test_products_skip_zeros_row_by_row[203-150-float32]",
         "test_shortcuts.py::test_many_short_sums_in_one_row[shape0]",
+        "test_edge_products.py::test_each_of_many_kinds_gets_its_own_batches",
+        "test_edge_products.py::test_the_backward_pass_goes_through_an_edge_network_once[100]",
     ]
     tests = [f"{HERE}/{test}" for test in chosen]
     run = started("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, GDSL_CPU=processor)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from gdsl.frontend.program.lowering import built
 from gdsl.ir import elementwise as ew
 from gdsl.ir.core import Space, Type
 from gdsl.ir.leaves import placeholder
-from gdsl.runtime import program
 from gdsl.runtime.binding import Binding, Formulas
 
 ONE_ARGUMENT = """negative absolute sqrt exp expm1 log log1p tanh sigmoid floor ceil trunc rint
@@ -33,7 +33,7 @@ def assert_agree(names, *arrays):
     given = {x.attrs["port"]: np.resize(a, (count, WIDTH)) for x, a in zip(inputs, arrays)}
     outputs = [getattr(ew, name)(*inputs) for name in names]
     binding = Binding(given, {space: count}, {})
-    results = program.build(outputs, (), "cpu").run(binding)
+    results = built(outputs, (), "cpu").run(binding)
     for name, actual, expected in zip(names, results, Formulas(outputs)(binding), strict=True):
         if expected.dtype.kind != "f":
             np.testing.assert_array_equal(actual, expected, name, strict=True)
