@@ -1,4 +1,4 @@
-"""The timed work in SciPy, PyTorch and PyG, each with all that it can prepare done beforehand."""
+"""The timed work in SciPy, PyTorch, PyG and DGL, with all that each can prepare done beforehand."""
 
 from __future__ import annotations
 
@@ -54,22 +54,40 @@ def layers_and_graph(form: str, problem: Problem, model: str, inputs: int, class
     return models.layers(torch_geometric.nn, torch.nn, model, inputs, classes, **options), structure
 
 
+def _dgl_layers_and_graph(
+    form: str, problem: Problem, model: str, inputs: int, classes: int
+) -> Any:
+    import dgl.nn
+    import torch
+
+    ends = torch.from_numpy(problem["src"]), torch.from_numpy(problem["dst"])
+    graph = dgl.graph(ends, num_nodes=len(problem["y"]))
+    graph = graph.remove_self_loop().add_self_loop() if model == "gcn" else graph
+    graph.create_formats_()
+    sage = functools.partial(dgl.nn.SAGEConv, aggregator_type="mean")
+    kind = {"gcn": dgl.nn.GraphConv, "sage-mean": sage}[model]
+    return (kind(inputs, models.HIDDEN), kind(models.HIDDEN, classes)), (graph,)
+
+
 def epoch(form: str, problem: Problem, model: str) -> Any:
     import torch
     from torch.nn import functional
 
+    torch.set_flush_denormal(True)
     x, y, train = (torch.from_numpy(problem[name]) for name in ("x", "y", "train"))
-    (first, second), structure = layers_and_graph(
-        form, problem, model, x.shape[1], int(y.max()) + 1
-    )
+    build = _dgl_layers_and_graph if form == "dgl" else layers_and_graph
+    (first, second), structure = build(form, problem, model, x.shape[1], int(y.max()) + 1)
     x = x.to_sparse_csr() if form == "csr-sparse-x" else x.clone()
     activation, labels = models.activation(functional, model), y[train]
     parameters = [*first.parameters(), *second.parameters()]
     optimizer = torch.optim.Adam(parameters, **models.ADAM, fused=True)
 
+    def through(layer: Any, rows: Any) -> Any:
+        return layer(*structure, rows) if form == "dgl" else layer(rows, *structure)
+
     def forward() -> Any:
-        hidden = functional.dropout(activation(first(x, *structure)), models.DROPOUT)
-        return functional.cross_entropy(second(hidden, *structure)[train], labels)
+        hidden = functional.dropout(activation(through(first, x)), models.DROPOUT)
+        return functional.cross_entropy(through(second, hidden)[train], labels)
 
     if form == "compile":
         torch.compiler.reset()

@@ -41,7 +41,7 @@ def comparisons(rows: Iterable[Row]) -> list[Comparison]:
 
 
 def faults(suites: Mapping[str, Sequence[Row]]) -> list[str]:
-    """What makes the run invalid: gdsl failed, or a product differs from a peer's."""
+    """What makes the run invalid: gdsl failed, or a result differs from a peer's."""
     found = []
     for rows in suites.values():
         ours = {(row["graph"], row["case"]): row for row in rows if row["system"] == "gdsl"}
@@ -124,7 +124,65 @@ def _kernels(suite: str, rows: Sequence[Row]) -> str:
     return table(["model", "graph, ms", "dense, ms", "edge passes, GB/s", "memory, GB/s"], lines)
 
 
+def _edge_networks(suite: str, rows: Sequence[Row]) -> str:
+    """A table for each kind of case, which is its first word."""
+    kinds = collections.defaultdict(list)
+    for row in (row for row in rows if "failed" not in row):
+        kinds[row["case"].split()[0]].append(row)
+    rate = next((row["flops"] / row["ms"] for row in kinds.pop("gemm", ())), math.nan)
+    tables = (
+        [] if math.isnan(rate) else [f"A large matrix product runs at {rate / 1e6:.0f} GFLOP/s."]
+    )
+    for kind, own in kinds.items():
+        shown = {"memory": _peaks, "start": _starts, "growth": _growth}.get(kind)
+        tables.append(shown(own) if shown else _against_peers(suite, own))
+        lines = [
+            [
+                x["case"],
+                x["flops"] / 1e9,
+                x["flops"] / x["ms"] / 1e6,
+                f"{x['flops'] / x['ms'] / rate:.0%}",
+            ]
+            for x in own
+            if x.get("flops") and not math.isnan(rate)
+        ]
+        if lines:
+            tables.append(table(["case", "GFLOP needed", "gdsl, GFLOP/s", "of that rate"], lines))
+    return "\n\n".join(tables)
+
+
+def _peaks(rows: Sequence[Row]) -> str:
+    eager = {x["case"]: x["peak_bytes"] for x in rows if x["system"] == "torch:eager"}
+    lines = []
+    for x in rows:
+        share = f"{x['peak_bytes'] / eager[x['case']]:.0%}" if eager.get(x["case"]) else ""
+        limit = x["limit"] / 1e6 if x.get("limit") else ""
+        lines.append([x["case"], x["system"], limit, x["peak_bytes"] / 1e6, share])
+    return table(["case", "system", "limit, MB", "peak above the data, MB", "of eager's"], lines)
+
+
+def _starts(rows: Sequence[Row]) -> str:
+    return table(
+        ["case", "cache", "first step, s"], ([x["case"], x["cache"], x["ms"] / 1e3] for x in rows)
+    )
+
+
+def _growth(rows: Sequence[Row]) -> str:
+    first: dict[str, float] = {}
+    lines = (
+        [
+            x["case"],
+            x["size"],
+            x["ms"] / 1e3,
+            f"{x['ms'] / first.setdefault(x['case'], x['ms']):.1f}×",
+        ]
+        for x in rows
+    )
+    return table(["case", "size", "first step, s", "of the smaller's"], lines)
+
+
 _TABLES = {
+    "edges": _edge_networks,
     "memory": _memory,
     "scaling": _against_itself,
     "threads": _against_itself,

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gdsl.bench.edge_networks.suite import EAGER_AND_COMPILED, edges
 from gdsl.bench.harness import Row, run, timed
 from gdsl.bench.models import ATTENDING, SUMMING
 from gdsl.bench.runner import Runner
@@ -17,7 +18,7 @@ DENSITIES = (1e-4, 1e-3, 1e-2, 1e-1)
 OURS = ("gdsl", "gdsl:repeating")
 PYG = ("pyg:edge-index", "pyg:csr", "pyg:compile")
 _SUMMERS = ("gdsl", "torch:csr", "torch:csr-64", "scipy")
-SYSTEMS = (*OURS, *PYG, "pyg:csr-sparse-x", *_SUMMERS)
+SYSTEMS = (*OURS, *PYG, "pyg:csr-sparse-x", *_SUMMERS, *EAGER_AND_COMPILED, "dgl", "gdsl:limited")
 _SWEPT_ROWS = 10_000
 
 
@@ -40,6 +41,7 @@ def epochs(runner: Runner) -> Iterator[Row]:
     for graph in (*GENERATED, *runner.options.data):
         for system in (*OURS, *PYG):
             yield from runner.measure("epoch", graph, system, SUMMING)
+        yield from runner.measure("epoch", graph, "dgl", ("gcn", "sage-mean"))
         if graph not in ("medium", "large"):  # only its GCN takes sparse features
             yield from runner.measure("epoch", graph, "pyg:csr-sparse-x", ["gcn"])
 
@@ -87,7 +89,7 @@ def start(runner: Runner) -> Iterator[Row]:
     row = {"graph": data[0] if data else "generated", "system": "gdsl"}
     with tempfile.TemporaryDirectory(dir=runner.folder) as cache:
         settings = {"GDSL_CACHE": cache, "GDSL_DEVICE": "cpu"}
-        for case in ("empty cache", "warm cache"):
+        for case in ("empty cache", "warm cache") if runner.chosen(["empty warm cache"]) else ():
             seconds, (_, problem) = timed(
                 run, arguments, settings, None, False, runner.options.timeout
             )
@@ -107,5 +109,6 @@ SUITES: dict[str, Callable[[Runner], Iterator[Row]]] = {
     suite.__name__: suite
     for suite in (
         products, density, epochs, attention, memory, scaling, threads, start, calls, kernels,
+        edges,
     )
 }  # fmt: skip

@@ -14,8 +14,8 @@ from gdsl.errors import DataError, Error, MissingExtraError
 from gdsl.native.files import write_atomically
 
 _SUITES = (
-    "products, density, epochs, attention, memory, scaling, threads, start, calls or kernels. "
-    "All of them take about half an hour."
+    "products, density, epochs, attention, memory, scaling, threads, start, calls, kernels or "
+    "edges. All of them take more than half an hour."
 )
 
 
@@ -38,6 +38,10 @@ def bench(
         list[str] | None,
         typer.Option(metavar="SYSTEM", help="Leave out a peer, such as pyg or pyg:compile."),
     ] = None,
+    case: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORDS", help="Only the cases with these words, such as 'step mesh'."),
+    ] = None,
     scale: Annotated[
         float, typer.Option(min=0.0001, max=100, help="Shrink or grow the generated graphs.")
     ] = 1.0,
@@ -55,8 +59,13 @@ def bench(
     for kind, given, known in (("suite", suites, list(SUITES)), ("peer", without, peers)):
         for name in (name for name in given or () if name not in known):
             raise DataError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
-    local = [name for name in ("cora", *downloads.CHECKSUMS) if datasets.local_folder(name)]
-    options = runner.Options(scale, seconds, list(dict.fromkeys(data or local)), without or ())
+    uses_data = not suites or {"epochs", "start"}.intersection(suites)
+    local = [
+        name for name in ("cora", *downloads.CHECKSUMS) if uses_data and datasets.local_folder(name)
+    ]
+    options = runner.Options(
+        scale, seconds, list(dict.fromkeys(data or local)), without or (), case or ()
+    )
     results = {
         "format": 1,
         "machine": harness.machine(),
@@ -73,8 +82,13 @@ def bench(
         _write(out / "results.json", None)
         for name in dict.fromkeys(suites or SUITES):
             measured[name] = list(SUITES[name](systems))
+            if case and not measured[name]:
+                del measured[name]
+                continue
             text = json.dumps(results | {"suites": measured}, indent=1)
             _write(out / "results.json", text.encode())
+    if not measured:
+        raise DataError(f"No case has the words {' or '.join(map(repr, case or ()))}.")
     print(text if as_json else report.markdown(harness.machine(), measured))
     try:
         for name, picture in charts.charts(measured):

@@ -71,7 +71,8 @@ def test_tuning_names_the_best_width_and_draws_it(cli, tmp_path, monkeypatch, wr
     ("arguments", "message"),
     [
         (["bench", "epoch"], "no suite 'epoch'"),
-        (["bench", "--without", "dgl"], "no peer 'dgl'"),
+        (["bench", "--without", "jax"], "no peer 'jax'"),
+        (["bench", "edges", "--case", "step meshes"], "No case has the words 'step meshes'"),
         (["bench", "--data", "nowhere"], "nowhere"),
         (["bench", "--out", __file__], "Cannot write"),
         (["tune", "--plot", "chart.py"], "must be a .png"),

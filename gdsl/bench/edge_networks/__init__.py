@@ -1,0 +1,1 @@
+"""The suite `edges`: models with a network on every edge, in gdsl and in PyTorch."""
