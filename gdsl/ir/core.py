@@ -112,6 +112,11 @@ _interned = _Interned()
 _line: contextvars.ContextVar[SourceLine | None] = contextvars.ContextVar("line", default=None)
 
 
+def live_nodes() -> int:
+    """How many this thread has made that still exist."""
+    return len(_interned.nodes)
+
+
 def current_line() -> SourceLine | None:
     return _line.get()
 

@@ -46,9 +46,13 @@ def key(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:40]
 
 
+def path_of(key: str, suffix: str) -> Path:
+    return folder() / "kernels" / f"{key}.{suffix.lstrip('.')}"
+
+
 def fetch(key: str, suffix: str, build: Callable[[], bytes]) -> bytes:
     """The payload stored under `key`. It is built and stored when missing or damaged."""
-    path = folder() / "kernels" / f"{key}.{suffix.lstrip('.')}"
+    path = path_of(key, suffix)
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         payload = stored[len(_header(key, b"")) :]

@@ -45,14 +45,21 @@ def load(source: str, name: str) -> int:
         import llvmlite.binding as llvm
 
         if source not in _addresses:
-            key = cache.key(source, _toolchain())
-            symbol = f"gdsl_{key}"
-            code = cache.fetch(key, "o", lambda: _compile(source, symbol, name))
-            engine = _engine()
+            (symbol, code), engine = object_code(source, name), _engine()
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             _addresses[source] = engine.get_function_address(symbol)
         return _addresses[source]
+
+
+def object_code(source: str, name: str) -> tuple[str, bytes]:
+    """With the symbol of its entry point."""
+    key = cache.key(source, _toolchain())
+    return f"gdsl_{key}", cache.fetch(key, "o", lambda: _compile(source, f"gdsl_{key}", name))
+
+
+def is_compiled(source: str) -> bool:
+    return source in _addresses or cache.path_of(cache.key(source, _toolchain()), "o").exists()
 
 
 def assembly(source: str, name: str) -> str:

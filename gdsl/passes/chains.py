@@ -6,15 +6,18 @@ buffer that only the chain uses is a *tile*: it exists for one task's rows, neve
 
 from __future__ import annotations
 
-import collections
+import heapq
+import itertools
 from typing import NamedTuple
 
-from gdsl.ir.core import Node, walk
+from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.relations import VIEW
 from gdsl.passes.kernels import Kernel, Plan, buffer_of, cone, is_given, operands_of
+from gdsl.passes.memory import Waiting
 from gdsl.passes.notes import note
 
 _LONGEST = 24
+_MOST_READERS = 32  # of one buffer that are tried, so that long programs take linear time
 
 
 class Chain(NamedTuple):
@@ -30,28 +33,19 @@ class Chain(NamedTuple):
 
 def in_chains(plan: Plan) -> list[Chain]:
     """Every kernel once. They keep their order, except to join a chain or to let one form."""
-    waiting = dict.fromkeys(plan.kernels)
-    unmade = {node for kernel in waiting for node in kernel.writes}
-    readers = collections.defaultdict(set)
-    for kernel in waiting:
-        for node in kernel.reads:
-            readers[node].add(kernel)
-    outputs = {buffer_of(output) for output in plan.outputs}
-    globals_ = [kernel for kernel in waiting if kernel.space is None]
+    waiting, outputs = Waiting(plan.kernels), {buffer_of(output) for output in plan.outputs}
+    # A kernel without rows runs as soon as it can, since a chain may be waiting for it.
+    early = [i for i, k in enumerate(plan.kernels) if k.space is None and waiting.is_ready(k)]
+    in_order = (kernel for kernel in plan.kernels if kernel in waiting.places)
     chains = []
-    while waiting:
-        ready = (k for k in globals_ if k in waiting and unmade.isdisjoint(k.reads))
-        kernels = [next(ready, None) or next(iter(waiting))]
-        del waiting[kernels[0]]
-        for kernel in waiting if _is_rowwise(kernels[0]) else ():
-            if len(kernels) < _LONGEST and _may_follow(kernels, kernel, unmade):
-                kernels.append(kernel)
+    while waiting.places:
+        kernels = _chain(plan.kernels[heapq.heappop(early)] if early else next(in_order), waiting)
+        for woken in [other for kernel in kernels for other in waiting.run(kernel)]:
+            if woken.space is None:
+                heapq.heappush(early, waiting.places[woken])
         made = [node for kernel in kernels for node in kernel.writes]
-        for kernel in kernels[1:]:
-            del waiting[kernel]
-        unmade.difference_update(made)
         own = (x for x in made if x not in outputs and not is_given(x))
-        tiles = [x for x in own if readers[x].issubset(kernels)]
+        tiles = [x for x in own if not waiting.readers[x]]
         for tile in tiles:
             note(
                 "fused", tile, "A product and the work next to it take turns on rows in the cache."
@@ -64,16 +58,33 @@ def _is_rowwise(kernel: Kernel) -> bool:
     return kernel.space is not None and kernel.index is None
 
 
-def _may_follow(chain: list[Kernel], kernel: Kernel, unmade: set[Node]) -> bool:
-    space = chain[0].space
+def _chain(first: Kernel, waiting: Waiting) -> list[Kernel]:
+    """With the later kernels that use rows which it, or they, bring into the cache."""
+    chain, space, made = [first], first.space, set[Node]()
+    sharing: dict[Kernel, None] = {}
+    while _is_rowwise(first) and len(chain) < _LONGEST:
+        last = chain[-1]
+        made.update(x for x in last.writes if x.space is space)
+        for node in (*last.reads, *last.writes):
+            if node.space is space and node.size > 1:
+                sharing |= dict.fromkeys(itertools.islice(waiting.readers[node], _MOST_READERS))
+        for kernel in sorted(sharing, key=waiting.places.__getitem__):
+            del sharing[kernel]
+            if waiting.places[kernel] > waiting.places[last] and _may_follow(
+                kernel, space, made, waiting
+            ):
+                chain.append(kernel)
+                break
+        else:
+            break
+    return chain
+
+
+def _may_follow(kernel: Kernel, space: Space | None, made: set[Node], waiting: Waiting) -> bool:
     if kernel.space is not space or not _is_rowwise(kernel):
         return False
-    made = {x for other in chain for x in other.writes if x.space is space}
-    if not made.issuperset(unmade.intersection(kernel.reads)):
-        return False
-    used = made.union(*(other.reads for other in chain))
-    shares = any(x in used and x.space is space and x.size > 1 for x in kernel.reads)
-    return shares and made.isdisjoint(_read_at_other_rows(kernel))
+    can_run = made.issuperset(waiting.unmade.intersection(kernel.reads))
+    return can_run and made.isdisjoint(_read_at_other_rows(kernel))
 
 
 def _read_at_other_rows(kernel: Kernel) -> list[Node]:

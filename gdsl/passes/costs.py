@@ -17,9 +17,10 @@ from gdsl.ir.relations import GATHER, TOTAL
 from gdsl.passes.kernels import GROUPED, cone, is_private
 from gdsl.passes.memory import row_bytes
 
-_MULTIPLY_ADDS_A_CYCLE, _ELEMENTS_A_CYCLE, _BYTES_A_CYCLE = 16, 8, 4
+_MULTIPLY_ADDS_A_CYCLE, _ELEMENTS_A_CYCLE, _BYTES_A_CYCLE = 16, 16, 4
 _SLOW_OP = 8  # times the cost of an addition, as for `exp`
 _SCATTERED_ROW = 32  # cycles that an edge's stored row costs whatever its width
+_UNCACHED = 2  # how much longer it takes to read a row that is far from the last
 _FREE = (rows.RESHAPE, rows.BROADCAST, rows.SLICE)
 _FAST = (ew.add, ew.subtract, ew.multiply, ew.mul_no_nan, ew.negative, ew.where, ew.maximum)
 
@@ -28,6 +29,7 @@ _LEAST_DEPTH, _LEAST_WEIGHT, _LEAST_TOTAL = 8, 128, 257  # for a tile of edges t
 # Short of all these, work on an edge is always done again, so that it takes no memory.
 _MOST_GATHERS, _MOST_OPS, _LARGEST_OP = 6, 100, 1023
 _MOST_PASSES = 4  # that are counted for one value
+_DEEPEST = 96  # ops, one after another, in a kernel
 _MOST_READ = 4  # times its own size that recomputing a vertex value may read
 
 _Pass = tuple[int, Node | None]  # how many passes come before it, and the index that it follows
@@ -53,9 +55,22 @@ def kept_on_edges(
 
     `late` inputs come only after the other work is done. `thrift` makes storing dearer.
     """
-    passes, kept = _passes(order, stored, late), set[Node]()
-    places = {node: place for place, node in enumerate(order)}
-    narrows = _funnels(order, stored, places)
+    narrows, kept = _funnels(order, stored), set[Node]()
+    # What is kept spares the later passes all the work before it, so the choice is made twice.
+    for _ in range(2):
+        if not (kept := _dear(order, stored, _passes(order, stored, kept, late), narrows, thrift)):
+            break
+    return kept
+
+
+def _dear(
+    order: Sequence[Node],
+    stored: set[Node],
+    passes: dict[Node, frozenset[_Pass]],
+    narrows: dict[Node, Node | None],
+    thrift: int,
+) -> set[Node]:
+    kept: set[Node] = set()
 
     def has_buffer(node: Node) -> bool:
         return node in stored or node in kept or not node.on_edges
@@ -74,13 +89,18 @@ def kept_on_edges(
         work = cone([node], has_buffer)
         read = [_cycles(row_bytes(x)) for x in work.here if x.on_edges and x.is_float]
         own = _cycles(row_bytes(node))
-        # A write also reads its cache line. A pass reads the stored row or else the widest of
-        # those.
-        storing = 2 * own + _SCATTERED_ROW + again * (own - max(read, default=0))
+        storing = (2 + again) * own + _SCATTERED_ROW  # a write also reads its cache line
         computed = [x for x in work.nodes if x.on_edges and x not in work.here]
         is_dear = not kept.isdisjoint(work.here) or _is_heavy(computed, work.here)
-        computing = sum(map(_work, computed)) + sum(read) - max(read, default=0)
-        if is_dear and again * computing > thrift * max(storing, 2 * own):
+        # A pass is likely to read one of those rows anyway.
+        computing = sum(map(_work, computed)) + _UNCACHED * (sum(read) - max(read, default=0))
+        # As for an edge's gradient, which is summed at both ends: storing it spares an earlier one.
+        at_once = len({depth for depth, _ in passes[node]}) == 1
+        spares = at_once and any(
+            x.size >= node.size and _count(passes[x] | passes[node]) == again + 1
+            for x in kept.intersection(work.here)
+        )
+        if spares or (is_dear and again * computing > thrift * storing):
             kept.add(node)
     return kept
 
@@ -107,9 +127,9 @@ def _is_heavy(computed: Sequence[Node], loaded: Sequence[Node]) -> bool:
 
 
 def _passes(
-    order: Sequence[Node], stored: set[Node], late: Collection[Node]
+    order: Sequence[Node], stored: set[Node], kept: set[Node], late: Collection[Node]
 ) -> dict[Node, frozenset[_Pass]]:
-    """The passes that would need each edge value, if only `stored` ones were."""
+    """The passes that would need each edge value, if only `stored` and `kept` ones were."""
     before: dict[Node, int] = {}
     for node in order:
         waits = (before[x] + (x.op in (*GROUPED, TOTAL, OUTER)) for x in node.args)
@@ -117,8 +137,10 @@ def _passes(
     found: dict[Node, frozenset[_Pass]] = {}
     for node in reversed(order):
         needs = found.get(node, frozenset())
-        if node in stored or node.op in GROUPED:
-            needs = frozenset([(before[node], node.args[0] if node.op in GROUPED else None)])
+        if node in stored or node in kept or node.op in GROUPED:
+            own = frozenset([(before[node], node.args[0] if node.op in GROUPED else None)])
+            found |= {node: needs | own} if node in kept else {}
+            needs = own
         for arg in node.args:
             if arg.on_edges and len(known := found.get(arg, frozenset())) < 2 * _MOST_PASSES:
                 found[arg] = known | needs
@@ -131,11 +153,10 @@ def _count(passes: frozenset[_Pass]) -> int:
     return min(len(grouped) + sum(depth not in grouped for depth, _ in passes), _MOST_PASSES)
 
 
-def _funnels(
-    order: Sequence[Node], stored: set[Node], places: dict[Node, int]
-) -> dict[Node, Node | None]:
+def _funnels(order: Sequence[Node], stored: set[Node]) -> dict[Node, Node | None]:
     """For each edge value, the first that all its uses pass through: its post-dominator."""
     found: dict[Node, Node | None] = {}
+    places = {node: place for place, node in enumerate(order)}
     for node in reversed(order):
         is_plain = node.on_edges and node.op.rowwise and node not in stored and not is_private(node)
         for arg in (arg for arg in node.args if arg.on_edges):
@@ -176,4 +197,18 @@ def kept_on_vertices(order: Sequence[Node], stored: set[Node]) -> set[Node]:
                 kept.add(node)
             else:
                 loads[node] = needed
+    return kept
+
+
+def kept_in_long_chains(order: Sequence[Node], placed: set[Node]) -> set[Node]:
+    """A loop of many turns is cut up, so that its kernels compile quickly and repeat each other."""
+    depths: dict[Node, int] = {}
+    kept: set[Node] = set()
+    for node in order:
+        if node.op.rowwise and node not in placed:
+            depth = 1 + max(depths.get(arg, 0) for arg in node.args)
+            if depth > _DEEPEST and node.op not in (*_FREE, ROW_OUTER) and not is_private(node):
+                kept.add(node)
+            else:
+                depths[node] = depth
     return kept

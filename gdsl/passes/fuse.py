@@ -41,6 +41,7 @@ def fuse(outputs: Sequence[Node], device: str) -> Plan:
     order = walk(outputs)
     stored = recompute.must_store(order, outputs, device)
     placed = stored | costs.kept_on_vertices(order, stored) | costs.kept_on_edges(order, stored)
+    placed |= costs.kept_in_long_chains(order, placed)
     fuser = _Fuser()
     for node in order:
         if node in placed or node.op is REDUCE:

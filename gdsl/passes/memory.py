@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
+import heapq
+import sys
 from collections.abc import Sequence
 
 from gdsl.ir.core import Node, Space
@@ -21,24 +24,52 @@ def aligned(size: int) -> int:
 
 def in_frugal_order(kernels: Sequence[Kernel], outputs: set[Node]) -> list[Kernel]:
     """Keep the given order, but run first any kernel that frees more than it takes."""
-    made = {node for kernel in kernels for node in kernel.writes}
-    readers = collections.Counter(node for kernel in kernels for node in kernel.reads)
-    missing = {kernel: made.intersection(kernel.reads) for kernel in kernels}
+    waiting = Waiting(kernels)
+    made = set(waiting.unmade) - outputs
 
-    def takes_memory(kernel: Kernel) -> bool:
-        freed = (x for x in kernel.reads if x in made and readers[x] == 1 and x not in outputs)
+    def rank(kernel: Kernel) -> tuple[bool, int]:
+        freed = (x for x in kernel.reads if x in made and len(waiting.readers[x]) == 1)
         taken = sum(row_bytes(x) for x in kernel.writes if x.space)
-        return taken > sum(row_bytes(x) for x in freed if x.space)
+        return taken > sum(row_bytes(x) for x in freed if x.space), waiting.places[kernel]
 
     order = []
-    while missing:
-        kernel = min((k for k, needs in missing.items() if not needs), key=takes_memory)
+    ready = sorted(rank(kernel) for kernel in kernels if waiting.is_ready(kernel))
+    while ready:
+        if (kernel := kernels[heapq.heappop(ready)[1]]) not in waiting.places:
+            continue
         order.append(kernel)
-        del missing[kernel]
-        readers.subtract(kernel.reads.keys())
-        for needs in missing.values():
-            needs.difference_update(kernel.writes)
+        woken = waiting.run(kernel)
+        last = [k for x in kernel.reads if len(waiting.readers[x]) == 1 for k in waiting.readers[x]]
+        for other in (*woken, *filter(waiting.is_ready, last)):
+            heapq.heappush(ready, rank(other))
     return order
+
+
+class Waiting:
+    """The kernels that have not run yet, for a pass that puts them in order."""
+
+    def __init__(self, kernels: Sequence[Kernel]) -> None:
+        self.places = {kernel: place for place, kernel in enumerate(kernels)}
+        self.unmade = {node for kernel in kernels for node in kernel.writes}
+        self.readers: dict[Node, dict[Kernel, None]] = collections.defaultdict(dict)
+        for kernel in kernels:
+            for node in kernel.reads:
+                self.readers[node][kernel] = None
+        self._missing = {kernel: self.unmade.intersection(kernel.reads) for kernel in kernels}
+
+    def is_ready(self, kernel: Kernel) -> bool:
+        return not self._missing[kernel]
+
+    def run(self, kernel: Kernel) -> list[Kernel]:
+        """Returns those that waited only for it."""
+        del self.places[kernel]
+        self.unmade.difference_update(kernel.writes)
+        for node in kernel.reads:
+            del self.readers[node][kernel]
+        later = {other: None for node in kernel.writes for other in self.readers[node]}
+        for other in later:
+            self._missing[other].difference_update(kernel.writes)
+        return list(filter(self.is_ready, later))
 
 
 class Arena:
@@ -56,23 +87,37 @@ class Arena:
         self.starts: dict[Node, int] = {}
         self.widths: dict[Space | None, int] = collections.defaultdict(int)
         live: dict[Node, tuple[int, int]] = {}
+        gaps: dict[Space | None, _Gaps] = collections.defaultdict(_Gaps)
         for kernel in plan.kernels:
             for node in sorted(kernel.writes, key=row_bytes, reverse=True):
                 if node not in outputs and not is_given(node):
                     width = row_bytes(node) if node.space else aligned(row_bytes(node))
-                    taken = [span for other, span in live.items() if other.space is node.space]
-                    start = self.starts[node] = _first_gap(taken, width)
+                    start = self.starts[node] = gaps[node.space].take(width)
                     live[node] = start, start + width
                     self.widths[node.space] = max(self.widths[node.space], start + width)
             for node in kernel.reads:
-                if last_use[node] is kernel:
-                    live.pop(node, None)
+                if last_use[node] is kernel and node in live:
+                    gaps[node.space].free(*live.pop(node))
 
 
-def _first_gap(taken: list[tuple[int, int]], width: int) -> int:
-    start = 0
-    for low, high in sorted(taken):
-        if low - start >= width:
-            break
-        start = max(start, high)
-    return start
+class _Gaps:
+    """The free ranges of a region, in order. The last has no end."""
+
+    def __init__(self) -> None:
+        self._ranges = [(0, sys.maxsize)]
+
+    def take(self, width: int) -> int:
+        place = next(i for i, (low, high) in enumerate(self._ranges) if high - low >= width)
+        low, high = self._ranges[place]
+        self._ranges[place : place + 1] = [(low + width, high)] * (low + width < high)
+        return low
+
+    def free(self, low: int, high: int) -> None:
+        if low == high:
+            return
+        first = last = bisect.bisect(self._ranges, (low, high))
+        if first and self._ranges[first - 1][1] == low:
+            first, low = first - 1, self._ranges[first - 1][0]
+        if self._ranges[last][0] == high:
+            last, high = last + 1, self._ranges[last][1]
+        self._ranges[first:last] = [(low, high)]

@@ -7,10 +7,13 @@ import functools
 import itertools
 import os
 import threading
+import timeit
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+_MEASURED = 1024  # rows and columns
 
 
 @functools.cache
@@ -80,3 +83,14 @@ class _OneThread:
 one_thread = _OneThread()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=one_thread.after_fork)
+
+
+@functools.cache
+def gemm_rate(threads: int) -> float:
+    """The float32 operations a second of NumPy's product of large matrices, at its best."""
+    import threadpoolctl
+
+    a, out = np.ones((2, _MEASURED, _MEASURED), np.float32)
+    with threadpoolctl.threadpool_limits(threads, "blas"):
+        seconds = min(timeit.repeat(lambda: np.matmul(a, a, out=out), number=1, repeat=5))
+    return 2 * _MEASURED**3 / seconds

@@ -11,7 +11,7 @@ import numpy as np
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node, rewrite
 from gdsl.ir.leaves import Port
-from gdsl.passes import stages
+from gdsl.passes import stages, statistics
 from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
 from gdsl.passes.kernels import Plan
@@ -74,8 +74,8 @@ class Program:
     ) -> None:
         self.outputs, self.states, self.device, self.once = outputs, states, device, once
         self._earlier: list[Stage] = []
-        if device == "cpu":
-            outputs = rewrite(outputs, by_type)
+        # These need all of a space's rows, so `self.outputs`, which may be streamed, lack them.
+        outputs = rewrite(outputs, *statistics.RULES, *[by_type] * (device == "cpu"))
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
             earlier, outputs = cut(outputs)
             # Each index is a stage of its own, so that a new one leaves the others sorted.

@@ -150,3 +150,33 @@ def test_a_few_typed_weights_leave_the_edges(name, rng):
 
     oracle.assert_close(value, loss(*args))
     oracle.assert_matches_differences(loss, args, {1: dx, 3: dW}, rng)
+
+
+VARIANCES = {
+    "var": lambda m: m.var(0),
+    "square": lambda m: np.square(m - m.mean(0)).mean(0),
+    "power, about another point": lambda m: ((m - m.sum(0) / (len(m) + 9)) ** 2).sum(0) / len(m),
+}
+
+
+@pytest.mark.parametrize("name", VARIANCES)
+def test_batch_norm_over_the_edges_takes_one_pass_for_its_statistics(name, rng):
+    pairs = gdsl.edge(lambda e, x: x[e.src] * x[e.dst] + 100)
+    total = gdsl.vertex(lambda v, m: sum(np.tanh(m[e]) for e in v.in_edges))
+
+    def normed(graph, x, gain):
+        m = pairs(graph, x)
+        return total(graph, (m - m.mean(0)) / np.sqrt(VARIANCES[name](m) + 1e-5) * gain)
+
+    graph = graphs.hubs(rng)
+    args = [graph, graphs.array(("V", 5), graph, rng), rng.normal(size=5)]
+    assert_kernels_agree(normed, args, (1, 2))
+    on_edges = [k for k in gdsl.explain(normed, *args).kernels if k.is_graph_work]
+    assert len(on_edges) == 2
+
+
+def test_a_profile_gives_the_rate_of_the_products(rng):
+    graph, x, *weights = network_arguments(100, rng)
+    profile = gdsl.profile(network, graph, x, *weights)
+    assert profile.flops == 3 * 2 * 100 * 100 * graph.num_edges
+    assert f"A large product runs at {profile.gemm_rate / 1e9:.0f}" in repr(profile)

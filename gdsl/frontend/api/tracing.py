@@ -22,6 +22,7 @@ from gdsl.frontend.language.handles import TracedGraph
 from gdsl.frontend.program import trees
 from gdsl.frontend.program.compiled import Call, Compiled, PassedOn
 from gdsl.ir.core import at_line
+from gdsl.native import progress
 from gdsl.native.library import log_compile
 from gdsl.native.recursion import deep_recursion
 from gdsl.passes import notes
@@ -54,7 +55,8 @@ def find(
         reason = f"`{call}` differs" if compiled is known[0] else reason
     log_compile(f"tracing {function.__name__}: {reason}")
     # In a context of its own, or a Ctrl-C at the wrong moment would leave the trace active.
-    trace, compiled = contextvars.copy_context().run(_traced, function, args, keywords, quiet)
+    with progress.shown(f"tracing {function.__name__}"):
+        trace, compiled = contextvars.copy_context().run(_traced, function, args, keywords, quiet)
     call = compiled.fit(options, function, args, keywords)
     if isinstance(call, str):
         raise CompileError(

@@ -17,11 +17,14 @@ from gdsl.ir.core import Node
 from gdsl.ir.effects import READ, UPDATE
 from gdsl.ir.leaves import CONSTANT, INPUT
 from gdsl.ir.printer import Names, format_program, format_type
+from gdsl.ir.products import multiply_adds
 from gdsl.ir.relations import GATHER, is_graph_end, view
+from gdsl.native.host import thread_count
 from gdsl.passes.kernels import buffer_of
 from gdsl.passes.memory import row_bytes
 from gdsl.passes.notes import Note
 from gdsl.runtime.binding import Binding
+from gdsl.runtime.blas import gemm_rate
 from gdsl.runtime.devices import BALANCES, checked_device, current_options
 
 _PROFILE_RUNS = 5
@@ -72,6 +75,9 @@ class KernelReport:
         if kernel.kind == "functor":  # at most, since an update may be in a branch not taken
             touched = (x for x in kernel.work if x.space and x.op in (INPUT, GATHER, READ, UPDATE))
             self.bytes = binding.sizes[kernel.task_space] * sum(map(row_bytes, touched))
+        products = [kernel.product] if kernel.product else nest.tiled_products
+        counts = ((x, binding.sizes[x.args[0].space] if x.args[0].space else 1) for x in products)
+        self.flops = sum(2 * multiply_adds(x) * rows for x, rows in counts)  # of its products
         self.seconds = 0.0  # set by `profile`
         self.repeats: int | None = None  # the position of an earlier kernel with this very code
 
@@ -202,6 +208,9 @@ class Profile:
         self.graph_seconds = sum(k.seconds for k in self.kernels if k.is_graph_work)
         self.dense_seconds = sum(k.seconds for k in self.kernels if not k.is_graph_work)
         self.seconds = self.graph_seconds + self.dense_seconds
+        self.flops = sum(kernel.flops for kernel in self.kernels)
+        is_measured = self.flops and self.device == "cpu"
+        self.gemm_rate = gemm_rate(thread_count()) if is_measured else None
 
     def __repr__(self) -> str:
         return text_reports.profile_text(self)

@@ -93,13 +93,14 @@ def explanation_text(explanation: Explanation) -> str:
 
 def profile_text(profile: Profile) -> str:
     width = max((len(kernel.name) for kernel in profile.kernels), default=6)
-    lines = [f"{'kernel':{width}}  work        ms  share     GB/s  lines"]
+    lines = [f"{'kernel':{width}}  work        ms  share     GB/s  GFLOP/s  lines"]
     for kernel in profile.kernels:
         places = [place(line) for line in kernel.lines]
+        rate = f"{kernel.flops / kernel.seconds / 1e9:.1f}" if kernel.flops else ""
         lines.append(
             f"{kernel.name:{width}}  {'graph' if kernel.is_graph_work else 'dense'} "
             f"{kernel.seconds * 1e3:8.3f}  {kernel.seconds / profile.seconds:5.0%} "
-            f"{kernel.bytes / kernel.seconds / 1e9:8.1f}  {', '.join(places[:3])}"
+            f"{kernel.bytes / kernel.seconds / 1e9:8.1f} {rate:>8}  {', '.join(places[:3])}"
             + ", ..."
             * (len(places) > 3)
         )
@@ -107,4 +108,9 @@ def profile_text(profile: Profile) -> str:
         f"{profile.name} on {profile.device}: {profile.seconds * 1e3:.3f} ms, of which graph "
         f"{profile.graph_seconds * 1e3:.3f} and dense {profile.dense_seconds * 1e3:.3f}"
     )
+    if profile.gemm_rate:
+        total += (
+            f"\nIts products run at {profile.flops / profile.seconds / 1e9:.0f} GFLOP/s over that "
+            f"time. A large product runs at {profile.gemm_rate / 1e9:.0f} here."
+        )
     return "\n".join([*lines, total])

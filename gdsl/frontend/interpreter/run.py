@@ -18,11 +18,12 @@ from gdsl.frontend.language.definitions import is_library
 from gdsl.frontend.language.handles import Handle
 from gdsl.frontend.language.sequences import Edges
 from gdsl.frontend.program.recorder import Source
-from gdsl.ir.core import at_line
+from gdsl.ir.core import at_line, live_nodes
 
 if TYPE_CHECKING:
     from gdsl.frontend.interpreter.frames import Frame
 
+MOST_OPERATIONS = 200_000
 # Their lines say less than the line that called them.
 _PLUMBING = ("gdsl.nn.functional", "gdsl.nn.module", "gdsl.nn.basic")
 
@@ -31,6 +32,7 @@ class Run(Host, abc.ABC):
     def __init__(self, trace: Trace) -> None:
         self.trace, self.captures = trace, Captures(trace)
         trace.host = self
+        self._most_nodes = live_nodes() + MOST_OPERATIONS
         self.frames: list[Frame] = []
         self.raised_on_purpose: list[BaseException] = []
         self.catchers: list[Callable[[], Any]] = []  # each gives the classes of an open `except`
@@ -44,6 +46,12 @@ class Run(Host, abc.ABC):
         trace.user_line = outer if is_ours else line
         plumbing = is_ours and frame.function.__module__ in _PLUMBING
         try:
+            if live_nodes() > self._most_nodes:
+                raise CompileError(
+                    f"This function has grown past {MOST_OPERATIONS:,} operations, since its "
+                    "loops are unrolled.",
+                    "Compile the loop's body and call it from Python, or work on whole arrays.",
+                )
             with contextlib.nullcontext() if plumbing else at_line(line):
                 yield
         except Exception as error:

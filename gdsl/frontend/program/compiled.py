@@ -18,6 +18,7 @@ from gdsl.frontend.program.recorder import Source
 from gdsl.ir import elementwise as ew
 from gdsl.ir.core import FLOAT32, Node, at_line
 from gdsl.ir.leaves import Port
+from gdsl.native import progress
 from gdsl.passes import notes
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.devices import RunOptions
@@ -135,14 +136,14 @@ class Compiled:
 
     def program(self, device: str) -> Runnable:
         if device not in self._programs:
-            with notes.collecting(self.notes), at_line(None):
+            with notes.collecting(self.notes), at_line(None), progress.shown("planning kernels"):
                 self._programs[device] = built(self.outputs, self._states, device)
         return self._programs[device]
 
     def pullback(self, wanted: tuple[Port, ...], device: str) -> Pullback:
         """The program in two parts, for the gradients of the `wanted` tensors."""
         if (wanted, device) not in self._programs:
-            with at_line(None):
+            with at_line(None), progress.shown("planning kernels"):
                 pullback = Pullback(self.outputs, self._states, self.gradients, wanted, device)
             self._programs[wanted, device] = pullback
         return self._programs[wanted, device]

@@ -15,6 +15,7 @@ from gdsl.codegen.cpu.printer import Printed
 from gdsl.codegen.parameters import Parameter, Role
 from gdsl.codegen.source import Source
 from gdsl.native import library, pool
+from gdsl.native.compile_all import load_all
 from gdsl.native.host import thread_count
 from gdsl.passes.memory import row_bytes
 from gdsl.runtime import blas, residency
@@ -151,7 +152,8 @@ class Replay:
 
     @functools.cached_property
     def _job(self) -> pool.Job:
-        calls = (call for calls in (*self._calls, self._commits) for call in calls)
+        calls = [call for calls in (*self._calls, self._commits) for call in calls]
+        load_all({call.source.structure: call.source.name for call in calls})
         return pool.Job(list(map(self._launch, calls)), self._is_interruptible)
 
     @functools.cached_property
