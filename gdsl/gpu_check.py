@@ -62,9 +62,7 @@ def stages(rehearses: bool) -> list[Stage]:
     pytest = [python, "-m", "pytest", "-q", "-m", "gpu", "--junitxml={result}.xml", "--tb=short"]
     pytest += ["-p", "no:cacheprovider"]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    many = (
-        [*pytest, "-n", str(min(cores or 1, 14))] if installed_version("pytest-xdist") else pytest
-    )
+    many = pytest + (["-n", str(min(cores or 1, 14))] if installed_version("pytest-xdist") else [])
     with_torch = "tests/cuda/test_torch.py"
     tool = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     # CuPy and cuBLAS ask CUDA questions that it answers with an error, which is no fault.
@@ -153,12 +151,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     paths = filter(None, [str(_CHECKOUT), os.environ.get("PYTHONPATH")])
     environment |= {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
     environment["GDSL_TEST_FAKE_GPU"] = "1" if options.rehearse else ""
-    versions = {"python": platform.python_version(), "system": platform.platform()}
+    versions: dict[str, Any] = {"python": platform.python_version(), "system": platform.platform()}
     report: dict[str, Any] = {"format": FORMAT, "rehearsal": options.rehearse, "passed": False}
-    report |= {
-        "versions": versions | {name: installed_version(name) for name in _PACKAGES},
-        "stages": [],
-    }
+    versions |= {name: installed_version(name) for name in _PACKAGES}
+    report |= {"versions": versions, "stages": []}
     chosen = [stage for stage in stages(options.rehearse) if stage.name in options.stages]
     for stage in chosen:
         report["stages"].append(found := run(stage, folder, environment, options.patience))

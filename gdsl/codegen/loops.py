@@ -63,7 +63,7 @@ class Accumulator(NamedTuple):
 
 class LoopNest:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.is_scan = kernel, kernel.kind == "scan"
+        self.kernel = kernel
         self.reductions = self._accumulator([x for x in kernel.on_edges if x.op in (REDUCE, SCAN)])
         self.edge_totals = self._accumulator([x for x in kernel.on_edges if x.op in (TOTAL, OUTER)])
         self.row_totals = self._accumulator([x for x in kernel.on_rows if x.op in (TOTAL, OUTER)])

@@ -6,8 +6,8 @@ import contextlib
 import functools
 from collections.abc import Iterator
 
+from gdsl.contexts import setting
 from gdsl.distributed.mpi import MpiRanks
-from gdsl.frontend.arrays.context import setting
 from gdsl.frontend.program.randomness import randomness
 from gdsl.runtime.foreign import backward_on_this_thread
 from gdsl.runtime.ranks import ALONE, current_ranks

@@ -84,9 +84,8 @@ class MpiRanks(Ranks):
         if self._naps:
             self._wait([self._calls.Ibarrier()])
         if is_large:
-            return (
-                importlib.import_module("mpi4py.util.pkl5").Intracomm(self._calls).allgather(value)
-            )
+            pkl5 = importlib.import_module("mpi4py.util.pkl5")
+            return pkl5.Intracomm(self._calls).allgather(value)
         return self._calls.allgather(value)
 
     def require_same(self, facts: Sequence[tuple[str, Any]]) -> None:

@@ -13,6 +13,7 @@ from gdsl.frontend.interpreter.python_api import takes_traced_values
 from gdsl.frontier.functor_body import does_not_fit, leading_keys
 
 _COMBINE: dict[str, Any] = {"add": np.add, "min": np.minimum, "max": np.maximum}
+_COMBINE["cas"] = lambda old, expected, value: np.where(old == expected, value, old)
 
 
 @takes_traced_values
@@ -63,11 +64,7 @@ def _update_now(how: str, array: Any, index: Any, *operands: Any) -> Any:
     except ValueError:
         raise ShapeError(f"A value does not fit where shape {old.shape} is needed.") from None
     with np.errstate(all="ignore"):
-        new = (
-            _COMBINE[how](old, *values)
-            if how in _COMBINE
-            else np.where(old == values[0], values[1], old)
-        )
+        new = _COMBINE[how](old, *values)
     array[place] = np.asarray(new).astype(array.dtype)
     return old.astype(np.int64 if array.dtype.kind == "i" else array.dtype)[()]
 

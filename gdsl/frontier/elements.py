@@ -60,9 +60,8 @@ class ForEach(Operator):
             else:
                 result = functor.run(_of_elements, [function, index, rest, arrays], keywords)
             result = run.captures.contents(result)
-            nodes = (
-                [] if result is None else [as_tracer(x).within(scope) for x in trees.leaves(result)]
-            )
+            leaves = [] if result is None else trees.leaves(result)
+            nodes = [as_tracer(x).within(scope) for x in leaves]
         call = Application("for_each", space, constant(False, BOOL), None, (), ())
         ids, *results = applied(call, functor, nodes)
         left = iter(results)

@@ -73,11 +73,8 @@ class Functor:
             row = rows.broadcast(as_tracer(keys[0]).node, (), self._scope.space)
             keys[0] = Tracer(row, self._scope)
         now = array.sharing(VERSION(self._input(array), step=self._updates))
-        now.node.name, now.source, now.python_type = (
-            array.node.name,
-            array.source,
-            array.python_type,
-        )
+        now.node.name = array.node.name
+        now.source, now.python_type = array.source, array.python_type
         return now
 
     def owns(self, array: Any) -> bool:

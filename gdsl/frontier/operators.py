@@ -171,9 +171,8 @@ class OnGraph(Operator):
             [plain.Edge(graph, i) if on_edges else plain.Vertex(graph, i, "dst")]
             for i in ids.tolist()
         )
-        kept = ids[
-            np.array(list(map(bool, plain.results(functor, handles, rest, keywords, call))), bool)
-        ]
+        answers = plain.results(functor, handles, rest, keywords, call)
+        kept = ids[np.array(list(map(bool, answers)), bool)]
         return np.unique(graph.dst[kept]) if is_advance else kept
 
 

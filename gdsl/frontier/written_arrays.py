@@ -1,4 +1,4 @@
-"""What is asked, at each call, of an array that a functor changes. None of it reads the array."""
+"""Each call's checks on an array that a functor changes: writability and aliasing."""
 
 from __future__ import annotations
 

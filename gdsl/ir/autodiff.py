@@ -11,14 +11,20 @@ from gdsl.ir.leaves import OWN_GRADIENT, STOP_GRADIENT
 from gdsl.ir.relations import TOTAL
 
 
+def varying_with(variables: Iterable[Node], order: Iterable[Node]) -> set[Node]:
+    """The `variables`, and those of `order` from which a gradient can reach one."""
+    varying = set(variables)
+    for node in order:
+        if node.is_float and node.op is not STOP_GRADIENT and not varying.isdisjoint(node.args):
+            varying.add(node)
+    return varying
+
+
 def backpropagate(output: Node, seed: Node, variables: Sequence[Node]) -> dict[Node, Node]:
     """The gradients of those `variables` that `output` depends on, given its own, `seed`."""
     ends = set(variables)
     order = walk([output], stop=ends.__contains__)
-    varying = set(ends)
-    for node in order:
-        if node.is_float and node.op is not STOP_GRADIENT and not varying.isdisjoint(node.args):
-            varying.add(node)
+    varying = varying_with(ends, order)
     grads = {output: rows.broadcast(seed, output.shape, output.space)} if output in varying else {}
     for node in reversed(order):
         if node in ends or node not in grads:

@@ -10,11 +10,12 @@ from gdsl.ir import rows
 from gdsl.ir.core import INT64, Node, Space, walk
 
 NO_FAULT = rows.lowest(INT64)
+ErrorFor = Callable[[int, dict[Space, int]], Error]  # from the fault and the call's sizes
 
 
 class Check(NamedTuple):
     fault: Node  # the worst offending value, or `NO_FAULT`
-    error: Callable[[int, dict[Space, int]], Error]
+    error: ErrorFor
     is_of_overflow: bool = False
 
     @property

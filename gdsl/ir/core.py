@@ -8,11 +8,12 @@ import itertools
 import math
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdsl.contexts import setting
 from gdsl.errors import ShapeError, SourceLine
 from gdsl.graph.validation import MOST_IDS
 
@@ -116,14 +117,9 @@ def current_line() -> SourceLine | None:
     return _line.get()
 
 
-@contextlib.contextmanager
-def at_line(line: SourceLine | None) -> Iterator[None]:
+def at_line(line: SourceLine | None) -> contextlib.AbstractContextManager[None]:
     """Nodes made inside point at `line`."""
-    token = _line.set(line)
-    try:
-        yield
-    finally:
-        _line.reset(token)
+    return setting(_line, line)
 
 
 class Node:
@@ -161,6 +157,12 @@ class Node:
     @property
     def on_edges(self) -> bool:
         return self.space is not None and self.space.edges
+
+    def array_shape(self, sizes: Mapping[Space, int]) -> Shape:
+        return (sizes[self.space], *self.shape) if self.space else self.shape
+
+    def array_bytes(self, sizes: Mapping[Space, int]) -> int:
+        return self.size * self.dtype.itemsize * (sizes[self.space] if self.space else 1)
 
     def with_args(self, *args: Node) -> Node:
         return self if args == self.args else self.op(*args, **self.attrs)

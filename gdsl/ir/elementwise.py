@@ -73,18 +73,18 @@ def _erf(x: np.ndarray) -> np.ndarray:
     return erf(x)
 
 
+def _product_gradient(grad: Node, out: Node, a: Node, b: Node) -> list[Node]:
+    return [mul_no_nan(grad, b), mul_no_nan(grad, a)]
+
+
 # Every gradient multiplies with `mul_no_nan`, in which zero wins over infinity and NaN. A branch
 # not taken, a filtered edge and a hoisted row that no edge reads all get a zero gradient, so
 # whatever was computed there cannot leak, and no pass needs to track where a value is in use.
-mul_no_nan: Elementwise = Elementwise(
-    "mul_no_nan", absorbing_product, None, lambda g, y, a, b: [mul_no_nan(g, b), mul_no_nan(g, a)]
-)
+mul_no_nan: Elementwise = Elementwise("mul_no_nan", absorbing_product, None, _product_gradient)
 
 add = Elementwise("add", np.add, "{0} + {1}", lambda g, y, a, b: [g, g])
 subtract = Elementwise("subtract", np.subtract, "{0} - {1}", lambda g, y, a, b: [g, negative(g)])
-multiply = Elementwise(
-    "multiply", np.multiply, "{0} * {1}", lambda g, y, a, b: [mul_no_nan(g, b), mul_no_nan(g, a)]
-)
+multiply = Elementwise("multiply", np.multiply, "{0} * {1}", _product_gradient)
 divide: Elementwise = Elementwise(
     "divide",
     np.divide,
@@ -205,14 +205,10 @@ sigmoid = Elementwise(
 )
 
 
-def _softmax_weight(score: np.ndarray, peak: np.ndarray) -> np.ndarray:
-    return np.exp(score - np.where(np.isinf(peak), 0, peak))
-
-
 # exp(score - peak), where `peak` is the greatest score. The shift cancels, so it has no gradient.
 softmax_weight = Elementwise(
     "softmax_weight",
-    _softmax_weight,
+    lambda score, peak: np.exp(score - np.where(np.isinf(peak), 0, peak)),
     "exp({0} - where(absolute({1}) == {dtype}(inf), {dtype}(0), {1}))",
     lambda g, y, score, peak: [mul_no_nan(g, y), None],
 )

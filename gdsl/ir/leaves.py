@@ -1,4 +1,4 @@
-"""Where values come from (inputs and constants), and markers that only pass a value on."""
+"""The leaves of a program (inputs and constants), and identity ops that mark gradients."""
 
 from __future__ import annotations
 
@@ -109,9 +109,9 @@ def constant_array(node: Node) -> np.ndarray:
     return np.frombuffer(node.attrs["data"], dtype=node.dtype).reshape(node.shape)
 
 
-def iota(shape: Shape, dtype: np.dtype = INT32) -> Node:
+def iota(shape: Shape) -> Node:
     """Each element's flat position in a row."""
-    return constant(np.arange(np.prod(shape, dtype=int)).reshape(shape), dtype)
+    return constant(np.arange(np.prod(shape, dtype=int)).reshape(shape), INT32)
 
 
 ROW_ID = Op(

@@ -6,8 +6,6 @@ clamps and checks any that does not come from a graph.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gdsl.errors import CompileError
@@ -27,10 +25,6 @@ def is_graph_end(index: Node) -> bool:
     return is_end(index) and index.attrs["port"].opposite is not None
 
 
-def _gather_meaning(node: Node, count: int, x: np.ndarray, index: np.ndarray) -> Any:
-    return x[index] if len(x) else 0
-
-
 def _gather_gradient(grad: Node, node: Node) -> list[Node | None]:
     x, index = node.args
     assert x.space is not None
@@ -40,7 +34,7 @@ def _gather_gradient(grad: Node, node: Node) -> list[Node | None]:
 GATHER = Op(
     "gather",
     lambda x, index: Type(index.space, x.shape, x.dtype),
-    _gather_meaning,
+    lambda node, count, x, index: x[index] if len(x) else 0,
     _gather_gradient,
     rowwise=False,
 )

@@ -78,10 +78,6 @@ def transpose(x: Node, axes: Sequence[int] = (1, 0)) -> Node:
     return TRANSPOSE(x, axes=tuple(axes))
 
 
-def _slice_meaning(node: Node, rows: int, x: np.ndarray) -> np.ndarray:
-    return x[_picked(**node.attrs)]
-
-
 def _slice_gradient(grad: Node, node: Node) -> list[Node]:
     axis, start, step = (node.attrs[name] for name in ("axis", "start", "step"))
     return [PAD(grad, axis=axis, start=start, step=step, length=node.args[0].shape[axis])]
@@ -90,7 +86,7 @@ def _slice_gradient(grad: Node, node: Node) -> list[Node]:
 SLICE = Op(
     "slice",
     lambda x, axis, start, step, count: Type(x.space, _with(x.shape, axis, count), x.dtype),
-    _slice_meaning,
+    lambda node, rows, x: x[_picked(**node.attrs)],
     _slice_gradient,
 )
 

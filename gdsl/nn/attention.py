@@ -75,28 +75,16 @@ class _Attention(Module, abc.ABC):
 class _AdditiveAttention(_Attention):
     """What the two versions of GAT share."""
 
-    def __init__(
-        self,
-        in_channels: Channels,
-        out_channels: int,
-        heads: int,
-        concat: bool,
-        negative_slope: float,
-        dropout: float,
-        add_self_loops: bool,
-        edge_dim: int | None,
-        fill_value: float | str,
-        bias: bool,
-        residual: bool,
+    def _set_up(
+        self, slope: float, self_loops: bool, fill_value: float | str, bias: bool, residual: bool
     ) -> None:
-        super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim)
         if not isinstance(fill_value, numbers.Real) and not np.array_equal(fill_value, "mean"):
             raise DataError(f"`fill_value` is {fill_value!r}. Use a number or 'mean'.")
-        self.negative_slope, self.add_self_loops = negative_slope, add_self_loops
-        self.fill_value = fill_value
-        width = out_channels * (heads if concat else 1)
-        self.lin_edge = glorot_linear(edge_dim, heads * out_channels) if edge_dim else None
-        self.res = glorot_linear(checked_pair(in_channels)[1], width) if residual else None
+        self.negative_slope, self.add_self_loops, self.fill_value = slope, self_loops, fill_value
+        inner = self.heads * self.out_channels
+        width = inner if self.concat else self.out_channels
+        self.lin_edge = glorot_linear(self.edge_dim, inner) if self.edge_dim else None
+        self.res = glorot_linear(checked_pair(self.in_channels)[1], width) if residual else None
         self.bias = zeros(width) if bias else None
 
     @abc.abstractmethod
@@ -140,10 +128,8 @@ class GATConv(_AdditiveAttention):
         bias: bool = True,
         residual: bool = False,
     ) -> None:
-        super().__init__(
-            in_channels, out_channels, heads, concat, negative_slope, dropout, add_self_loops,
-            edge_dim, fill_value, bias, residual,
-        )  # fmt: skip
+        super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim)
+        self._set_up(negative_slope, add_self_loops, fill_value, bias, residual)
         sources, targets = checked_pair(in_channels)
         if isinstance(in_channels, tuple | list):
             self.lin, self.lin_src = None, glorot_linear(sources, heads * out_channels)
@@ -189,10 +175,8 @@ class GATv2Conv(_AdditiveAttention):
         share_weights: bool = False,
         residual: bool = False,
     ) -> None:
-        super().__init__(
-            in_channels, out_channels, heads, concat, negative_slope, dropout, add_self_loops,
-            edge_dim, fill_value, bias, residual,
-        )  # fmt: skip
+        super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim)
+        self._set_up(negative_slope, add_self_loops, fill_value, bias, residual)
         (sources, targets), width = checked_pair(in_channels), heads * out_channels
         if share_weights and sources != targets:
             raise DataError(f"`share_weights` needs one width, but `in_channels` is {in_channels}.")

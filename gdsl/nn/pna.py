@@ -72,10 +72,8 @@ class PNAConv(Module):
         self.avg_deg_lin = state([float(np.average(degrees, weights=counts))])
         self.avg_deg_log = state([float(np.average(np.log1p(degrees), weights=counts))])
 
-        width, act = (
-            in_channels // towers if divide_input else in_channels,
-            activation(act, act_kwargs),
-        )
+        width = in_channels // towers if divide_input else in_channels
+        act = activation(act, act_kwargs)
         pre = (3 if edge_dim else 2) * width, width, checked_size("pre_layers", pre_layers)
         gathered = (len(self.aggregators) * len(self.scalers) + 1) * width
         post = gathered, out_channels // towers, checked_size("post_layers", post_layers)

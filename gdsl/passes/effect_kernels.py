@@ -7,16 +7,16 @@ After:   add(out, reduce(m, dst))
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.checks import NO_FAULT
+from gdsl.ir.checks import NO_FAULT, ErrorFor
 from gdsl.ir.core import BOOL, INT32, INT64, Node, Space, Type, at_line, rewrite, substitute, walk
 from gdsl.ir.effects import CHECK, POSITION, READ, UPDATE, Application
-from gdsl.ir.leaves import ROW_ID, Port, constant, drop_markers, input_of, iota, placeholder
+from gdsl.ir.leaves import ROW_ID, Port, constant, drop_markers, iota, placeholder
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import (
     DENSIFY,
@@ -31,10 +31,9 @@ from gdsl.ir.relations import (
 )
 from gdsl.passes import simplify
 from gdsl.passes.contractions import expanded
-from gdsl.passes.kernels import EffectKernel, Leaving, buffer_of, cone, is_given
+from gdsl.passes.kernels import EffectKernel, Leaving, buffer_of, cone, is_given, is_large
 from gdsl.passes.notes import note
 
-_SMALL_GLOBAL = 64  # every task can afford to compute this many elements for itself
 _LEAVING = Leaving._fields[1:]
 _REDUCERS = {"add": reducers.SUM, "min": reducers.MIN, "max": reducers.MAX}
 
@@ -81,7 +80,7 @@ def _reduced(update: Node, old: Node) -> Node:
         chosen = always()
     if how == "store":
         return ew.where(ew.and_(active, chosen), value, old)
-    reducer: Any = _REDUCERS[how]
+    reducer = _REDUCERS[how]
     unit, combine = reducer.fold.unit(value.dtype), reducer.fold.combine
     value = rows.broadcast(ew.where(chosen, value, unit) if leading else value, old.shape, space)
     if is_own_row(row, space):
@@ -137,9 +136,9 @@ def inlined(roots: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     ahead: dict[Node, None] = {}
 
     def operands(node: Node) -> tuple[Node, ...]:
-        is_large = node.space is None and any(x.size > _SMALL_GLOBAL for x in (node, *node.args))
         is_free = is_given(buffer_of(node)) or node.op is rows.BROADCAST
-        if node.op in (REDUCE, SCAN, TOTAL, OUTER, LINEAR, DENSIFY) or (is_large and not is_free):
+        is_dear = node.space is None and is_large(node) and not is_free
+        if node.op in (REDUCE, SCAN, TOTAL, OUTER, LINEAR, DENSIFY) or is_dear:
             ahead[node] = None
             return ()
         if node.op in (GATHER, VIEW):
@@ -157,7 +156,7 @@ class FunctorPlan(NamedTuple):
 
     kernel: EffectKernel
     ahead: dict[Port, Node]  # inputs that a pure program computes first
-    checks: list[Any]  # the error for each element of `faults`
+    checks: list[ErrorFor]  # the error for each element of `faults`
     faults: Port
     results: list[Port]  # each with a row for each position
     # An advance leaves each kept destination, plus one, in `marks`: at its own id if `is_dense`,
@@ -167,7 +166,7 @@ class FunctorPlan(NamedTuple):
 
 
 def plan(call: Application, results: Sequence[Node]) -> FunctorPlan:
-    space, statements, checks = call.space, list[Node](), list[Any]()
+    space, statements, checks = call.space, list[Node](), list[ErrorFor]()
     faults = _own("faults", INT64)
     is_dense = placeholder(Type(None, (), BOOL), "is_dense")
     position, zero, faultless = POSITION(space=space), constant(0, INT32), always()
@@ -214,7 +213,7 @@ def plan(call: Application, results: Sequence[Node]) -> FunctorPlan:
 
 
 def _own(name: str, dtype: np.dtype, shape: tuple[int, ...] = ()) -> Node:
-    return input_of(Port(name, Type(Space(name), shape, dtype)))
+    return placeholder(Type(Space(name), shape, dtype), name)
 
 
 def _port(node: Node) -> Port:

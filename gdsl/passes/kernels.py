@@ -13,6 +13,7 @@ from gdsl.ir.leaves import CONSTANT, INPUT, Port
 from gdsl.ir.products import LINEAR, OUTER, TYPED
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
 
+_SMALL_GLOBAL = 64  # elements
 GROUPED = (REDUCE, SCAN, TYPED)  # they follow their first argument, an index into their `space`
 
 
@@ -25,6 +26,11 @@ def buffer_of(node: Node) -> Node:
 
 def is_given(node: Node) -> bool:
     return node.op in (INPUT, CONSTANT)
+
+
+def is_large(node: Node) -> bool:
+    """Of a global: whether it is too much work for every task to compute for itself."""
+    return any(x.size > _SMALL_GLOBAL for x in (node, *node.args))
 
 
 def is_private(node: Node) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from gdsl.contexts import setting
 from gdsl.errors import SourceLine
 from gdsl.ir.core import Node
 
@@ -19,18 +19,11 @@ class Note(NamedTuple):
     line: SourceLine | None
 
 
-_notes: contextvars.ContextVar[dict[Note, None] | None] = contextvars.ContextVar(
-    "notes", default=None
-)
+_notes = contextvars.ContextVar[dict[Note, None] | None]("notes", default=None)
 
 
-@contextlib.contextmanager
-def collecting(notes: dict[Note, None]) -> Iterator[None]:
-    token = _notes.set(notes)
-    try:
-        yield
-    finally:
-        _notes.reset(token)
+def collecting(notes: dict[Note, None]) -> contextlib.AbstractContextManager[None]:
+    return setting(_notes, notes)
 
 
 def note(action: Action, node: Node, text: str) -> None:

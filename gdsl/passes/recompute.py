@@ -15,12 +15,11 @@ from gdsl.passes.kernels import (
     cone,
     dense_operands,
     is_given,
+    is_large,
     is_private,
     operands_of,
 )
 from gdsl.passes.notes import note
-
-_SMALL_GLOBAL = 64  # every task can afford to compute this many elements for itself
 
 
 def must_store(order: Sequence[Node], outputs: Sequence[Node], device: str) -> set[Node]:
@@ -34,17 +33,15 @@ def must_store(order: Sequence[Node], outputs: Sequence[Node], device: str) -> s
             stored.add(buffer_of(node.args[0]))
         if node.op is SCAN:
             work = cone(operands_of(node)[0], lambda x: not x.on_edges).nodes
-            stored.update(
-                x for x in work if x.op is LINEAR
-            )  # it may run backwards, and tiles cannot
+            # It may run backwards, and tiles cannot.
+            stored.update(x for x in work if x.op is LINEAR)
             note("stored", node, "The gradient of `gdsl.reduce` keeps two rows for each edge.")
         if node.op in (TOTAL, OUTER, SCAN, TYPED):
             stored.add(node)
         if node.op in GROUPED:
             stored.update(operands_of(node)[1])
         repeated_work = node in in_every_task and node.op not in (rows.RESHAPE, rows.BROADCAST)
-        is_large = any(x.size > _SMALL_GLOBAL for x in (node, *node.args))
-        if repeated_work and is_large and not is_private(node):
+        if repeated_work and is_large(node) and not is_private(node):
             stored.add(node)
         if node.space or (node in in_every_task and node not in stored):
             in_every_task.update(arg for arg in node.args if arg.space is None)

@@ -26,9 +26,8 @@ def fold_constants(node: Node) -> Node | None:
     if node.op is CONSTANT:
         return None
     if node.size == 0:  # no kernel has to handle a row with no elements
-        return (
-            _as(constant(0, node.dtype), node) if node.op is not BROADCAST and node.args else None
-        )
+        is_work = node.op is not BROADCAST and node.args
+        return _as(constant(0, node.dtype), node) if is_work else None
     foldable = node.op.rowwise and node.op is not BROADCAST and node.size <= _LARGEST_FOLDED
     if foldable and all(arg.op is CONSTANT for arg in node.args):
         return constant(evaluate([node], {}, {})[0], node.dtype)

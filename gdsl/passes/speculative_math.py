@@ -18,6 +18,7 @@ from typing import NamedTuple
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node, at_line, walk
+from gdsl.ir.leaves import constant
 from gdsl.passes.kernels import cone
 
 _PRODUCTS = (ew.multiply, ew.mul_no_nan)
@@ -104,10 +105,7 @@ def _selection(node: Node, first: _Scaled, second: _Scaled) -> _Scaled:
         return _Scaled(ew.where(condition, first.without(shared), second.without(shared)), shared)
     value = second if zeros[0] else first
     if condition.size < node.size and value.core.shape == node.shape:
-        mask = ew.where(
-            condition,
-            *(rows.filled(not zero, node.type._replace(space=None, shape=())) for zero in zeros),
-        )
+        mask = ew.where(condition, *(constant(not zero, node.dtype) for zero in zeros))
         return _Scaled(value.core, (*value.scales, mask))
     sides = (node.args[1], value.core) if zeros[0] else (value.core, node.args[2])
     return _Scaled(ew.where(condition, *sides), value.scales)

@@ -20,14 +20,8 @@ class Cut(NamedTuple):
 
 
 def _cut(outputs: Sequence[Node], nodes: Sequence[Node]) -> Cut:
-    inputs = {
-        node: input_of(
-            Port(node.name or node.op.name, node.type, "fixed" if node.fixed else "data")
-        )
-        for node in nodes
-    }
-    ports = {new.attrs["port"]: node for node, new in inputs.items()}
-    return Cut(ports, substitute(outputs, inputs))
+    earlier = {Port(x.name or x.op.name, x.type, "fixed" if x.fixed else "data"): x for x in nodes}
+    return Cut(earlier, substitute(outputs, {x: input_of(port) for port, x in earlier.items()}))
 
 
 def cut_fixed(outputs: Sequence[Node]) -> Cut:

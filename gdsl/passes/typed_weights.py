@@ -56,18 +56,12 @@ class _Typed(NamedTuple):
 
 
 def _typed(node: Node) -> _Typed | None:
-    if (
-        node.op is not rows.SUM
-        or not node.on_edges
-        or (terms := node.args[0]).op is not ew.multiply
-    ):
+    if node.op is not rows.SUM or not node.on_edges or node.args[0].op is not ew.multiply:
         return None
+    (terms,) = node.args
     x, weight = sorted(terms.args, key=lambda arg: arg.size)
-    if (
-        not is_coarser_row(chosen := unwrapped(weight))
-        or weight.shape != terms.shape
-        or not x.space
-    ):
+    chosen = unwrapped(weight)
+    if not is_coarser_row(chosen) or weight.shape != terms.shape or not x.space:
         return None
     (table, kind), axis = chosen.args, node.attrs["axis"]
     count = (table.space and table.space.fixed) or 0

@@ -7,6 +7,7 @@ import contextvars
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from gdsl.contexts import setting
 from gdsl.errors import DataError
 from gdsl.native import host
 from gdsl.native.sizes import checked_bytes
@@ -91,10 +92,7 @@ def device(
 
 @contextlib.contextmanager
 def _using(choice: RunOptions) -> Iterator[None]:
-    token = _chosen.set(choice)
     is_plain = choice == RunOptions("cuda")  # which is what CUDA tensors get anyway
-    try:
-        with contextlib.nullcontext() if is_plain else backward_on_this_thread():
-            yield
-    finally:
-        _chosen.reset(token)
+    same_thread = contextlib.nullcontext if is_plain else backward_on_this_thread
+    with setting(_chosen, choice), same_thread():
+        yield

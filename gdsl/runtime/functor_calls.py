@@ -9,7 +9,7 @@ import numpy as np
 
 from gdsl.graph.grouping import Grouping
 from gdsl.ir import reducers, rows
-from gdsl.ir.checks import NO_FAULT
+from gdsl.ir.checks import NO_FAULT, ErrorFor
 from gdsl.ir.core import Node
 from gdsl.ir.effects import CHECK, Application
 from gdsl.ir.leaves import Port
@@ -35,7 +35,7 @@ def functor_program(outputs: Sequence[Node], device: str) -> FunctorProgram:
 
 class FunctorProgram(Program):
     changed: set[Port]  # the inputs that a run changes in place
-    _checks: list[Any]
+    _checks: list[ErrorFor]
 
     def _raise_fault(self, faults: Any, binding: Binding) -> None:
         for error, fault in zip(self._checks, faults):
@@ -151,7 +151,8 @@ def _bind_leaving(kernel: EffectKernel, binding: Binding) -> None:
     graph = binding.groupings[end](binding.sizes[end.target])
     starts, offsets = graph.start.take(frontier), np.zeros(len(frontier) + 1, np.int64)
     np.add.accumulate(graph.start[1:].take(frontier) - starts, out=offsets[1:])
-    for node, array in zip(kernel.leaving[1:], [starts, offsets, graph.order, graph.neighbours]):
+    arrays: list[np.ndarray] = [starts, offsets, graph.order, graph.neighbours]
+    for node, array in zip(kernel.leaving[1:], arrays):
         binding.arrays[node.attrs["port"]] = array
     binding.sizes[kernel.leaving.positions] = offsets.item(-1)
     visited = Grouping.of(offsets, graph.order, graph.neighbours)

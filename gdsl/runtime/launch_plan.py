@@ -8,15 +8,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
+from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.parameters import Parameter, Role
+from gdsl.codegen.source import Source
+from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node, Space
 from gdsl.ir.leaves import CONSTANT, INPUT, Port
-from gdsl.passes.kernels import Plan, buffer_of, is_given
+from gdsl.passes.kernels import Kernel, Plan, buffer_of, is_given
 from gdsl.passes.memory import Arena
 from gdsl.runtime.binding import Binding
+from gdsl.runtime.devices import RunOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +62,22 @@ class Immediate:
 
 Buffer = Given | Constant | Output | Intermediate
 Argument = Buffer | Size | Immediate
+
+
+class Step(Protocol):
+    """One kernel as a back end prints it: what `explain`, `profile` and the tuner read."""
+
+    kernel: Kernel
+    nest: LoopNest
+
+    @property
+    def sources(self) -> list[Source]: ...
+    @property
+    def tuning_key(self) -> str: ...
+    def grouping(self, binding: Binding) -> Grouping: ...
+    def under(self, options: RunOptions) -> Step: ...
+    def assembly(self) -> str: ...
+    def details(self, binding: Binding) -> dict[str, Any]: ...
 
 
 class LaunchPlan:

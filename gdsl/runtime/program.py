@@ -19,6 +19,7 @@ from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
 from gdsl.runtime.foreign import off_the_gpu
+from gdsl.runtime.launch_plan import Step
 from gdsl.runtime.residency import Placed, lasting, on_host
 
 
@@ -31,7 +32,9 @@ class Executable(Protocol):
     """What a device makes of a kernel plan."""
 
     plan: Plan
-    steps: list[Any]
+
+    @property
+    def steps(self) -> Sequence[Step]: ...
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:
         """The first `left` results stay in the device's memory."""
@@ -47,12 +50,7 @@ def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executabl
     from gdsl.runtime.cuda.drivers import driver_for
     from gdsl.runtime.cuda.executable import CudaExecutable
 
-    return CudaExecutable(
-        plan,
-        states,
-        functools.partial(driver_for, device),
-        functools.partial(tuning.winners, device),
-    )
+    return CudaExecutable(plan, states, lambda: driver_for(device), lambda: tuning.winners(device))
 
 
 class Evaluated:

@@ -1,4 +1,4 @@
-"""What a sweep asks of the processes that share it."""
+"""The communicator of a distributed call: point-to-point and collective operations."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import BALANCES
 from gdsl.runtime.foreign import off_the_gpu
+from gdsl.runtime.launch_plan import Step
+from gdsl.runtime.program import Executable, executable_for
 from gdsl.runtime.tuned import Settings, shape_of
 from gdsl.runtime.tuning import Choices
 
@@ -43,20 +45,17 @@ class TunedKernel(NamedTuple):
 
 
 class Search:
-    """`build` makes an executable of a plan, for `device`."""
-
-    def __init__(
-        self, executable: Any, build: Callable[[Plan], Any], binding: Binding, device: str
-    ) -> None:
+    def __init__(self, executable: Executable, binding: Binding, device: str) -> None:
         self._executable, self._binding, self._device = executable, binding, device
-        self._places: dict[Any, Place] = {
+        self._places: dict[Step, Place] = {
             step: (step.tuning_key, shape_of(step.grouping(binding)))
             for step in executable.steps
             if step.kernel.kind == "advance"
         }
         self._steps = {place: step for step, place in self._places.items()}
         written = [node for step in self._places for node in step.kernel.writes]
-        self._checker = build(Plan(executable.plan.kernels, [*written])) if written else None
+        checked = Plan(executable.plan.kernels, written)
+        self._checker = executable_for(checked, (), device) if written else None
 
     def run(self) -> list[TunedKernel]:
         if not self._steps:
@@ -66,10 +65,8 @@ class Search:
         default: Choices = {place: {} for place in options}
         best, expected = dict(default), self._results(default)
         for name in dict.fromkeys(itertools.chain(*options.values())):
-            base, fastest = (
-                dict(best),
-                {p: s / _LEAST_GAIN for p, s in self._times(best)[0].items()},
-            )
+            base = dict(best)
+            fastest = {p: s / _LEAST_GAIN for p, s in self._times(best)[0].items()}
             for i in range(max(len(own.get(name, ())) for own in options.values())):
                 values = {p: own[name][i] for p, own in options.items() if own.get(name, ())[i:]}
                 trial = {**base, **{p: {**base[p], name: value} for p, value in values.items()}}
@@ -82,9 +79,8 @@ class Search:
         # A winner may have been lucky, so it meets the default once more.
         before, after = self._times(default, best)
         best = {p: best[p] if after[p] * _LEAST_GAIN < before[p] else {} for p in best}
-        tuning.store(
-            self._device, best if self._agrees(best, expected) else (best := dict(default))
-        )
+        best = best if self._agrees(best, expected) else dict(default)
+        tuning.store(self._device, best)
         return [
             TunedKernel(
                 step.sources[0].name,
@@ -138,11 +134,11 @@ def _close(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
     return bool(np.max(errors) <= _TOLERANCE * max(norms))
 
 
-def _cpu_candidates(step: Any, binding: Binding) -> Mapping[str, list[Any]]:
+def _cpu_candidates(step: Step, binding: Binding) -> Mapping[str, list[Any]]:
     cpu, nest, grouping = host.processor(), step.nest, step.grouping(binding)
     far = [x for x in nest.edges if x.op is GATHER and nest.is_neighbour(x.args[1])]
     gathered = sum(map(row_bytes, far))
-    rows = max((binding.sizes[x.args[0].space] for x in far), default=0)
+    rows = max((binding.sizes[x.args[0].space] for x in far if x.args[0].space), default=0)
     blocks = [size // 2 // gathered for size in host.cache_sizes()[1:]] if gathered else []
     tiles = [cpu.lanes << n for n in range(1, ROW_REGISTERS.bit_length())]
     edges, in_memory = int(grouping.start[-1]), not all(map(fits_registers, nest.edges))
@@ -156,5 +152,5 @@ def _cpu_candidates(step: Any, binding: Binding) -> Mapping[str, list[Any]]:
     }
 
 
-def _cuda_candidates(step: Any, binding: Binding) -> Mapping[str, list[Any]]:
+def _cuda_candidates(step: Step, binding: Binding) -> Mapping[str, list[Any]]:
     return {"balance": [name for name in BALANCES if name != "auto"]}

@@ -8,12 +8,13 @@ from typing import Any
 
 from gdsl.graph.grouping import Grouping
 from gdsl.runtime.binding import Binding
+from gdsl.runtime.launch_plan import Step
 
 Settings = Mapping[str, Any]
 Winners = dict[str, dict[str, Settings]]
 
 
-def chosen(known: Winners, step: Any, binding: Binding) -> Settings:
+def chosen(known: Winners, step: Step, binding: Binding) -> Settings:
     if not (shapes := known.get(step.tuning_key)):
         return {}
     return shapes.get(shape_of(step.grouping(binding)), {})

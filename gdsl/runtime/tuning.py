@@ -9,10 +9,11 @@ import contextlib
 import contextvars
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gdsl.contexts import setting
 from gdsl.graph.grouping import LOOKAHEAD
 from gdsl.native import cache, host
 from gdsl.native.files import write_atomically
@@ -48,14 +49,9 @@ def winners(device: str) -> Winners:
     return _loaded[device]
 
 
-@contextlib.contextmanager
-def trying(choices: Choices) -> Iterator[None]:
+def trying(choices: Choices) -> contextlib.AbstractContextManager[None]:
     """Run with these, and with none that are stored."""
-    token = _trial.set(_with({}, choices))
-    try:
-        yield
-    finally:
-        _trial.reset(token)
+    return setting(_trial, _with({}, choices))
 
 
 def store(device: str, choices: Choices) -> None:

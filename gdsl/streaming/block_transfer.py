@@ -1,15 +1,16 @@
-"""How rows get between the kernels, the place where they wait, and the other ranks."""
+"""Moving blocks of rows between the kernels, the backing store and the other ranks."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from gdsl.contexts import setting
 from gdsl.graph.mapped import file_of, slabs
 from gdsl.ir.core import INT32, Space, Type, at_line
 from gdsl.ir.leaves import Port, input_of
@@ -54,16 +55,11 @@ class Carrier:
         most = math.inf if self.limit is None else self.limit * usable_share(self.device)
         return recycler_for(buffers.aligned_bytes, most)
 
-    @contextlib.contextmanager
-    def recycling(self, is_on: bool = True) -> Iterator[None]:
+    def recycling(self, is_on: bool = True) -> contextlib.AbstractContextManager[None]:
         """It is for arrays that die within the call."""
         if is_on:
             self._recycler.grow(self._reserved)
-        token = buffers.source.set(self._recycler.take if is_on else None)
-        try:
-            yield
-        finally:
-            buffers.source.reset(token)
+        return setting(buffers.source, self._recycler.take if is_on else None)
 
     def host_array(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
         return buffers.allocate(shape, dtype)
@@ -139,7 +135,7 @@ class PinnedCarrier(Carrier):
 
     def write(self, block: Block, part: slice, rows: Any) -> None:
         if isinstance(rows, Placed):
-            self._driver.copy_out_to(block[part], rows.copy.address)
+            self._driver.copy_all_out([(block[part], rows.copy.address)])
         else:
             block[part] = rows
 

@@ -219,10 +219,9 @@ class Grid(Layout):
 class _StoredGrouping:
     """Each load is a new object with new arrays, so a GPU's copies of them die with it."""
 
-    _ARRAYS = "start", "order", "neighbours"
-
     def __init__(self, grouping: Grouping, store: Store) -> None:
-        self._blocks = {name: store.kept(getattr(grouping, name)) for name in self._ARRAYS}
+        arrays: list[np.ndarray] = [grouping.start, grouping.order, grouping.neighbours]
+        self._blocks = list(map(store.kept, arrays))
 
     def loaded(self) -> Grouping:
-        return Grouping.of(**{name: block[:] for name, block in self._blocks.items()})
+        return Grouping.of(*(block[:] for block in self._blocks))

@@ -114,10 +114,9 @@ class Plan:
     def _stage(self, phase: Phase, on_edges: bool) -> Stage:
         local = Local(self.partition, phase, on_edges)
         program = Program(local.outputs, (), self.device, once=True)
-        first = (
-            Program(local.first_outputs, (), self.device, once=True) if local.states else program
-        )
-        return Stage(local, program, first)
+        if not local.states:
+            return Stage(local, program, program)
+        return Stage(local, program, Program(local.first_outputs, (), self.device, once=True))
 
     def blocking(
         self, sizes: Mapping[Space, int], shares: Mapping[Space, int], ranks: int, limit: int | None
@@ -163,9 +162,8 @@ class Plan:
                 held = port_bytes(stage.local.states, counts)
                 # The next far rows arrive meanwhile, and may be picked from a whole block.
                 arriving = 2 * counts[stage.local.spaces["far"]] * stage.row_bytes("far")
-                peak = max(
-                    peak, needed_bytes(stage.program, counts, self.options, enough) + arriving
-                )
+                needed = needed_bytes(stage.program, counts, self.options, enough)
+                peak = max(peak, needed + arriving)
             if stage := self.on_rows.get(phase):
                 slices[phase], needed = _slice(
                     stage, self.options, whole, near, usable - held, enough

@@ -1,4 +1,4 @@
-"""Host memory that each step uses again, since new pages cost more than the kernels' writes."""
+"""A pool of host memory for every step, since new pages cost more than the kernels' writes."""
 
 from __future__ import annotations
 

@@ -86,8 +86,7 @@ def _traffic(session: Session, phase: Phase, grid: Grid) -> Iterator[tuple[int, 
 
 def _planned_in_memory(session: Session, values: Values) -> int:
     """With no limit: the blocks that wait, and one run. As usual, without arguments and graph."""
-    plan, most, partition = session.plan, session.blocking.most, session.plan.partition
-    whole = {space: session.sizes[space] for space in partition.whole}
+    partition = session.plan.partition
 
     def size(node: Node) -> int:
         relation = partition.of_indices.get(node.space) if node.space else None
@@ -96,41 +95,33 @@ def _planned_in_memory(session: Session, values: Values) -> int:
         layout = values.layout(space_of(node))
         return row_bytes(node) * sum(map(layout.size, layout.blocks_of(session.ranks.rank)))
 
-    def run_bytes(stage: Stage, sizes: dict[Space, int]) -> int:
-        """Its results. The rest is a workspace, which all the runs share."""
-        results = sum(
-            row_bytes(x) * (sizes[x.space] if x.space else 1) for x in stage.local.outputs
-        )
-        workspaces.append(
-            stage.program.executable.peak_bytes(stand_in(sizes, session.plan.options)) - results
-        )
-        return results
-
-    held, peak, workspaces = 0, 0, [0]
+    held = peak = workspace = 0
     for phase in partition.phases:
         states = 0
-        if stage := plan.on_edges.get(phase):
-            counts = chunk_counts(phase, most)
-            sizes = stage.sizes(whole, **counts)
-            states = port_bytes(stage.local.states, sizes)
-            # The far rows in use and those on their way, of which the first are the rank's own.
-            far = min(session.ranks.size - 1, 2) * counts["far"] * stage.row_bytes("far")
-            peak = max(peak, held + states + far + run_bytes(stage, sizes))
-        if stage := plan.on_rows.get(phase):
-            sizes = stage.sizes(whole, near=session.blocking.slices[phase])
-            peak = max(peak, held + states + run_bytes(stage, sizes))
+        for stage, sizes in _largest_runs(session, phase):
+            far = 0
+            if far_rows := stage.local.spaces.get("far"):
+                states = port_bytes(stage.local.states, sizes)
+                # The far rows in use and those on their way, of which the first are the rank's own.
+                far = min(session.ranks.size - 1, 2) * sizes[far_rows] * stage.row_bytes("far")
+            results = sum(x.array_bytes(sizes) for x in stage.local.outputs)
+            peak = max(peak, held + states + far + results)
+            # The rest is a workspace, which all the runs share.
+            binding = stand_in(sizes, session.plan.options)
+            workspace = max(workspace, stage.program.executable.peak_bytes(binding) - results)
         held += sum(map(size, phase.writes)) - sum(map(size, phase.last_reads))
-    return peak + max(workspaces)
+    return peak + workspace
+
+
+def _largest_runs(session: Session, phase: Phase) -> Iterator[tuple[Stage, dict[Space, int]]]:
+    if stage := session.plan.on_edges.get(phase):
+        yield stage, stage.sizes(session.whole, **chunk_counts(phase, session.blocking.most))
+    if stage := session.plan.on_rows.get(phase):
+        yield stage, stage.sizes(session.whole, near=session.blocking.slices[phase])
 
 
 def programs(session: Session) -> Iterator[tuple[Program, bool, Binding]]:
     """Each program that a call runs, whether only once, and the sizes of its largest run."""
-    plan, most = session.plan, session.blocking.most
-    whole = {space: session.sizes[space] for space in plan.partition.whole}
-    for phase in plan.partition.phases:
-        if stage := plan.on_edges.get(phase):
-            sizes = stage.sizes(whole, **chunk_counts(phase, most))
-            yield stage.program, phase.once, stand_in(sizes, session.plan.options)
-        if stage := plan.on_rows.get(phase):
-            sizes = stage.sizes(whole, near=session.blocking.slices[phase])
+    for phase in session.plan.partition.phases:
+        for stage, sizes in _largest_runs(session, phase):
             yield stage.program, phase.once, stand_in(sizes, session.plan.options)

@@ -1,4 +1,4 @@
-"""The order in which a rank meets its cells, and serves those of the others."""
+"""The ring's schedule: the order in which a rank works on cells, and sends rows for others'."""
 
 from __future__ import annotations
 

@@ -41,6 +41,7 @@ class Session:
         graphs = [relation for space, relation in relations.items() if space not in of_indices]
         self.sizes = dict(binding.sizes)
         self.sizes |= {s: self.sizes[r.targets[0]] for s, r in of_indices.items()}
+        self.whole = {space: self.sizes[space] for space in plan.partition.whole}
         self._slab = int(np.clip((limit or 1 << 40) // _SORTING_BYTES, *_SLAB_EDGES))
         graph_ends = [end for graph in graphs for end in graph.indices]
         shares = {}
@@ -119,9 +120,8 @@ class Session:
         if isinstance(second, UnreadEnd) and first is not None and not is_indexed:
             edges = OwnEdges((first, second), [x.rows_of(rank) for x in layouts], self._slab)
         else:
-            edges = AllEdges(
-                first if first is None else on_host(first), on_host(second), self._slab
-            )
+            first = None if first is None else on_host(first)
+            edges = AllEdges(first, on_host(second), self._slab)
         most, store = self.blocking.most[relation.space], Disk() if self.on_disk else HostMemory()
         return Grid(edges, layouts, most, store, rank, self.limit is not None, is_indexed)
 

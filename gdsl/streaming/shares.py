@@ -1,4 +1,4 @@
-"""What one rank reads of the files that all the ranks have open."""
+"""Sharding: the part that one rank reads of the files that all the ranks have open."""
 
 from __future__ import annotations
 

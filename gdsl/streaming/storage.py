@@ -1,4 +1,4 @@
-"""Host memory or a file, in which a grid's edges and other blocks wait."""
+"""The backing store of a grid's edges and of other blocks: host memory, or a file."""
 
 from __future__ import annotations
 

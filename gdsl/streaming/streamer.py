@@ -31,11 +31,8 @@ _REMEMBERED_LIMITS = 4
 
 class Streamer:
     def __init__(self, program: Program) -> None:
-        self._program, self._device, ports = (
-            program,
-            program.device,
-            Formulas(program.outputs).ports,
-        )
+        self._program, self._device = program, program.device
+        ports = Formulas(program.outputs).ports
         self._ports = list(dict.fromkeys([*ports, *(p.opposite for p in ports if p.opposite)]))
         self._plans: dict[Hashable, Plan] = {}
         self._sessions: dict[Hashable, Memo[Session | None]] = {}
@@ -124,9 +121,8 @@ class Streamer:
         except LimitTooSmall as error:
             least = error.minimum
             if ranks.size == 1:
-                least = min(
-                    least, int(needed_bytes(self._program, sizes, options, least) / share) + 1
-                )
+                uncut = needed_bytes(self._program, sizes, options, least)
+                least = min(least, int(uncut / share) + 1)
             raise LimitTooSmall(error.limit, least) from None
 
     def _facts(self, session: Session, binding: Binding) -> list[tuple[str, Any]]:

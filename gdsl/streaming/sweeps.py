@@ -1,10 +1,10 @@
-"""One call: each phase sweeps this rank's blocks, while the far rows of their chunks go past."""
+"""One call: each phase loops over this rank's blocks, and prefetches their chunks' rows."""
 
 from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
@@ -38,7 +38,6 @@ class Sweeps:
         self._session, self._plan, self._reader = session, session.plan, reader
         self._binding, self._values = binding, Values(session, binding)
         self._carrier = session.carrier
-        self._whole = {space: session.sizes[space] for space in self._plan.partition.whole}
 
     def results(self) -> list[np.ndarray]:
         partition, values = self._plan.partition, self._values
@@ -60,10 +59,10 @@ class Sweeps:
         return results
 
     def _run(self, phases: Sequence[Phase]) -> None:
-        values, is_cut = self._values, self._plan.partition.is_cut
+        values, is_cut, sizes = self._values, self._plan.partition.is_cut, self._session.sizes
         for phase in phases:
             if view := phase.view:
-                values.held[view] = values.whole(view.args[0]).reshape(values.shape(view))
+                values.held[view] = values.whole(view.args[0]).reshape(view.array_shape(sizes))
             else:
                 values.held |= {node: {} for node in phase.writes if is_cut(node)}
                 totals = Totals()
@@ -124,20 +123,12 @@ class Sweeps:
             del arrays, outputs  # before the next slice is read
 
     def _edges(
-        self,
-        phase: Phase,
-        grid: Grid,
-        block: int,
-        arrivals: Iterator[Delivery],
-        totals: Totals,
+        self, phase: Phase, grid: Grid, block: int, arrivals: Iterator[Delivery], totals: Totals
     ) -> dict[Node, Any]:
         """The block's reductions. Their states, and its rows, stay on the device meanwhile."""
         assert phase.index is not None
-        stage, values, side = (
-            self._plan.on_edges[phase],
-            self._values,
-            side_of(self._session, phase),
-        )
+        stage, values = self._plan.on_edges[phase], self._values
+        side = side_of(self._session, phase)
         local, count = stage.local, grid.layouts[side].size(block)
         edges, pruning = space_of(phase.index), self._pruning(phase)
         resident = self._load(stage, "whole") | self._load(stage, "near", block)
@@ -236,7 +227,7 @@ class Sweeps:
             for node, port in stage.local.loads["far"].items()
         }
 
-    def _load(self, stage: Stage, role: Role, block: int = 0, but: Any = ()) -> Arrays:
+    def _load(self, stage: Stage, role: Role, block: int = 0, but: Container[Port] = ()) -> Arrays:
         values = self._values
         return {
             port: values.whole(node) if role == "whole" else values.rows(node, block)
@@ -248,13 +239,12 @@ class Sweeps:
         self,
         stage: Stage,
         arrays: Arrays,
-        groupings: Any = None,
+        groupings: dict[Port, Callable[[int], Grouping]] | None = None,
         is_first: bool = True,
         **counts: int,
     ) -> list[Any]:
-        binding = Binding(
-            arrays, stage.sizes(self._whole, **counts), groupings or {}, self._binding.options
-        )
+        sizes = stage.sizes(self._session.whole, **counts)
+        binding = Binding(arrays, sizes, groupings or {}, self._binding.options)
         return (stage.first if is_first else stage.program).run_leaving(binding)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ class Values:
         """All the rows, in the caller's order. Every rank must ask for a value that is cut."""
         stored, sizes = unshaped(node), self._session.sizes
         if stored is not node:
-            return self.whole(stored).reshape(self.shape(node))
+            return self.whole(stored).reshape(node.array_shape(sizes))
         if node.op is SIZE:
             return np.array(sizes[node.attrs["space"].root], node.dtype)
         if node.op is ROW_ID and node not in self.held:
@@ -90,16 +90,13 @@ class Values:
             self.held[node] = on_host(self._binding.arrays[node.attrs["port"]])
         if not isinstance(blocks := self.held[node], dict):
             return blocks
-        array, layout = np.empty(self.shape(node), node.dtype), self.layout(space_of(node))
+        array, layout = np.empty(node.array_shape(sizes), node.dtype), self.layout(space_of(node))
         parts: Any = ((layout.ids(n), on_host(part_of(x, ALL))) for n, x in blocks.items())
         ranks = self._session.ranks
         for theirs in ranks.gathered(list(parts), is_large=True) if ranks.size > 1 else [parts]:
             for ids, rows in theirs:
                 array[ids] = rows
         return array
-
-    def shape(self, node: Node) -> tuple[int, ...]:
-        return (self._session.sizes[node.space], *node.shape) if node.space else node.shape
 
     def put(self, node: Node, block: int, rows: Any, part: slice = ALL) -> None:
         blocks, carrier = self.held[node], self._session.carrier
@@ -122,7 +119,7 @@ class Totals:
     def __init__(self) -> None:
         self._states: dict[Node, tuple[Total, Local, list[np.ndarray]]] = {}
 
-    def add(self, local: Local, outputs: Sequence[np.ndarray], ids: Any) -> None:
+    def add(self, local: Local, outputs: Sequence[Block], ids: Callable[[], np.ndarray]) -> None:
         """`ids()` gives the original ids of the rows that `outputs` came from."""
         for total in local.totals:
             state = [np.asarray(outputs[position]) for position in total.outputs]

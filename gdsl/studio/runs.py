@@ -42,9 +42,8 @@ class Compiled:
     data: Data
     widths: dict[str, int]  # its "inputs" and "outputs"
     plans: dict[str, Any]  # of `jobs.kernels.kernels`
-    ptx: dict[tuple[str, int], str] = dataclasses.field(
-        default_factory=dict
-    )  # by pass and position
+    # By pass and position.
+    ptx: dict[tuple[str, int], str] = dataclasses.field(default_factory=dict)
 
 
 def layer_title(layer: Layer) -> str:

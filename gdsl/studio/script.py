@@ -131,7 +131,7 @@ def written(project: Project) -> Script:
                 first = text.count("\n") + 3
                 spans.append(Span(layer.id, editor, range(first, first + code.count("\n") + 1)))
                 text += f"\n\n{code}\n"
-    layers = "".join(f"        {call},\n" for call in constructors(project.layers, "nn."))
+    layers = "".join(f"        {call},\n" for call in constructors(project.layers))
     parts = [
         *([_CUSTOM] if spans else []),
         _load_data(project.data),
@@ -171,7 +171,7 @@ def arguments(layer: Layer) -> dict[str, Any]:
     return found
 
 
-def constructors(layers: tuple[Layer, ...], prefix: str) -> Iterator[str]:
+def constructors(layers: tuple[Layer, ...]) -> Iterator[str]:
     inputs: int | str = "features"
     for layer in layers:
         options = arguments(layer)
@@ -183,7 +183,7 @@ def constructors(layers: tuple[Layer, ...], prefix: str) -> Iterator[str]:
             weights = json.dumps(review.weight_names(function), ensure_ascii=False)
             yield f"Custom({function.name}, {listed}, weights={weights})"
         else:
-            yield f"{prefix}{KINDS[layer.kind].module}({listed})"
+            yield f"nn.{KINDS[layer.kind].module}({listed})"
         if layer.has_weights:
             inputs = "classes" if layer.width is None else int(layer.width)
 

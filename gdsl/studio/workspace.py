@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -88,10 +89,8 @@ class Workspace:
 
     def load(self) -> None:
         async def job() -> None:
-            try:
+            with contextlib.suppress(Failure):  # `data_error` tells
                 await self._facts(self.project.data)
-            except Failure:
-                return  # `data_error` tells
 
         if not self.facts:
             self._loaded.pop(self.project.data, None)

@@ -183,9 +183,8 @@ class DynamicGraph:
             self._pool, self._clock = None, None
 
     def _require_after_clock(self, times: np.ndarray) -> None:
-        if self._clock is None or (self._clock.dtype == clock.DATES) != (
-            times.dtype == clock.DATES
-        ):
+        are_dates = times.dtype == clock.DATES
+        if self._clock is None or (self._clock.dtype == clock.DATES) != are_dates:
             return
         earliest = times.min(keepdims=True)
         if clock.numbers(earliest).item() < clock.numbers(self._clock).item():

@@ -102,13 +102,9 @@ class Matrix:
         if isinstance(self.target, Cpu):
             draw(places, self._slots)
         else:
-            self._staged = (
-                places,
-                counts,
-                counts.cumsum() - counts,
-                np.empty(counts.sum(), np.int64),
-            )
-            draw(*self._staged[2:])
+            staged_at, staged = counts.cumsum() - counts, np.empty(counts.sum(), np.int64)
+            self._staged = places, counts, staged_at, staged
+            draw(staged_at, staged)
 
     def commit(self) -> None:
         if staged := self._staged:

@@ -33,10 +33,8 @@ class Walking:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise DataError(f"--walk-method is {self.method!r}, not {' or '.join(METHODS)}.")
-        if (
-            min(checked_count("--walks", self.count), checked_count("--walk-length", self.length))
-            < 1
-        ):
+        sizes = checked_count("--walks", self.count), checked_count("--walk-length", self.length)
+        if min(sizes) < 1:
             raise DataError("--walks and --walk-length must be at least 1.")
         if not 0 <= self.alpha < math.inf:
             raise DataError(f"--alpha is {self.alpha}, but it must be finite, and 0 or more.")

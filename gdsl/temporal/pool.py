@@ -28,11 +28,8 @@ class NeighbourPool:
     def __init__(self, alpha: float, kind: np.dtype) -> None:
         self._buckets, self._seen = Buckets(alpha, kind), Mark()  # the events before the clock
         # The events from the clock on, by time. The first `_ahead` are in the buckets already.
-        self._waiting, self._waiting_times, self._ahead = (
-            np.zeros(0, np.int64),
-            np.zeros(0, kind),
-            0,
-        )
+        self._waiting, self._waiting_times = np.zeros(0, np.int64), np.zeros(0, kind)
+        self._ahead = 0
         self._matrix = Matrix(current_target(), 0, 0)
         self._left = np.zeros(0, np.int64)  # a row's unused slots are its last ones
         self._batches = self._wanted = 0

@@ -139,10 +139,10 @@ def test_uploads_keep_no_part_of_their_path_and_go_with_the_export(tmp_path):
     assert name == "model.zip" and archive.namelist() == ["model.py", "edges.csv", "labels"]
     archive.extractall(tmp_path)
     data = module_of(workspace.project, tmp_path).load_data()
-    facts = Facts(**training.describe(None, data, None))
+    facts = Facts(**training.describe(None, data))
     assert facts[:4] == (40, 80, 40, ["0", "1"])
     with pytest.raises(gdsl.Error, match="`gdsl train` can"):
-        training.describe(None, dataclasses.replace(data, label_type="regression"), None)
+        training.describe(None, dataclasses.replace(data, label_type="regression"))
 
 
 def test_the_picture_keeps_the_direction_that_varies_most(rng):
@@ -195,7 +195,7 @@ def test_a_stuck_child_does_not_outlive_a_killed_server(tmp_path):
 def test_without_the_cuda_compiler_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
     module = module_of(Project(TINY, (Layer("custom", 8, forward=COPY),)), tmp_path)
-    found = kernels.ptx(module, module.load_data(), None, 8, 8, "forward", 0)
+    found = kernels.ptx(module, module.load_data(), 8, 8, "forward", 0)
     assert "gdsl[cuda-compiler]" in found["text"]
 
 

@@ -1,4 +1,4 @@
-"""Dense products go to cuBLAS. A weight's gradient is then mended, to multiply as `mul_no_nan`."""
+"""Dense products go to cuBLAS. A fix-up kernel makes a weight's gradient follow `mul_no_nan`."""
 
 from __future__ import annotations
 

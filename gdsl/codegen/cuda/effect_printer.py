@@ -54,15 +54,15 @@ class EffectPrinter(Printer):
             slot = position.scope.let("slot", f"{position} + {shift}")
             self.run(self.at_slot(vertex, slot), position)
 
-    def run(self, level: LoopBody, position: Value) -> None:
+    def run(self, body: LoopBody, position: Value) -> None:
         for node in self._work:
             if node.op is POSITION:
-                level.ids[node] = position
+                body.ids[node] = position
             elif node.op in (READ, UPDATE):
                 effect: Callable[..., list[Value]] = _read if node.op is READ else _change
-                level.keep(node, functools.partial(effect, level, node))
+                body.keep(node, functools.partial(effect, body, node))
             else:
-                level.prepare([node])
+                body.prepare([node])
 
 
 def printer_for(nest: LoopNest, most_lanes: int = WARP) -> Printer:
@@ -78,34 +78,34 @@ def print_members(nest: EffectNest, name: str) -> Printed:
     return printer.finish(name)
 
 
-def _places(level: LoopBody, node: Node, stripe: Stripe) -> tuple[str, list[str]]:
+def _places(body: LoopBody, node: Node, stripe: Stripe) -> tuple[str, list[str]]:
     table, row, *offset = node.args[:3]
-    memory = level.frame.row(table, level.element(row, Position()))
+    memory = body.frame.row(table, body.element(row, Position()))
     base = memory.base
     if offset and uniform_value(offset[0]) != 0:
-        base = f"{base} + {level.element(offset[0], Position())}"
+        base = f"{base} + {body.element(offset[0], Position())}"
     return memory.pointer, [at.after(base) for at in stripe.positions]
 
 
-def _read(level: LoopBody, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
-    pointer, places = _places(level, node, stripe)
+def _read(body: LoopBody, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
+    pointer, places = _places(body, node, stripe)
     # Only the row's own thread writes a boolean.
     load = "load_flag" if node.dtype == BOOL else "shared_load"
     return [scope.variable(node.name or "seen", f"gpu.{load}({pointer}, {at})") for at in places]
 
 
-def _change(level: LoopBody, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
-    (pointer, places), (active, *operands) = _places(level, node, stripe), node.args[3:]
+def _change(body: LoopBody, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
+    (pointer, places), (active, *operands) = _places(body, node, stripe), node.args[3:]
     how = node.attrs["how"].replace("mark", "max")
-    given = [", ".join(str(level.element(x, at)) for x in operands) for at in stripe.positions]
-    zero = level.number(0, node.dtype)
+    given = [", ".join(str(body.element(x, at)) for x in operands) for at in stripe.positions]
+    zero = body.number(0, node.dtype)
     olds = [zero if how == "store" else scope.variable("old", zero.name) for _ in places]
-    guard = scope.block(f"if {level.element(active, Position())}")
-    with contextlib.nullcontext(scope) if uniform_value(active) else guard as body:
+    guard = scope.block(f"if {body.element(active, Position())}")
+    with contextlib.nullcontext(scope) if uniform_value(active) else guard as taken:
         for old, at, values in zip(olds, places, given):
             family = "shared" if node.is_float and how != "add" else "atomic"
             atomic = f"{old} = gpu.{family}_{how}({pointer}, {at}, {values})"
-            body.line(
+            taken.line(
                 plain_store(node, pointer, at, values) if how == "store" else atomic, node.line
             )
     return olds

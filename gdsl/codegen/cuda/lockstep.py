@@ -1,4 +1,4 @@
-"""A pass over edges in which all the groups of a warp take each step together.
+"""A pass over edges with no warp divergence: all the lane groups take each step together.
 
 Every group runs as many steps as the warp's longest task needs. One that has no edge left repeats
 its last, and keeps nothing of it. So the loop has no branch: shuffles have a constant mask, and the

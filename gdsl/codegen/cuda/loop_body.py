@@ -174,14 +174,10 @@ class LoopBody(Elements):
         length, *after = x.shape[node.attrs["axis"] :]
         layout, stride = lanes.layout(node.size), math.prod(after)
         sharers = length // layout.vector
+        can_shuffle = sharers.bit_count() == 1 and sharers <= lanes.count
         if node.size == 1 and x.size and lanes.layout(x.size).repeat == 1:
             self.keep(node, lambda scope, stripe: [self._fold_row(node)])
-        elif (
-            stride == 1
-            and layout.repeat == length > 1
-            and sharers.bit_count() == 1
-            and sharers <= lanes.count
-        ):
+        elif stride == 1 and layout.repeat == length > 1 and can_shuffle:
             parts = iter(lanes.stripes(x.size))
             self.keep(node, lambda _, own: [self._fold_heads(node, next(parts), own, sharers)])
         else:

@@ -40,8 +40,7 @@ class Printer:
             part = frame.top.let("part", f"{first} + {frame.block_number}")
             self.merge_groups(self.top, states)
             with frame.top.block(f"if {frame.group} == 0") as leader:
-                level = self.top.inside(leader)
-                self.save(level, states, lambda like: frame.state_row(like, Role.PARTIALS, part))
+                self.save(self.top.inside(leader), states, self.place(Role.PARTIALS, part))
         return frame.finish(name)
 
     def vertices(self) -> Value:
@@ -97,25 +96,39 @@ class Printer:
             after.homes[member] = after.homes[state.current]
         self.row(after)
 
-    def row(self, level: LoopBody) -> None:
+    def row(self, body: LoopBody) -> None:
         nest, states = self.nest, self.nest.row_totals.states
-        level.prepare(nest.epilogue)
-        targets = {x: self.frame.row(x, level.row) for x in nest.row_stores}
-        level.store(targets, shared=nest.kernel.space is None)
-        level.update(states, [state.stepped for state in states])
+        body.prepare(nest.epilogue)
+        targets = {x: self.frame.row(x, body.row) for x in nest.row_stores}
+        body.store(targets, shared=nest.kernel.space is None)
+        body.update(states, [state.stepped for state in states])
 
-    def save(self, level: LoopBody, states: Sequence[State], place: Place) -> None:
-        level.store({state.current: place(state.current) for state in states})
+    def place(self, role: Role, row: Value) -> Place:
+        return lambda like: self.frame.state_row(like, role, row)
 
-    def merge(self, level: LoopBody, states: Sequence[State], place: Place) -> None:
+    def join_pieces(self, vertex: LoopBody, low: object, high: object) -> None:
+        """Merge in these pieces of a cut vertex, which the launch before has left."""
+        with vertex.scope.loop("p", low, high) as p:
+            earlier = self.place(Role.EARLIER, p)
+            self.merge(vertex.inside(p.scope), self.nest.reductions.states, earlier)
+
+    def leave_piece(self, vertex: LoopBody, piece: Value) -> None:
+        with vertex.scope.block(f"if {piece} >= 0") as cut:
+            place = self.place(Role.PIECES, piece)
+            self.save(vertex.inside(cut), self.nest.reductions.states, place)
+
+    def save(self, body: LoopBody, states: Sequence[State], place: Place) -> None:
+        body.store({state.current: place(state.current) for state in states})
+
+    def merge(self, body: LoopBody, states: Sequence[State], place: Place) -> None:
         """Merge in the states of the edges that come next."""
         for state in states:
-            level.homes[state.other] = place(state.current)
+            body.homes[state.other] = place(state.current)
         merged = [state.merged for state in states]
-        level.prepare(self.nest.work(merged))
-        level.update(states, merged)
+        body.prepare(self.nest.work(merged))
+        body.update(states, merged)
 
-    def merge_groups(self, level: LoopBody, states: Sequence[State], first: object = 1) -> None:
+    def merge_groups(self, body: LoopBody, states: Sequence[State], first: object = 1) -> None:
         """Merge a block's states into its first group's, as a tree from the distance `first`."""
         frame, group = self.frame, self.frame.group
         fits = frame.groups * sum(row_bytes(state.current) for state in states) <= _SHARED_BYTES
@@ -128,16 +141,16 @@ class Printer:
             else:
                 rows[like] = frame.scratch(like)
 
-        distance = level.scope.variable("distance", str(first))
-        with level.scope.block(f"while {distance} < {frame.groups}") as step:
-            self.save(level.inside(step), states, rows.__getitem__)
+        distance = body.scope.variable("distance", str(first))
+        with body.scope.block(f"while {distance} < {frame.groups}") as step:
+            self.save(body.inside(step), states, rows.__getitem__)
             step.line("gpu.sync_block()")
             with step.block(f"if {group} & (2 * {distance} - 1) == 0") as taker:
                 others = {
                     like: row._replace(base=f"{row.base} + {distance} * {like.size}", scope=taker)
                     for like, row in rows.items()
                 }
-                self.merge(level.inside(taker), states, others.__getitem__)
+                self.merge(body.inside(taker), states, others.__getitem__)
             step.line("gpu.sync_block()")
             step.line(f"{distance} *= 2")
 
@@ -151,7 +164,7 @@ def print_rows(nest: LoopNest, name: str) -> Printed:
     if space is None:
         printer.row(printer.top)
     else:
-        count = frame.number(Parameter(Role.SIZE, space), "count")
+        count = printer.vertices()
         with frame.top.loop("e" if space.edges else "v", frame.worker, count, "workers") as row:
             printer.row(printer.top.inside(row.scope, row))
     return printer.finish(name)
@@ -167,15 +180,13 @@ def print_totals(nest: LoopNest, name: str) -> Printed:
     parts, run = (frame.number(Parameter(role), role) for role in (Role.PARTS, Role.RUN))
     first = frame.top.let("first", f"{frame.worker} * {run}")
     with frame.top.loop("p", first, f"gpu.minimum({first} + {run}, {parts})") as p:
-        level = printer.top.inside(p.scope)
-        printer.merge(level, states, lambda like: frame.state_row(like, Role.PARTIALS, p))
+        printer.merge(printer.top.inside(p.scope), states, printer.place(Role.PARTIALS, p))
     printer.merge_groups(printer.top, states)
     block = frame.block_number
     with frame.top.block(f"if {frame.group} == 0 and workers > {frame.groups}") as leader:
-        level = printer.top.inside(leader)
-        printer.save(level, states, lambda like: frame.state_row(like, Role.MERGED, block))
+        printer.save(printer.top.inside(leader), states, printer.place(Role.MERGED, block))
     with frame.top.block(f"if {frame.group} == 0 and workers == {frame.groups}") as last:
-        level = printer.top.inside(last)
+        body = printer.top.inside(last)
         for total in filter(results.__contains__, nest.kernel.writes):
-            level.store({results[total].current: frame.row(total, None)})
+            body.store({results[total].current: frame.row(total, None)})
     return frame.finish(f"{name}_totals")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -83,11 +84,8 @@ class RowInMemory(NamedTuple):
             lines = [
                 plain_store(self.like, self.pointer, at, x) for at, x in zip(addresses, values)
             ]
-        if not stripe.owns:
-            for line in lines:
-                scope.line(line)
-            return
-        with scope.block(f"if {' and '.join(stripe.owns)}") as owner:
+        guard = scope.block(f"if {' and '.join(stripe.owns)}")
+        with guard if stripe.owns else contextlib.nullcontext(scope) as owner:
             for line in lines:
                 owner.line(line)
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gdsl.contexts import setting as setting
 from gdsl.errors import CompileError
 from gdsl.ir.core import FLOAT32
 
 if TYPE_CHECKING:
     from gdsl.frontend.arrays.trace import Trace
 
-T = TypeVar("T")
 
 active_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 # The float type of a call that has no float array. On "python", that of the call around it.
@@ -30,12 +28,3 @@ def current() -> Trace:
             "Return the value instead of keeping it.",
         )
     return trace
-
-
-@contextlib.contextmanager
-def setting(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)

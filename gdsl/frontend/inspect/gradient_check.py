@@ -88,11 +88,7 @@ class _Hole:
 def _check(f: Any, graph: Any, args: Any, keywords: Any, dtype: np.dtype) -> None:
     f, args, keywords = _converted((f, args, keywords), dtype)
     names = Jit(f).argument_names((graph, *args))[1:]
-    given = [
-        (getattr(f, "__self__", f), ""),
-        *zip(args, names),
-        *((x, k) for k, x in keywords.items()),
-    ]
+    given = [(getattr(f, "__self__", f), ""), *zip(args, names), *zip(keywords.values(), keywords)]
     varied = dict(pair for value, name in given for pair in _float_arrays(value, name))
     if not varied:
         raise DataError("`check_grad` found no float array or parameter among the arguments.")

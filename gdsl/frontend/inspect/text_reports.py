@@ -25,7 +25,7 @@ KINDS = {
 
 def size_text(size: float) -> str:
     for unit in ("B", "kB", "MB"):
-        if size < 1000:
+        if size < 999.5:  # more would be rounded to 1e+03
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} GB"
@@ -96,12 +96,11 @@ def profile_text(profile: Profile) -> str:
     lines = [f"{'kernel':{width}}  work        ms  share     GB/s  lines"]
     for kernel in profile.kernels:
         places = [place(line) for line in kernel.lines]
+        more = ", ..." * (len(places) > 3)
         lines.append(
             f"{kernel.name:{width}}  {'graph' if kernel.is_graph_work else 'dense'} "
             f"{kernel.seconds * 1e3:8.3f}  {kernel.seconds / profile.seconds:5.0%} "
-            f"{kernel.bytes / kernel.seconds / 1e9:8.1f}  {', '.join(places[:3])}"
-            + ", ..."
-            * (len(places) > 3)
+            f"{kernel.bytes / kernel.seconds / 1e9:8.1f}  {', '.join(places[:3])}{more}"
         )
     total = (
         f"{profile.name} on {profile.device}: {profile.seconds * 1e3:.3f} ms, of which graph "

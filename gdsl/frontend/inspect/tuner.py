@@ -8,7 +8,7 @@ from typing import Any
 from gdsl.errors import DataError
 from gdsl.frontend.inspect.explanation import Inspected
 from gdsl.native import host
-from gdsl.runtime import program, tuning
+from gdsl.runtime import tuning
 from gdsl.runtime.devices import Balance, current_options
 from gdsl.runtime.functor_calls import FunctorProgram
 from gdsl.runtime.search import Search, TunedKernel
@@ -51,7 +51,5 @@ def tune(f: Callable[..., Any], *args: Any, **keywords: Any) -> Tuning:
     executable, device = call.program.executable, call.device
     if call.session or isinstance(call.program, FunctorProgram):
         raise DataError(f"`{call.name}` is streamed in chunks or has effects, and is not tuned.")
-    search = Search(
-        executable, lambda plan: program.executable_for(plan, (), device), call.binding, device
-    )
+    search = Search(executable, call.binding, device)
     return Tuning(call.name, device, search.run())

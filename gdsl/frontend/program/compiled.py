@@ -84,14 +84,8 @@ class Compiled:
         builder.refuse_unusable(roots)
 
         roots += self.gradients.nodes.values()
-        self._ports = [
-            p
-            for p in dict.fromkeys([*Formulas(roots).ports, *self._states])
-            if p in builder.sources
-        ]
-        self._ports += [
-            p.opposite for p in self._ports if p.opposite and p.opposite not in self._ports
-        ]
+        ports = [p for p in (*Formulas(roots).ports, *self._states) if p in builder.sources]
+        self._ports = list(dict.fromkeys([*ports, *(p.opposite for p in ports if p.opposite)]))
         self._indices = [port for port in self._ports if port in builder.groupings]
         self._spaces = [space for space in builder.sizes if space.root is space]
         if len(builder.updates) > 1:

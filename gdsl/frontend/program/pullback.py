@@ -14,8 +14,9 @@ from gdsl.frontend.program.lowering import from_optimised
 from gdsl.frontend.program.versions import reached, to_earlier_version
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
+from gdsl.ir.autodiff import varying_with
 from gdsl.ir.core import Node, at_line, substitute, walk
-from gdsl.ir.leaves import INPUT, OWN_GRADIENT, STOP_GRADIENT, Port, input_of, variable
+from gdsl.ir.leaves import INPUT, OWN_GRADIENT, Port, input_of, variable
 from gdsl.ir.relations import REDUCE, TOTAL
 from gdsl.passes import costs, pipeline, recompute
 from gdsl.runtime.binding import Formulas
@@ -31,11 +32,9 @@ class Gradients(NamedTuple):
 
     @classmethod
     def of(cls, results: Sequence[Node], variables: dict[Port, Node]) -> Gradients:
-        varying = set(variables.values())
-        order = walk(results, stop=varying.copy().__contains__) if varying else []
-        for node in order:
-            if node.is_float and node.op is not STOP_GRADIENT and not varying.isdisjoint(node.args):
-                varying.add(node)
+        ends = set(variables.values())
+        order = walk(results, stop=ends.__contains__) if ends else []
+        varying = varying_with(ends, order)
         seeds = [Port("grad", x.type) if x in varying else None for x in results]
         marked = {seed: variable(input_of(seed)) for seed in seeds if seed}
         if not marked:

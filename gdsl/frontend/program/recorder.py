@@ -1,4 +1,4 @@
-"""Everything that a trace read from outside, written down as a Python function.
+"""Guards: everything that a trace read from outside, written down as a Python function.
 
 That function runs before each later call. It fetches the program's inputs by the paths on which the
 trace found them (`args[0].first.weight`), and gives up if anything that steered the trace differs.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, gather
 from gdsl.passes.fuse import COPY
 from gdsl.passes.partition.phases import Partition, Phase, unshaped
 
+T = TypeVar("T")
 # A value is read whole, at the block that is swept, at the other ends of a chunk, or at its edges.
 Role = Literal["whole", "near", "far", "edges"]
 _EXTREMES = {winner: extreme for extreme, winner in reducers.WINNERS.items()}
@@ -41,28 +42,24 @@ class StateField(Reducer):
         raise TypeError("a part of a state exists only in kernels")
 
     def start(self, item: Item, extras: Nodes) -> list[Field]:
-        return self._moved(self.inner.start(self._unwrapped(item), extras), self.position, None)
+        return self._result_last(self.inner.start(self._unwrapped(item), extras))
 
     def step(self, state: Nodes, item: Item, extras: Nodes) -> Nodes:
         new = self.inner.step(self._restored(state), self._unwrapped(item), extras)
-        return self._moved(new, self.position, None)
+        return self._result_last(new)
 
     def merge(self, first: Nodes, second: Nodes, extras: Nodes) -> Nodes:
         new = self.inner.merge(self._restored(first), self._restored(second), extras)
-        return self._moved(new, self.position, None)
+        return self._result_last(new)
 
     def _unwrapped(self, item: Item) -> Item:
         return Item(item.active, item.values[2:], item.values[1])
 
-    def _restored(self, state: Nodes) -> list[Node]:
-        return self._moved(state, -1, self.position)
+    def _result_last(self, fields: Sequence[T]) -> list[T]:
+        return [*fields[: self.position], *fields[self.position + 1 :], fields[self.position]]
 
-    @staticmethod
-    def _moved(fields: Sequence, source: int, target: int | None) -> list:
-        rest = list(fields)
-        field = rest.pop(source)
-        rest.insert(len(rest) if target is None else target, field)
-        return rest
+    def _restored(self, state: Nodes) -> list[Node]:
+        return [*state[: self.position], state[-1], *state[self.position : -1]]
 
 
 class Total(NamedTuple):
@@ -100,9 +97,8 @@ class Local:
         members = phase.on_edges if on_edges else phase.on_rows
         for node in partition.work(members):
             with at_line(node.line):
-                loaded = partition.is_given(node) or (
-                    node in partition.home and node not in members
-                )
+                is_elsewhere = node in partition.home and node not in members
+                loaded = partition.is_given(node) or is_elsewhere
                 self._new[node] = self._load(node, self.role) if loaded else self._rebuilt(node)
                 self._new[node].name = self._new[node].name or node.name
         for node in members:

@@ -57,8 +57,9 @@ class Partition:
         self.home: dict[Node, Phase] = {}
         self.constants = list(stages.cut_fixed(self.outputs).earlier.values())
         wanted = [*(r.ids for r in self.of_indices.values() if r.computed), *self.outputs]
-        self.nodes = walk([*self.constants, *wanted], operands=self._needs)
-        placed, once = self._placed([*self.constants, *wanted]), set(walk(self.constants))
+        roots = [*self.constants, *wanted]
+        self.nodes = walk(roots, operands=lambda x: [*self._computed_index(x), *x.args])
+        placed, once = self._placed(roots), set(walk(self.constants))
         for node in self.nodes:
             if node in placed:
                 self._place(node, node in once)
@@ -127,9 +128,6 @@ class Partition:
         relation = self.of_indices.get(node.args[0].space) if node.op in (REDUCE, SCAN) else None  # type: ignore[arg-type]
         return [relation.ids] if relation and relation.computed else []
 
-    def _needs(self, node: Node) -> Sequence[Node]:
-        return [*self._computed_index(node), *node.args]
-
     def _placed(self, wanted: Sequence[Node]) -> set[Node]:
         """The values that are computed in one phase. Any other is recomputed where it is used."""
         placed = set(wanted)
@@ -150,13 +148,11 @@ class Partition:
         tables = [t for x in work if x not in self.home for t in self.tables(x)]
         tables = [x for x in map(unshaped, tables + self._computed_index(node)) if x in self.home]
         # A table or a total is complete only when its whole phase is.
-        first = max(
-            (
-                self.phases.index(self.home[x]) + (x in tables or self.is_total(x))
-                for x in (*here, *tables)
-            ),
-            default=0,
+        earliest = (
+            self.phases.index(self.home[x]) + (x in tables or self.is_total(x))
+            for x in (*here, *tables)
         )
+        first = max(earliest, default=0)
         new, on_edges = self._phase_for(node, once)
         fitting = (p for p in self.phases[first:] if self._fits(node, p, new))
         phase = next(fitting, new)

@@ -1,4 +1,4 @@
-"""Steps that share their tasks: one pass over edges, or a chain."""
+"""CPU kernels that run on the same tasks: one pass over edges, or a chain of row-wise kernels."""
 
 from __future__ import annotations
 

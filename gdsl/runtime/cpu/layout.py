@@ -89,28 +89,17 @@ class Slots:
         self.passes: list[EdgePass] = _distinct(group.edge_pass for group in groups)
         counted = (key.space for key in others if isinstance(key, Size))
         self.spaces = _distinct([*(group.space for group in groups), *arena.widths, *counted])
-        given = [
-            *arrays,
-            *(
-                SegmentsWord(word, edge_pass)
-                for edge_pass in self.passes
-                for word in Segments.WORDS
-            ),
-            *map(Size, self.spaces),
-            _THREADS,
-        ]
-        placed = [
-            *map(Intermediate, arena.starts),
-            *(x.key for group in groups for x in group.temporaries),
-        ]
+        words = itertools.product(self.passes, Segments.WORDS)
+        segments = (SegmentsWord(word, edge_pass) for edge_pass, word in words)
+        given = [*arrays, *segments, *map(Size, self.spaces), _THREADS]
+        temporaries = (x.key for group in groups for x in group.temporaries)
+        placed = [*map(Intermediate, arena.starts), *temporaries]
         keys = dict.fromkeys([*given, *placed, *others, Size(None), _UNUSED])
         self.of = {key: slot for slot, key in enumerate(keys)}
         self._threads, self._placed = len(given) - 1, len(given) + len(placed)
         self._pack: Any = struct.Struct(f"{len(given)}q").pack_into
         constants = (key for key in keys if isinstance(key, Constant))
-        self._constants: dict[Any, np.ndarray] = {
-            x: constant_array(x.node).copy() for x in constants
-        }
+        self._constants = {x: constant_array(x.node).copy() for x in constants}
 
     def fill(self, table: np.ndarray, given: list[int], workspace: int) -> tuple[int, int]:
         """Returns the workspace's size, and the threads to use. Arrays are given by `id`."""
@@ -144,12 +133,7 @@ class Slots:
         plan += [len(self._groups), len(arena.widths), *self._fixed().tolist()]
         for group in self._groups:
             counts = slot(SegmentsWord("num_tasks", group.edge_pass)) if group.edge_pass else -1
-            plan += [
-                slot(Size(group.space)),
-                counts,
-                group.steps[0].feature_tiles,
-                group.row_work,
-            ]
+            plan += [slot(Size(group.space)), counts, group.steps[0].feature_tiles, group.row_work]
             plan += [group.least_rows, group.outer_rows, group.cached_rows, group.most_tasks]
             plan += [slot(Parameter(Role.CHUNK, group)), slot(Count(group, "tasks"))]
             plan += [slot(Count(group, "joins")), slot(Parameter(Role.PARTS, group))]
@@ -157,9 +141,8 @@ class Slots:
             for key, rows, row_bytes in group.temporaries:
                 plan += [self.of[key], _ROWS.index(rows), row_bytes, slot(Count(key, "tile_bytes"))]
         for space, width in arena.widths.items():
-            own = [
-                (slot(Intermediate(x)), at) for x, at in arena.starts.items() if x.space is space
-            ]
+            starts = arena.starts.items()
+            own = [(slot(Intermediate(x)), at) for x, at in starts if x.space is space]
             plan += [slot(Size(space)) if space else -1, width, len(own), *itertools.chain(*own)]
         return plan
 

@@ -1,10 +1,11 @@
-"""A plan under one choice of schedules, as one native job and the table that a call fills in."""
+"""A CPU launch plan under one choice of schedules: a native job, and its argument table."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import functools
+import itertools
 import time
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -80,11 +81,10 @@ class Replay:
             _Call(_COMMIT, [Given(port), plan.buffer(node), Immediate(row_bytes(node))], _ONE)
             for port, node in plan.commits
         ]
-        keys = [
-            key for calls in (*self._calls, self._commits) for c in calls for key in c.all_keys()
-        ]
-        self._inputs = [key.port for key in dict.fromkeys(keys) if isinstance(key, Given)]
-        self._sorted = [key for key in dict.fromkeys(keys) if isinstance(key, SortedArray)]
+        self._all_calls = list(itertools.chain(*self._calls, self._commits))
+        keys = list(dict.fromkeys(key for call in self._all_calls for key in call.all_keys()))
+        self._inputs = [key.port for key in keys if isinstance(key, Given)]
+        self._sorted = [key for key in keys if isinstance(key, SortedArray)]
         arrays = [*map(Given, self._inputs), *self._sorted, *map(plan.buffer, results)]
         self._slots = Slots(arrays, keys, groups, plan.arena)
         kernels = [step.kernel for group in groups for step in group.steps]
@@ -127,8 +127,7 @@ class Replay:
         arrays = [self._spare_row] * (len(self._inputs) + len(self._sorted) + len(self._results))
         words = self._words(binding, arrays, thread_count())
         size, _ = self._slots.fill(np.zeros(len(self._slots.of), np.int64), words, 0)
-        rows = (binding.sizes[node.space] if node.space else 1 for node in self._results)
-        return size + sum(n * row_bytes(node) for n, node in zip(rows, self._results))
+        return size + sum(node.array_bytes(binding.sizes) for node in self._results)
 
     def _shares(self, chain: Sequence[_Call], table: np.ndarray, threads: int) -> list[float]:
         """The part of a chain's time that each kernel takes, from a run with clocks between."""
@@ -151,8 +150,7 @@ class Replay:
 
     @functools.cached_property
     def _job(self) -> pool.Job:
-        calls = (call for calls in (*self._calls, self._commits) for call in calls)
-        return pool.Job(list(map(self._launch, calls)), self._is_interruptible)
+        return pool.Job(list(map(self._launch, self._all_calls)), self._is_interruptible)
 
     @functools.cached_property
     def _group_jobs(self) -> list[pool.Job]:

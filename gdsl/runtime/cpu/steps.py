@@ -107,7 +107,7 @@ class CpuKernel:
         assert self.edge_pass is not None
         return self.edge_pass.grouping(binding)
 
-    def under(self, options: RunOptions) -> Any:
+    def under(self, options: RunOptions) -> CpuKernel:
         return self
 
     def assembly(self) -> str:

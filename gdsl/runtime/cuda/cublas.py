@@ -44,9 +44,8 @@ class Cublas:
         (out, left, right, rows, inner, columns), zero = words, _ZERO[dtype]
         if not (rows and inner and columns):
             return
-        one, gemm = zero + dtype.itemsize, cublas.cublasSgemm_v2
-        if dtype.itemsize == 8:
-            gemm = cublas.cublasDgemm_v2
+        one = zero + dtype.itemsize
+        gemm = cublas.cublasDgemm_v2 if dtype.itemsize == 8 else cublas.cublasSgemm_v2
         # cuBLAS reads a row-major matrix as its transpose, so it is given the product in reverse.
         status = gemm(
             handle, flips_right, flips_left, columns, rows, inner, one,

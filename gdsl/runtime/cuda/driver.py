@@ -67,11 +67,8 @@ class Commands:
         # CUDA takes the address of each argument. A narrow one is the low bytes of its word.
         self._pointers = words.ctypes.data + 8 * np.arange(len(words) + 1)
         self.pointers: int = self._pointers.ctypes.data
-        for item in items:
-            if isinstance(item, Launch) and not (
-                1 <= item.blocks <= MAX_BLOCKS and 1 <= item.threads <= item.kernel.max_threads
-            ):
-                kernel, blocks, threads, _ = item
+        for kernel, blocks, threads, _ in (item for item in items if isinstance(item, Launch)):
+            if not (1 <= blocks <= MAX_BLOCKS and 1 <= threads <= kernel.max_threads):
                 raise DeviceError(
                     f"Cannot launch `{kernel.name}` with {blocks} blocks of {threads} threads: the "
                     f"limits are {MAX_BLOCKS} blocks of 1 to {kernel.max_threads} threads."
@@ -121,11 +118,8 @@ class Driver(ABC):
     def copy_out(self, address: int, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """Wait for earlier work, and read a new array."""
         array = np.empty(shape, dtype)
-        self.copy_out_to(array, address)
-        return array
-
-    def copy_out_to(self, array: np.ndarray, address: int) -> None:
         self.copy_all_out([(array, address)])
+        return array
 
     @abstractmethod
     def copy_all_out(self, copies: Sequence[tuple[np.ndarray, int]]) -> None:

@@ -48,7 +48,11 @@ def _tested_gpu() -> Driver:
         )
     try:
         driver = CupyDriver()
-        _require_new_enough(driver)
+        # NVIDIA's driver runs GPUs that its compiler dropped.
+        if driver.capability < toolchain.OLDEST:
+            message = "The GPU ({}) has compute capability {}.{}, but CUDA 13 needs {}.{} or later."
+            facts = driver.identity, *driver.capability, *toolchain.OLDEST
+            raise DeviceError(message.format(*facts))
         require_pass(driver)
     except Error:
         raise
@@ -58,15 +62,6 @@ def _tested_gpu() -> Driver:
             f"together. {how_to_install('cuda')}"
         ) from error
     return driver
-
-
-def _require_new_enough(driver: Driver) -> None:
-    if driver.capability < toolchain.OLDEST:  # NVIDIA's driver runs GPUs that its compiler dropped
-        raise DeviceError(
-            "The GPU ({}) has compute capability {}.{}, but CUDA 13 needs {}.{} or later.".format(
-                driver.identity, *driver.capability, *toolchain.OLDEST
-            )
-        )
 
 
 @functools.cache

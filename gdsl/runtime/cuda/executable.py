@@ -15,7 +15,6 @@ from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
 from gdsl.passes.dead_edges import wanted_edges
 from gdsl.passes.kernels import Plan, buffer_of
-from gdsl.passes.memory import row_bytes
 from gdsl.passes.updates import with_joint_updates
 from gdsl.runtime import residency
 from gdsl.runtime.binding import Binding
@@ -112,7 +111,7 @@ class CudaExecutable:
 
     def peak_bytes(self, binding: Binding) -> int:
         recording = Recording(self._shapes(binding, ()), self.steps, self._launches)
-        outputs = sum(_bytes(node, binding) for node in self.plan.outputs)
+        outputs = sum(node.array_bytes(binding.sizes) for node in self.plan.outputs)
         return outputs + recording.layout(binding.sizes).size
 
     def _shapes(self, binding: Binding, balances: Sequence[str | None]) -> Shapes:
@@ -160,37 +159,29 @@ class CudaExecutable:
         driver, binding, outputs = call.driver, call.binding, {}
         for position, (node, buffer) in enumerate(self._results):
             if call.library and position >= left:
-                outputs[buffer] = call.empty(_shape(node, binding), node.dtype)
+                outputs[buffer] = call.empty(node.array_shape(binding.sizes), node.dtype)
             else:
-                outputs[buffer] = arrays.empty(driver, _bytes(node, binding))
+                outputs[buffer] = arrays.empty(driver, node.array_bytes(binding.sizes))
         for port, buffer in self._commits:
             spare = residency.take_spare(binding.arrays[port], driver)
-            outputs[buffer] = spare or arrays.empty(driver, _bytes(buffer, binding))
+            outputs[buffer] = spare or arrays.empty(driver, buffer.array_bytes(binding.sizes))
         return outputs
 
     def _returned(self, call: Call, outputs: dict[Node, DeviceArray], left: int) -> list[Any]:
         results: list[Any] = []
         copies: list[tuple[np.ndarray, int]] = []
         for position, (node, buffer) in enumerate(self._results):
-            memory = outputs[buffer]
+            memory, shape = outputs[buffer], node.array_shape(call.binding.sizes)
             if position < left:
-                results.append(residency.Placed(memory, _shape(node, call.binding), node.dtype))
+                results.append(residency.Placed(memory, shape, node.dtype))
             elif call.library:
                 results.append(memory.owner)
             else:
-                results.append(np.empty(_shape(node, call.binding), node.dtype))
+                results.append(np.empty(shape, node.dtype))
                 copies.append((results[-1], memory.address))
         if copies:
             call.driver.copy_all_out(copies)
         return results
-
-
-def _shape(node: Node, binding: Binding) -> tuple[int, ...]:
-    return (binding.sizes[node.space], *node.shape) if node.space else node.shape
-
-
-def _bytes(node: Node, binding: Binding) -> int:
-    return row_bytes(node) * (binding.sizes[node.space] if node.space else 1)
 
 
 def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> None:

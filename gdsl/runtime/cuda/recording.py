@@ -18,7 +18,7 @@ from gdsl.codegen.cuda.mappings.schedule import Schedule
 from gdsl.codegen.loops import State
 from gdsl.codegen.parameters import Role
 from gdsl.ir.core import Node, Space
-from gdsl.ir.products import LINEAR
+from gdsl.ir.products import LINEAR, dimensions
 from gdsl.passes.kernels import dense_operands
 from gdsl.passes.memory import row_bytes
 from gdsl.runtime.cuda.driver import Command, Product, Zero
@@ -166,7 +166,7 @@ class Recording:
             elif isinstance(value := given[of if role is Role.NAMED else role], dict):
                 value = value[of]
             elif callable(value):
-                value = self._shaped(value, value)
+                value = self._slot(value, Shaped(value))
             arguments.append(value)
         blocks = -(-workers // printed.groups)
         self.commands.append(Unloaded(printed, blocks, self._packed(arguments)))
@@ -208,17 +208,14 @@ class Recording:
             is_little = parts * size <= _MERGED_BYTES
             blocks = 1 if is_little else -(-parts // (4 * kernel.groups))
             workers, merged = blocks * kernel.groups, self._fields(of, blocks * (blocks > 1))
-            given: dict[str, Any] = {
-                Role.PARTIALS: partials,
-                Role.PARTS: parts,
-                Role.MERGED: merged,
-            }
-            self.launch(kernel, workers, given | {Role.RUN: -(-parts // workers)})
+            given: dict[str, Any] = {Role.PARTIALS: partials, Role.MERGED: merged}
+            given |= {Role.PARTS: parts, Role.RUN: -(-parts // workers)}
+            self.launch(kernel, workers, given)
             partials, parts = merged, blocks
 
     def _multiply(self, step: CudaKernel, node: Node) -> None:
         (first, second, transposed), space = dense_operands(node), step.kernel.space
-        k, n = node.args[1].shape if node.op is LINEAR else node.shape
+        k, n = dimensions(node)
         if self._is_empty(node):
             return
         each = node.args[0].size // k if k else 0  # rows of the product for one of the space
@@ -253,10 +250,7 @@ class Recording:
         def size(shapes: Shapes) -> int:
             return min(max(times * (shapes.sizes[space] if space else 1) - less, 0), most)
 
-        return self._shaped((space, times, less, most), size)
-
-    def _shaped(self, key: Hashable, function: Callable[[Shapes], Any]) -> Slot:
-        return self._slot(key, Shaped(function))
+        return self._slot((space, times, less, most), Shaped(size))
 
     def _is_empty(self, node: Node) -> bool:
         return not node.size or (node.space is not None and not self._sizes[node.space])
@@ -271,10 +265,8 @@ class Recording:
                 return self._slot(argument, Empty(node))
             case Intermediate(node):
                 if argument not in self._known:
-                    region, start = (
-                        1 + list(self._widths).index(node.space),
-                        self._plan.arena.starts[node],
-                    )
+                    region = 1 + list(self._widths).index(node.space)
+                    start = self._plan.arena.starts[node]
                     self._known[argument] = self._span(region, start, row_bytes(node))
                 return self._known[argument]
         return self._slot(argument, argument)

@@ -104,7 +104,7 @@ class Replay:
             else:
                 self._table[slot] = value
         for slot, constant in code.by_kind[Constant]:
-            upload = functools.partial(_uploaded_constant, driver, constant.node)
+            upload = functools.partial(arrays.uploaded, driver, constant_array(constant.node))
             self._held[slot] = arrays.kept_with(constant.node, driver, upload)
         self._held |= {slot: _spare_row(driver, x.node) for slot, x in code.by_kind[Empty]}
         for slot, memory in self._held.items():
@@ -143,10 +143,6 @@ class Replay:
             table[list(numbers)] = range(base + used, base + size, _NUMBER_BYTES)
         np.add(table.take(code.slots), code.words, out=code.commands.words)
         return code.commands
-
-
-def _uploaded_constant(driver: Driver, node: Node) -> DeviceArray:
-    return arrays.uploaded(driver, constant_array(node))
 
 
 def _spare_row(driver: Driver, like: Node) -> DeviceArray:

@@ -94,11 +94,11 @@ class CudaKernel:
 
     @property
     def sources(self) -> list[Source]:
+        sources = [printed.source for printed in self._compiled]
         if product := self.kernel.product:
             formula = "x @ other" if product.op is LINEAR else "x.T @ other"
-            call = Source(self._name, f"# cuBLAS: out = {formula}\n", [], set())
-            return [call, *(printed.source for printed in self._compiled)]
-        return [printed.source for printed in self._compiled]
+            sources.insert(0, Source(self._name, f"# cuBLAS: out = {formula}\n", [], set()))
+        return sources
 
     def assembly(self) -> str:
         texts = ((ptx_of(printed, _BASELINE), printed.source.name) for printed in self._compiled)
@@ -141,9 +141,6 @@ class CudaKernel:
             grouping.derived[key] = schedule
         return Pass(printed, grouping, grouping.derived[key])
 
-    def schedule(self, binding: Binding, balance: str | None = None) -> Schedule:
-        return self.planned(binding, balance).schedule
-
     def workers(self, printed: Printed, tasks: int) -> int:
         totals, groups = self.nest.totals.states, printed.groups
         if not (totals or printed.scratch):
@@ -167,7 +164,7 @@ class CudaKernel:
     def worker_loads(self, binding: Binding, balance: str, of: str = "work") -> list[np.ndarray]:
         """For each launch, the "work" or the "edges" of each worker."""
         loads = []
-        for launch in self.schedule(binding, balance).launches:
+        for launch in self.planned(binding, balance).schedule.launches:
             tasks = getattr(launch, of)
             workers = max(1, self.workers(self.main(balance), len(tasks)))
             loads.append(np.bincount(np.arange(len(tasks)) % workers, tasks, minlength=1))

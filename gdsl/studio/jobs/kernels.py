@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 import gdsl
+from gdsl.errors import SourceLine
+from gdsl.frontend.inspect.explanation import KernelReport
 
 PASSES = ("forward", "backward")
 _TRIAL_VERTICES = 24
@@ -31,9 +33,7 @@ def _weights(custom: Any) -> list[np.ndarray]:
     return [weight.value for weight in custom.weights.values()]
 
 
-def check(
-    script: Any, data: Any, emit: Callable[..., None], inputs: int, outputs: int, gradients: bool
-) -> dict[str, Any]:
+def check(script: Any, data: Any, inputs: int, outputs: int, gradients: bool) -> dict[str, Any]:
     """What is wrong with a custom layer's `shape` or `gradients`, if it compiles at all."""
     layer, rng, count = _layer(script, data, inputs), np.random.default_rng(0), _TRIAL_VERTICES
     # Directed, so that taking in-edges for out-edges shows.
@@ -71,13 +71,11 @@ def _explained(layer: Any, data: Any, inputs: int, outputs: int, part: str, devi
     return gdsl.explain(gdsl.grad(backward, (0, 2)), layer, data.graph, x, grad, device=device)
 
 
-def kernels(
-    script: Any, data: Any, emit: Callable[..., None], inputs: int, outputs: int, own: list[int]
-) -> dict[str, Any]:
+def kernels(script: Any, data: Any, inputs: int, outputs: int, own: list[int]) -> dict[str, Any]:
     """By "forward cpu" and so on. Of the script's lines, only the user's `own` are shown."""
     layer, found = _layer(script, data, inputs), {}
 
-    def is_shown(line: Any) -> bool:
+    def is_shown(line: SourceLine) -> bool:
         return line.number in own if line.file == script.__file__ else line.file != __file__
 
     for part in PASSES:
@@ -91,13 +89,7 @@ def kernels(
 
 
 def ptx(
-    script: Any,
-    data: Any,
-    emit: Callable[..., None],
-    inputs: int,
-    outputs: int,
-    part: str,
-    position: int,
+    script: Any, data: Any, inputs: int, outputs: int, part: str, position: int
 ) -> dict[str, Any]:
     layer = _layer(script, data, inputs)
     kernel = _explained(layer, data, inputs, outputs, part, "cuda").kernels[position]
@@ -106,7 +98,7 @@ def ptx(
     return {"text": kernel.assembly or "// This product is a call of cuBLAS, and has no PTX."}
 
 
-def _described(kernel: Any, is_shown: Callable[[Any], bool]) -> dict[str, Any]:
+def _described(kernel: KernelReport, is_shown: Callable[[SourceLine], bool]) -> dict[str, Any]:
     excerpts: dict[tuple[str, int, str], list[int]] = {}
     for line in filter(is_shown, kernel.lines):
         excerpts.setdefault((line.file, *_function_around(line)), []).append(line.number)
@@ -126,7 +118,7 @@ def _described(kernel: Any, is_shown: Callable[[Any], bool]) -> dict[str, Any]:
     }
 
 
-def _function_around(line: Any) -> tuple[int, str]:
+def _function_around(line: SourceLine) -> tuple[int, str]:
     """The first line's number, and the text."""
     text, spans = _functions(line.file)
     around = [span for span in spans if line.number in span]

@@ -13,7 +13,7 @@ from typing import Any
 import gdsl
 from gdsl.studio.jobs import kernels, training, versus
 
-# Each takes the script as a module, the data, a function that sends an event, and the job's fields.
+# Each takes the script as a module, the data, and the job's fields.
 _JOBS: dict[str, Callable[..., dict[str, Any]]] = {
     "describe": training.describe,
     "train": training.train,
@@ -32,7 +32,8 @@ def answer(job: dict[str, Any], emit: Callable[..., None]) -> dict[str, Any]:
         if key not in _loaded:
             _loaded.clear()
             _loaded[key] = script.load_data()
-        return {"result": _JOBS[job["name"]](script, _loaded[key], emit, **job["fields"])}
+        progress = {"emit": emit} if job["name"] == "train" else {}
+        return {"result": _JOBS[job["name"]](script, _loaded[key], **job["fields"], **progress)}
     except (Exception, SystemExit) as error:
         message = _message(error).replace(os.path.dirname(path) + os.sep, "")
         return {"error": message[:2000], "line": _line(error, path, job["own_lines"])}

@@ -13,7 +13,7 @@ from gdsl import nn
 _PICTURED = 1500  # vertices
 
 
-def describe(script: Any, data: Any, emit: Callable[..., None]) -> dict[str, Any]:
+def describe(script: Any, data: Any) -> dict[str, Any]:
     """The fields of `Facts`. Data that the script cannot train on is refused."""
     if data.y is None:
         raise gdsl.Error("There are no labels. Upload a table of ids and their classes.")

@@ -26,9 +26,7 @@ def _median_ms(step: Callable[[], Any]) -> float:
     return statistics.median(np.diff(clock).tolist()) * 1e3
 
 
-def versus(
-    script: Any, data: Any, emit: Callable[..., None], layers: list[tuple[str, dict[str, Any]]]
-) -> dict[str, Any]:
+def versus(script: Any, data: Any, layers: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
     """`layers` has each one's class and `script.arguments`. PyG's fastest form counts."""
     model, optimizer = script.prepare(data)
     arguments = step_arguments(model, optimizer, data)

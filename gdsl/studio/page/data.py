@@ -94,10 +94,8 @@ def _file(workspace: Workspace, role: str, upload: Upload | None) -> None:
 
 def _facts(workspace: Workspace, is_idle: bool) -> None:
     if not (facts := workspace.facts):
-        if (
-            workspace.project.data.source == "files"
-            and "edges" not in workspace.project.data.uploads
-        ):
+        data = workspace.project.data
+        if data.source == "files" and "edges" not in data.uploads:
             text("Start with the edges: a source and a target in each row.", "faint")
         elif workspace.data_error or is_idle:
             message(workspace.data_error or "Loading was stopped.")

@@ -48,7 +48,7 @@ def sort_tasks(task: Int, worker: Int, count: Int, pieces: Int, classes: Int, ve
 
 def print_kernel(nest: LoopNest, name: str) -> Printed:
     printer = Printer(nest)
-    frame, states = printer.frame, nest.reductions.states
+    frame = printer.frame
     tasks = frame.number(Parameter(Role.TASKS), "tasks")
     is_join = frame.number(Parameter(Role.NAMED, "is_join"), "is_join")
     table = frame.pointer(Parameter(Role.NAMED, "table"), "table", INT32)
@@ -63,12 +63,8 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
         edges = body.let("edges", f"gpu.where({is_join} == 0, {length}, 0)")
         vertex = printer.prologue(v)
         lockstep.print_edges(printer, vertex, begin, edges)
-        with body.loop("p", begin, f"{begin} + {length} - {edges}") as p:
-            level = vertex.inside(p.scope)
-            printer.merge(level, states, lambda like: frame.state_row(like, Role.EARLIER, p))
-        with body.block(f"if {piece} >= 0") as cut:
-            level = vertex.inside(cut)
-            printer.save(level, states, lambda like: frame.state_row(like, Role.PIECES, piece))
+        printer.join_pieces(vertex, begin, f"{begin} + {length} - {edges}")
+        printer.leave_piece(vertex, piece)
         with body.block(f"if {piece} == {_FINISH}") as whole:
             printer.epilogue(vertex, whole)
     return printer.finish(name)

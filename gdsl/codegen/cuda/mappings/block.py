@@ -56,10 +56,8 @@ def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
     run = -(-degree[hubs, None] // groups)
     shares = np.clip(degree[hubs, None] - run * np.arange(groups), 0, run)
     edges = np.concatenate([shares.ravel(), degree[others], np.zeros_like(idle)])
-    launch = Launch(
-        edges, edges + (vertices >= 0), {"vertices": vertices, "hub_tasks": shares.size}
-    )
-    return Schedule([launch])
+    arguments: dict[str, np.ndarray | int] = {"vertices": vertices, "hub_tasks": shares.size}
+    return Schedule([Launch(edges, edges + (vertices >= 0), arguments)])
 
 
 MAPPING = Mapping(print_kernel, plan)

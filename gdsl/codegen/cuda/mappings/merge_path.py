@@ -27,7 +27,7 @@ _SHORTEST, _LONGEST = 16, 256
 
 def print_kernel(nest: LoopNest, name: str) -> Printed:
     printer = printer_for(nest)
-    frame, states = printer.frame, nest.reductions.states
+    frame = printer.frame
     tasks = frame.number(Parameter(Role.TASKS), "tasks")
     table = frame.pointer(Parameter(Role.NAMED, "table"), "table", INT64)
     with frame.top.loop("task", frame.worker, tasks, "workers") as task:
@@ -38,28 +38,19 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
         with task.scope.loop("v", first, last) as v:
             body, (low, high), vertex = v.scope, printer.slots(v), printer.prologue(v)
             printer.edges(vertex, f"gpu.maximum({low}, {begin})", f"gpu.minimum({high}, {end})")
-            with body.loop("p", merge_first, merge_last) as p:
-                level = vertex.inside(p.scope)
-                printer.merge(level, states, lambda like: frame.state_row(like, Role.EARLIER, p))
-            ends = (
-                f"gpu.where({v} == {first}, {head}, -1), gpu.where({v} == {last} - 1, {tail}, -1)"
-            )
-            piece = body.let("piece", f"gpu.maximum({ends})")
-            with body.block(f"if {piece} >= 0") as cut:
-                level = vertex.inside(cut)
-                printer.save(level, states, lambda like: frame.state_row(like, Role.PIECES, piece))
+            printer.join_pieces(vertex, merge_first, merge_last)
+            as_first = f"gpu.where({v} == {first}, {head}, -1)"
+            as_last = f"gpu.where({v} == {last} - 1, {tail}, -1)"
+            piece = body.let("piece", f"gpu.maximum({as_first}, {as_last})")
+            printer.leave_piece(vertex, piece)
             with body.block(f"if {piece} < 0") as whole:
                 printer.epilogue(vertex, whole)
     return printer.finish(name)
 
 
-def _share_length(start: np.ndarray, lanes: int) -> int:
-    """Long enough to make the cuts cheap, if that leaves enough workers to fill a GPU."""
-    return min(max((int(start[-1]) + len(start)) * lanes // _THREADS, _SHORTEST), _LONGEST)
-
-
 def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
-    length = cut or _share_length(start, lanes)
+    # Long enough to make the cuts cheap, if that leaves enough workers to fill a GPU.
+    length = cut or min(max((int(start[-1]) + len(start)) * lanes // _THREADS, _SHORTEST), _LONGEST)
     path = start + np.arange(len(start))  # where each vertex begins
     total = int(path[-1])
     count = -(-total // length)

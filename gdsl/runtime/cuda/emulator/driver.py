@@ -62,8 +62,7 @@ class EmulatedDriver(Driver):
             if address in self._copying:
                 raise DeviceError(f"Cannot free {address:#x}: a copy is still writing it.")
             del self._given_before[address]
-            size = self._allocations.pop(address).size
-            self.used_bytes -= size
+            self.used_bytes -= self._allocations.pop(address).size
             self._drop_parts(address)
 
     def carve(self, address: int, offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -57,9 +57,8 @@ def _round(value: Array, rest: Array | int, dtype: np.dtype, mode: str) -> Array
     gap = np.where(gap == 0, rest, gap)
     down = (gap < 0) & (mode == "rm" or (mode == "rz") & (nearest > 0))
     up = (gap > 0) & (mode == "rp" or (mode == "rz") & (nearest < 0))
-    return np.where(
-        down | up, np.nextafter(nearest, np.where(up, np.inf, -np.inf).astype(dtype)), nearest
-    )
+    neighbour = np.nextafter(nearest, np.where(up, np.inf, -np.inf).astype(dtype))
+    return np.where(down | up, neighbour, nearest)
 
 
 def _directed(name: str, mode: str, dtype: np.dtype) -> Function:

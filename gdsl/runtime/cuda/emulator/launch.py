@@ -115,10 +115,7 @@ def _branch(block: flow.Block, registers: Registers) -> list[tuple[flow.Edge | N
     taken = np.count_nonzero(condition)
     if taken in (0, len(condition)):
         return [(block.edges[0 if taken else 1], None)]
-    return [
-        (block.edges[0], np.flatnonzero(condition)),
-        (block.edges[1], np.flatnonzero(~condition)),
-    ]
+    return list(zip(block.edges, map(np.flatnonzero, (condition, ~condition))))
 
 
 def _join(groups: list[_Group], block: flow.Block) -> _Group:
