@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gdsl.errors import CompileError, ShapeError
+from gdsl.errors import ShapeError
 from gdsl.frontend.arrays import casts, integers
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.numbers import Number, is_number
@@ -161,85 +161,3 @@ def matmul(left: Any, right: Any) -> Tracer:
 
 def _is_weight(x: Tracer) -> bool:
     return x.ndim <= 2 and (x.scope is None or x.node.space is None)
-
-
-def dot(left: Any, right: Any) -> Tracer:
-    a, b = as_tracer(left), as_tracer(right)
-    if not a.ndim or not b.ndim:
-        return a * b
-    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, ([-1], [-2]))
-
-
-def tensordot(left: Any, right: Any, axes: Any = 2) -> Tracer:
-    a, b = as_tracer(left), as_tracer(right)
-    pairs = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
-    letters = [[chr(ord(first) + i) for i in range(x.ndim)] for first, x in (("a", a), ("A", b))]
-    for i, j in zip(*map(np.atleast_1d, pairs)):
-        letters[1][j] = letters[0][i]
-    joined = "".join(letters[0] + letters[1])
-    kept = "".join(letter for letter in joined if joined.count(letter) == 1)
-    return einsum(f"{''.join(letters[0])},{''.join(letters[1])}->{kept}", a, b)
-
-
-def einsum(subscripts: Any, *operands: Any, optimize: Any = None) -> Tracer:
-    if not isinstance(subscripts, str):
-        raise CompileError("`np.einsum` needs its subscripts as a string.", "As in `'ij,j->i'`.")
-    tracers = promoted(operands, "i")
-    terms, result = explicit_subscripts(subscripts, tracers)
-    pending = [_without_diagonals(x, term) for x, term in zip(tracers, terms)]
-    x, have = pending.pop(0)
-    while pending:
-        y, theirs = pending.pop(0)
-        needed = result + "".join(term for _, term in pending)
-        x, have = _contract(x, have, y, theirs, needed)
-    x = _laid_out(x, have, result + "".join(c for c in have if c not in result))
-    return integers.typed(x.sum(tuple(range(len(result), len(have)))), operands, may_grow=True)
-
-
-def explicit_subscripts(subscripts: str, tracers: Sequence[Tracer]) -> tuple[list[str], str]:
-    """Each operand's letters and the result's, with digits in place of `...`."""
-    given, arrow, result = subscripts.replace(" ", "").partition("->")
-    terms, longest = [], 0
-    for term, x in zip(given.split(","), tracers):
-        extra = x.ndim - len(term.replace("...", ""))
-        terms.append(term.replace("...", "9876543210"[10 - max(extra, 0) :]))
-        longest = max(longest, extra)
-    if len(given.split(",")) != len(tracers) or any(
-        len(t) != x.ndim for t, x in zip(terms, tracers)
-    ):
-        raise shapes_differ(f"apply the subscripts {subscripts!r} to", tracers)
-    if not arrow:
-        result = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
-    return terms, result.replace("...", "9876543210"[10 - longest :])
-
-
-def _without_diagonals(x: Tracer, term: str) -> tuple[Tracer, str]:
-    for letter in dict.fromkeys(term):
-        while term.count(letter) > 1:
-            first, last = term.index(letter), term.rindex(letter)
-            shape = [x.example_shape[i] if i in (first, last) else 1 for i in range(x.ndim)]
-            x = where(np.eye(shape[first], shape[last], dtype=bool).reshape(shape), x, 0).sum(last)
-            term = term[:last] + term[last + 1 :]
-    return x, term
-
-
-def _laid_out(x: Any, have: str, wanted: str) -> Any:
-    x = x.transpose([have.index(letter) for letter in wanted if letter in have] or None)
-    return x[tuple(slice(None) if letter in have else None for letter in wanted)]
-
-
-def _contract(x: Any, mine: str, y: Any, theirs: str, needed: str) -> tuple[Tracer, str]:
-    summed = "".join(c for c in dict.fromkeys(mine + theirs) if c not in needed)
-    shared = "".join(c for c in mine if c in theirs)
-    if len(summed) == 1 and summed == shared:  # a plain product, which can go to BLAS
-        for a, own, weight, other in ((x, mine, y, theirs), (y, theirs, x, mine)):
-            lengths = a.example_shape[own.index(summed)], weight.example_shape[other.index(summed)]
-            if (weight.scope is None or weight.node.space is None) and lengths[0] == lengths[1]:
-                left, right = own.replace(summed, ""), other.replace(summed, "")
-                weight = _laid_out(Tracer(weight.whole()), other, summed + right)
-                product = matmul(_laid_out(a, own, left + summed), weight.reshape(lengths[0], -1))
-                return product.reshape(*product.shape[:-1], *weight.shape[1:]), left + right
-    kept = "".join(c for c in dict.fromkeys(mine + theirs) if c in needed)
-    order = "".join(dict.fromkeys(mine + theirs))
-    product = _laid_out(x, mine, order) * _laid_out(y, theirs, order)
-    return product.sum(tuple(map(order.index, summed))), kept

@@ -13,7 +13,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend.arrays import arithmetic, dispatch, integers, linear_algebra, numbers, shaping
+from gdsl.frontend.arrays import (
+    arithmetic,
+    dispatch,
+    einsum,
+    integers,
+    linear_algebra,
+    numbers,
+    shaping,
+)
 from gdsl.frontend.arrays.aliasing import memory_of
 from gdsl.frontend.arrays.arithmetic import as_bool, where
 from gdsl.frontend.arrays.casts import floating
@@ -286,9 +294,9 @@ FUNCTIONS: dict[Any, Traced] = {
     np.cross: _cross,
     np.nan_to_num: _nan_to_num,
     np.outer: lambda a, b: np.ravel(as_tracer(a))[:, None] * np.ravel(as_tracer(b)),
-    np.inner: lambda a, b: arithmetic.tensordot(a, b, ([-1], [-1])),
+    np.inner: lambda a, b: einsum.tensordot(a, b, ([-1], [-1])),
     np.vdot: lambda a, b: np.ravel(as_tracer(a)) @ np.ravel(as_tracer(b)),
-    np.trace: lambda a: arithmetic.einsum("ii...->...", integers.in_64_bits(a)),
+    np.trace: lambda a: einsum.einsum("ii...->...", integers.in_64_bits(a)),
     np.diff: _diff,
     np.hsplit: lambda ary, parts: _split(ary, parts, min(as_tracer(ary).ndim - 1, 1)),
     np.vsplit: _split,
@@ -326,7 +334,7 @@ FUNCTIONS |= {
     for kind in (np.float32, np.float64, np.int32, np.int64)
 }
 FUNCTIONS |= {getattr(np, name): getattr(shaping, name) for name in _SHAPING.split()}
-FUNCTIONS |= {getattr(np, x): getattr(arithmetic, x) for x in ("dot", "tensordot", "einsum")}
+FUNCTIONS |= {getattr(np, x): getattr(einsum, x) for x in ("dot", "tensordot", "einsum")}
 _ACCUMULATING = (np.sum, np.mean, np.prod, np.var, np.std, np.cumsum)
 _UFUNC_REDUCTIONS: dict[str, Any] = {
     "add": np.sum,

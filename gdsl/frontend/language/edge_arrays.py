@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gdsl.errors import CompileError, ShapeError
-from gdsl.frontend.arrays import arithmetic, casts, integers, numpy_api, shaping
+from gdsl.frontend.arrays import arithmetic, casts, einsum, integers, numpy_api, shaping
 from gdsl.frontend.arrays.aliasing import unshared
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer
@@ -193,14 +193,14 @@ def _misaligned(args: Sequence[Any]) -> ShapeError:
 
 def _einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
     arrays = [x if isinstance(x, EdgeArray) else as_tracer(x) for x in map(_array, operands)]
-    terms, result = arithmetic.explicit_subscripts(subscripts, arrays)
+    terms, result = einsum.explicit_subscripts(subscripts, arrays)
     letter = next(term[x.axis] for x, term in zip(arrays, terms) if isinstance(x, EdgeArray))
     for x, term in zip(arrays, terms):
         places = [i for i, other in enumerate(term) if other == letter]
         if places != ([x.axis] if isinstance(x, EdgeArray) else []):
             raise _misaligned(arrays)
     within = f"{','.join(terms)}->{result}".replace(letter, "")
-    items = _together(functools.partial(arithmetic.einsum, within), arrays)
+    items = _together(functools.partial(einsum.einsum, within), arrays)
     return EdgeArray(items, result.index(letter)) if letter in result else _OVER[np.sum](items)
 
 
