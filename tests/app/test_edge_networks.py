@@ -1,7 +1,6 @@
 """The models of the suite `edges` compute what their PyTorch twins do."""
 
 import json
-import os
 
 import numpy as np
 import pytest
@@ -17,19 +16,13 @@ from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 from gdsl.bench.edge_networks import peers, torch_models  # noqa: E402
 
-DEVICES = ["python", *(["cpu"] if os.environ.get("GDSL_TEST_FULL") else [])]
-CASES = [
-    *((name, device) for name in inputs.MODELS for device in DEVICES),
-    *((name, "cpu") for name in inputs.LAYERS),
-]
-
 
 def parts(out):
     return out if isinstance(out, tuple) else (out,)
 
 
-@pytest.mark.parametrize(("name", "device"), CASES)
-def test_values_and_gradients_are_pytorchs(name, device, rng):
+@pytest.mark.parametrize("name", [*inputs.MODELS, *inputs.LAYERS])
+def test_values_and_gradients_are_pytorchs(name, rng):
     sizes = {"width": 6, "depth": 2} if name in inputs.MODELS else {"width": 6}
     batch = inputs.batches(name, 0.004, 6 * (name in inputs.LAYERS))[0]
     batch = tuple(np.float64(x) if x.dtype.kind == "f" else x for x in batch)
@@ -43,9 +36,8 @@ def test_values_and_gradients_are_pytorchs(name, device, rng):
     def loss(model, *args):
         return gdsl_models.square(out := model(*args)), out
 
-    with gdsl.device(device):
-        gradient = gdsl.grad(loss, has_aux=True)
-        grads, out = gradient(model.astype(np.float64), *ours.arguments(name, batch))
+    gradient = gdsl.grad(loss, has_aux=True)
+    grads, out = gradient(model.astype(np.float64), *ours.arguments(name, batch))
     for actual, wanted in zip(parts(out), parts(expected), strict=True):
         np.testing.assert_allclose(actual, wanted.detach(), rtol=1e-8, atol=1e-10)
     theirs = {

@@ -47,6 +47,8 @@ def speed(job: Row, case: str) -> Iterator[Row]:
             losses[system] = call()
             if not math.isfinite(losses[system]):
                 raise ArithmeticError("the loss is not finite")
+            for _ in batches[1:]:  # another size may compile again
+                call()
             calls[system] = call
         except Exception as error:  # a peer that cannot run a case is a result too
             yield {"system": system, "failed": _reason(error)}
