@@ -23,7 +23,7 @@ def arguments(name: str, batch: inputs.Arrays) -> tuple[Any, ...]:
     """The PyTorch model's arguments as gdsl's takes them, with the graph first."""
     rest = list(batch)
     edges = rest.pop(2 if name in ("equivariant", "potential") else 1)
-    graph = gdsl.Graph(*edges, len(rest[0]))
+    graph = gdsl.Graph(edges[0], edges[1], len(rest[0]))
     if name in ("potential", "gated_edges"):
         owner = rest.pop()
         return graph, *rest, gdsl.Graph(np.arange(len(owner)), owner, (len(owner), owner[-1] + 1))

@@ -34,7 +34,7 @@ def _measured(
     if not systems or not cases:
         return []
     print(f"{', '.join(cases)}: {', '.join(systems)}", file=sys.stderr, flush=True)
-    job = {"measure": measure, "systems": systems, "cases": cases}
+    job: Row = {"measure": measure, "systems": systems, "cases": cases}
     job |= {"scale": runner.options.scale, "seconds": runner.options.seconds, **more}
     settings = SETTINGS | ({"GDSL_CACHE": more["cache"]} if "cache" in more else {})
     command = "-m", "gdsl.bench.edge_networks.worker", json.dumps(job)
