@@ -59,11 +59,20 @@ def _memory(runner: Runner, peers: Sequence[str]) -> Iterator[Row]:
     yield from (eager := _measured(runner, "memory", [x for x in peers if "eager" in x], cases))
     peaks = {row["case"]: row.get("peak_bytes", 0) for row in eager}
     for case in cases:  # each in a new process, which has no buffers of another model
-        (own,) = _measured(runner, "memory", ["gdsl"], [case])
-        yield own
+        yield (own := _own_peak(runner, "gdsl", case))
         limit = _LIMIT_OF_EAGER * peaks.get(case, 0) or _LIMIT_OF_OWN * own.get("peak_bytes", 0)
         if limit > 0 and runner.has("gdsl:limited"):
-            yield from _measured(runner, "memory", ["gdsl:limited"], [case], limit=int(limit))
+            yield _own_peak(runner, "gdsl:limited", case, int(limit))
+
+
+def _own_peak(runner: Runner, system: str, case: str, limit: int | None = None) -> Row:
+    """Compiling keeps memory of its own, so a process that had to compile is run once more."""
+    (row,) = _measured(runner, "memory", [system], [case], limit=limit)
+    return (
+        _measured(runner, "memory", [system], [case], limit=limit)[0]
+        if row.get("compiled")
+        else row
+    )
 
 
 def _start(runner: Runner) -> Iterator[Row]:

@@ -68,10 +68,11 @@ def memory(job: Row, case: str) -> Iterator[Row]:
     call = over(inputs.batches(name, job["scale"]))
     held = _restart_peak()
     with gdsl.device("cpu", memory_limit=job.get("limit")):
-        call()  # which may compile. What it keeps still counts
+        call()  # which plans the step. What it keeps still counts
         _restart_peak()
         call()
-    yield {"system": system, "peak_bytes": peak_bytes() - held, "limit": job.get("limit")}
+    row = {"system": system, "peak_bytes": peak_bytes() - held, "limit": job.get("limit")}
+    yield row | {"compiled": "numba" in sys.modules}
 
 
 def _restart_peak() -> int:
