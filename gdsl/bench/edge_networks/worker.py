@@ -47,6 +47,8 @@ def speed(job: Row, case: str) -> Iterator[Row]:
             losses[system] = call()
             if not math.isfinite(losses[system]):
                 raise ArithmeticError("the loss is not finite")
+            for _ in batches[1:]:  # another size may compile again
+                call()
             calls[system] = call
         except Exception as error:  # a peer that cannot run a case is a result too
             yield {"system": system, "failed": _reason(error)}
@@ -66,10 +68,11 @@ def memory(job: Row, case: str) -> Iterator[Row]:
     call = over(inputs.batches(name, job["scale"]))
     held = _restart_peak()
     with gdsl.device("cpu", memory_limit=job.get("limit")):
-        call()  # which may compile. What it keeps still counts
+        call()  # which plans the step. What it keeps still counts
         _restart_peak()
         call()
-    yield {"system": system, "peak_bytes": peak_bytes() - held, "limit": job.get("limit")}
+    row = {"system": system, "peak_bytes": peak_bytes() - held, "limit": job.get("limit")}
+    yield row | {"compiled": "numba" in sys.modules}
 
 
 def _restart_peak() -> int:
