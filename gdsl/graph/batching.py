@@ -10,7 +10,7 @@ import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.graph import Graph
-from gdsl.graph.grouping import Grouping
+from gdsl.graph.grouping import LOOKAHEAD, Grouping
 from gdsl.graph.routines import run_over
 from gdsl.graph.validation import checked_count, checked_ids
 
@@ -45,7 +45,11 @@ class Batch:
         self._graphs: list[Graph] | None = None
         # An edge from each vertex to its graph, so that a readout is an ordinary layer.
         total = graph.num_nodes
-        self._membership = Graph(np.arange(total), graph_ids, (total, self.num_graphs))
+        vertices = np.arange(total + LOOKAHEAD, dtype=np.int32)
+        vertices[total:] = 0
+        ends = vertices[:total], graph_ids.astype(np.int32)
+        self._membership = Graph._unchecked(*ends, (total, self.num_graphs))
+        self._membership._memory["dst"] = Grouping.of(first_vertex, vertices, vertices)
 
     def unbatch(self, rows: Any = None) -> list[Any]:
         """The graphs, or an array with a row for each vertex split among them."""
@@ -131,7 +135,7 @@ class Collection:
             self._vertices.start, self._vertices.order, self._edges.start, self._edges.order,
             *self._ends, first_vertex, first_edge, node_ids, graph_ids, edge_ids, src, dst,
         )  # fmt: skip
-        joined = Batch(Graph(src, dst, total), graph_ids, first_vertex, first_edge)
+        joined = Batch(Graph._unchecked(src, dst, total), graph_ids, first_vertex, first_edge)
         return Taken(joined, node_ids, edge_ids)
 
     def _require_graphs(self, name: str, ids: np.ndarray) -> None:

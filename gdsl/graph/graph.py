@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import sys
 import weakref
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from gdsl.errors import DataError, DataTypeError, DeviceError
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.host_views import host_view
 from gdsl.graph.remembered import remembered
+from gdsl.graph.reverse_edges import without_reverse
 from gdsl.graph.untraced import is_tensor, torch_is_compiling, untraced
 from gdsl.graph.validation import checked_count, checked_ids, implied_count
 
@@ -37,8 +39,8 @@ class Graph:
 
     @untraced
     def __init__(self, src: Any, dst: Any, num_nodes: int | tuple[int, int] | None = None) -> None:
-        self._bipartite = isinstance(num_nodes, tuple | list)
-        given: Any = num_nodes if self._bipartite else (num_nodes, num_nodes)
+        bipartite = isinstance(num_nodes, tuple | list)
+        given: Any = num_nodes if bipartite else (num_nodes, num_nodes)
         if len(given) != 2:
             raise DataError(f"`num_nodes` is {num_nodes!r}, not a count or (sources, targets).")
         counts = [None if num_nodes is None else checked_count("num_nodes", n) for n in given]
@@ -47,6 +49,19 @@ class Graph:
             raise DataError(f"`src` has {len(src)} ids but `dst` has {len(dst)}.")
         if num_nodes is None:
             counts = [implied_count(int(max(src.max(initial=-1), dst.max(initial=-1))))] * 2
+        self._adopt(src, dst, tuple(counts) if bipartite else counts[1])
+
+    @staticmethod
+    def _unchecked(src: np.ndarray, dst: np.ndarray, num_nodes: Any) -> Graph:
+        """From contiguous int32 ids that are in range, and that nobody else will change."""
+        graph = object.__new__(Graph)
+        src.flags.writeable = dst.flags.writeable = False
+        graph._adopt(src, dst, num_nodes)
+        return graph
+
+    def _adopt(self, src: np.ndarray, dst: np.ndarray, num_nodes: Any) -> None:
+        self._bipartite = isinstance(num_nodes, tuple)
+        counts = num_nodes if self._bipartite else (num_nodes, num_nodes)
         self._ids: dict[End, np.ndarray] = {"src": src, "dst": dst}
         self._counts: dict[End, Any] = {"src": counts[0], "dst": counts[1]}
         # For each transform that led here: the edge count before it, and the edges that it
@@ -147,10 +162,7 @@ class Graph:
 
         def build() -> Graph:
             src, dst = self._square_ids("undirected")
-            count = np.int64(self.num_dst)
-            present, wanted = np.sort(src * count + dst), dst * count + src
-            found = present[np.searchsorted(present, wanted).clip(max=len(present) - 1)]
-            mirrored = np.flatnonzero(found != wanted).astype(np.int32)
+            mirrored = without_reverse(src, dst)
             return self._extended(dst[mirrored], src[mirrored], mirrored)
 
         return self._remember("undirected", build)
@@ -178,20 +190,29 @@ class Graph:
         origins = self._origins(len(values))
         if is_tensor(values):
             return self._tensor_values(values, origins, fill)
-        added = origins < 0
-        filler: Any = fill
-        if fills_with_mean(fill):
-            totals = np.zeros((self.num_dst, *values.shape[1:]))
-            np.add.at(totals, self.dst[~added], values[origins[~added]])
-            counts = np.bincount(self.dst[~added], minlength=self.num_dst).clip(min=1)
-            filler = (totals.T / counts).T[self.dst[added]]
+        rows, later = len(values), origins[len(values) :]
+        mirrored, added = np.flatnonzero(later >= 0), rows + np.flatnonzero(later < 0)
+        filler: Any = self._means(values, origins, added) if fills_with_mean(fill) else fill
         with np.errstate(all="ignore"):
             fits = values.dtype.kind == "f" or np.all(
                 np.array(filler).astype(values.dtype) == filler
             )
         laid = np.empty((len(origins), *values.shape[1:]), values.dtype if fits else np.float32)
-        laid[~added], laid[added] = values[origins[~added]], filler
+        laid[:rows], laid[added] = values, filler
+        laid[rows + mirrored] = values.take(later[mirrored], 0)
         return laid
+
+    def _means(self, values: np.ndarray, origins: np.ndarray, loops: np.ndarray) -> np.ndarray:
+        """For each of the edges `loops`, the mean of the values on its target's in-edges."""
+        import scipy.sparse
+
+        given, shape = origins >= 0, (self.num_dst, len(values))
+        dst, targets = self._ids["dst"][given], self._ids["dst"][loops]
+        incidence = scipy.sparse.coo_array((np.ones(len(dst)), (dst, origins[given])), shape)
+        width = math.prod(values.shape[1:])
+        totals = np.reshape(incidence @ values.reshape(len(values), width), (self.num_dst, width))
+        counts = np.bincount(dst, minlength=self.num_dst).clip(min=1)
+        return (totals[targets] / counts[targets, None]).reshape(len(loops), *values.shape[1:])
 
     def _tensor_values(self, values: Any, origins: np.ndarray, fill: Any) -> Any:
         """With PyTorch's own ops, so that it keeps its device and its gradient."""
@@ -264,7 +285,8 @@ class Graph:
 
     def _extended(self, src: np.ndarray, dst: np.ndarray, mirrored: np.ndarray | None) -> Graph:
         ends = np.concatenate([self._ids["src"], src]), np.concatenate([self._ids["dst"], dst])
-        graph = Graph(*ends, self.num_nodes)
+        checked_count("len(src)", len(ends[0]))
+        graph = Graph._unchecked(*ends, self.num_nodes)
         graph._history = (*self._history, (self.num_edges, mirrored))
         return graph
 

@@ -54,6 +54,13 @@ class Grouping:
         vars(grouping).update(start=start, order=order, neighbours=neighbours, derived={})
         return grouping
 
+    @classmethod
+    def in_order(cls, start: np.ndarray, neighbours: np.ndarray) -> Grouping:
+        """For rows that are numbered group by group. `neighbours` is padded."""
+        order = np.arange(len(neighbours), dtype=np.int32)
+        order[-LOOKAHEAD:] = 0
+        return cls.of(start, order, neighbours)
+
     @property
     def degree(self) -> np.ndarray:
         return np.diff(self.start)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,23 @@ from gdsl.errors import DataError
 from gdsl.graph.batching import Collection
 from gdsl.io.dataset import Dataset
 from gdsl.nn.module import Module
+from gdsl.runtime.devices import current_device, current_limit
 from gdsl.training.checks import checked_features, required
 from gdsl.training.sampling import sample_neighbors
 
 Arguments = tuple[Any, ...]
 _VERTICES_AT_ONCE = 1 << 15  # in a batch that is only scored
+
+
+class Lookup(NamedTuple):
+    """It stands for `table[ids]`, so that the step's first kernel can read the rows in place."""
+
+    table: np.ndarray
+    ids: np.ndarray
+
+
+def gathered(argument: Any) -> Any:
+    return argument.table[argument.ids] if isinstance(argument, Lookup) else argument
 
 
 def takes_edge_features(model: Module) -> bool:
@@ -47,9 +59,13 @@ class OneGraph(_Feed):
         return self.graph, *self._arrays
 
     def around(self, seeds: np.ndarray, fanouts: Sequence[int], key: int) -> Arguments:
-        """A sample whose first vertices are `seeds`."""
-        sample = sample_neighbors(self.graph, seeds, fanouts, key)
-        return sample.graph, *self._rows(sample.node_ids, sample.edge_ids)
+        """A sample whose first vertices are `seeds`. Pass each argument through `gathered`."""
+        graph, node_ids, edge_ids = sample_neighbors(self.graph, seeds, fanouts, key)
+        x, *others = self._arrays
+        # Any other device, and a memory limit, would have to find room for the whole table.
+        if isinstance(x, np.ndarray) and current_device() == "cpu" and current_limit() is None:
+            return graph, Lookup(x, node_ids), *(array[edge_ids] for array in others)
+        return graph, *self._rows(node_ids, edge_ids)
 
 
 class ManyGraphs(_Feed):

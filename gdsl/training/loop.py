@@ -150,7 +150,7 @@ class Trainer:
         with self._clock.timing(self._clock.training, new=True):
             batches = task.batches(number)
             self.model.train()
-        for batch in batches[self._steps :]:
+        for batch in task.prefetched(batches[self._steps :]):
             with self._clock.timing(self._clock.training):
                 loss = _finite(task.step(self.model, self.optimizer, batch), number)
             self._loss += loss * (len(batch.ids) / len(task.splits["train"]))

@@ -1,93 +1,22 @@
-"""Neighbour sampling and negative edges.
-
-Every draw is a hash of the seed, the vertex or position that it is for, and its number. So a result
-does not depend on how the work is shared among threads.
-"""
+"""`sample_neighbors` and `negative_edges`: their arguments, and their results."""
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
 from gdsl.frontend.state import checked_seed, randomness
-from gdsl.graph.batching import offsets
 from gdsl.graph.graph import Graph
+from gdsl.graph.in_edges import ALL, InEdges, Rules, random_bits
+from gdsl.graph.neighbour_sampling import Followed, Neighbourhood
 from gdsl.graph.routines import run_over
 from gdsl.graph.validation import checked_count, checked_ids
-from gdsl.native import pool
+from gdsl.training.edge_times import checked_times, in_edges_by_time
 
-ALL = -1  # the fan-out that takes every edge
-
-# SplitMix64's finaliser, on signed words. It leaves 63 random bits in `bits`.
-_HASH = """\
-bits = (key ^ (({owner} << 32) | {draw})) * -7046029254386353131
-bits = (bits ^ ((bits >> 30) & 0x3FFFFFFFF)) * -4658895280553007687
-bits = (bits ^ ((bits >> 27) & 0x1FFFFFFFFF)) * -7723592293110705685
-bits = (bits ^ ((bits >> 31) & 0x1FFFFFFFF)) & 0x7FFFFFFFFFFFFFFF"""
-
-
-def _hash(owner: str, draw: str, depth: int) -> str:
-    return textwrap.indent(_HASH.format(owner=owner, draw=draw), "    " * depth).lstrip()
-
-
-_PICK = f"""
-def pick_edges(task: Int, worker: Int, items: Int, chunk: Int, key: Int, replace: Int,
-               frontier: Int32s, start: Int64s, order: Int32s, neighbours: Int32s, first: Int64s,
-               edge_ids: Int64s, sources: Int32s):
-    for i in range(task * chunk, smaller(items, (task + 1) * chunk)):
-        v = frontier[i]
-        degree, count = start[v + 1] - start[v], first[i + 1] - first[i]
-        picks = shifted(edge_ids, first[i])  # holds positions among v's edges at first
-        if replace:
-            for k in range(count):
-                {_hash("v", "k", 4)}
-                picks[k] = bits % degree
-        elif count == degree:
-            for k in range(count):
-                picks[k] = k
-        elif count * count <= 16 * degree:  # Floyd's method, whose cost ignores the degree
-            for k in range(count):
-                {_hash("v", "k", 4)}
-                last = degree - count + k
-                pick = bits % (last + 1)
-                for earlier in range(k):
-                    pick = last if picks[earlier] == pick else pick
-                picks[k] = pick
-        else:  # keep each edge with the chance that is left to it
-            taken = 0
-            for k in range(degree):
-                {_hash("v", "k", 4)}
-                if bits % (degree - k) < count - taken:
-                    picks[taken] = k
-                    taken += 1
-        for k in range(count):
-            slot = start[v] + picks[k]
-            picks[k] = order[slot]
-            sources[first[i] + k] = neighbours[slot]
-"""
-
-# An open hash table of positions in `nodes`, so that the cost follows the sample, not the graph.
-_RENUMBER = """
-def renumber(task: Int, worker: Int, known: Int, count: Int, mask: Int, table: Int32s,
-             nodes: Int32s, sources: Int32s, total: Int64s):
-    found = 0
-    for i in range(known + count):
-        v = nodes[i] if i < known else sources[i - known]
-        at = ((v * -7046029254386353131) >> 30) & mask
-        while table[at] > 0 and nodes[table[at] - 1] != v:
-            at = (at + 1) & mask
-        if table[at] == 0:
-            nodes[found] = v
-            found += 1
-            table[at] = found
-        if i >= known:
-            sources[i - known] = table[at] - 1
-    total[0] = found
-"""
+Relation = tuple[Any, Any, Any]  # source type, name, target type
 
 # Draws a rank among the vertices that are not taken, and finds that vertex by bisection. Nothing is
 # rejected, so a nearly full row costs no more than an empty one.
@@ -97,7 +26,7 @@ def draw_negatives(task: Int, worker: Int, items: Int, chunk: Int, key: Int, cou
     for i in range(task * chunk, smaller(items, (task + 1) * chunk)):
         row, length = shifted(taken, start[src[i]]), start[src[i] + 1] - start[src[i]]
         for k in range(count):
-            {_hash("i", "k", 3)}
+            {random_bits("key", "i", "k", 3)}
             rank, low, high = bits % (targets - length), 0, length
             while low < high:
                 middle = (low + high) >> 1
@@ -110,49 +39,162 @@ def draw_negatives(task: Int, worker: Int, items: Int, chunk: Int, key: Int, cou
 
 
 class Sample(NamedTuple):
-    """Vertex i of `graph` is `node_ids[i]` of the whole graph, and edge i is `edge_ids[i]`."""
+    """Vertex i of `graph` is `node_ids[i]` of the whole graph, and edge i is `edge_ids[i]`.
 
-    graph: Graph
-    node_ids: np.ndarray
-    edge_ids: np.ndarray
+    For a bipartite graph `node_ids` is a pair. For a dict of graphs all three are dicts.
+    """
+
+    graph: Any
+    node_ids: Any
+    edge_ids: Any
+
+    @property
+    def graphs(self) -> Any:
+        return self.graph
 
 
 def sample_neighbors(
-    graph: Graph,
+    graph: Graph | Mapping[Relation, Graph],
     seeds: Any,
-    fanouts: Sequence[int],
+    fanouts: Sequence[int] | Mapping[Relation, Sequence[int]],
     seed: int | None = None,
     *,
     replace: bool = False,
+    edge_time: Any = None,
+    seed_time: Any = None,
 ) -> Sample:
     """Up to `fanouts[0]` in-edges of each seed, up to `fanouts[1]` of each new vertex, and so on.
 
-    A fan-out of -1 takes every in-edge. The seeds come first in `node_ids`, in their order.
+    A fan-out of -1 takes every in-edge. The seeds come first in `node_ids`, in their order. For a
+    dict of graphs, `seeds` is a dict by vertex type, and `fanouts` may be one by relation. With
+    times, each seed gets a sample of its own, of edges that are earlier than its time.
     """
-    _require_graph(graph)._square_ids("sample_neighbors")
-    nodes, limits = _checked_vertices("seeds", seeds, graph.num_nodes), checked_fanouts(fanouts)
-    if len(nodes) != len(_renumbered(nodes[:0], nodes.copy())):
-        values, counts = np.unique(nodes, return_counts=True)
-        raise DataError(f"`seeds` lists vertex {values[counts.argmax()]} more than once.")
-    key, incoming, done = _key(seed), graph._grouping("dst"), 0
-    hops = [(nodes[:0], nodes[:0], np.empty(0, np.int64))]
-    for limit in limits:
-        frontier, repeats = nodes[done:], replace and limit != ALL
-        counts = incoming.start[frontier + 1] - incoming.start[frontier]
-        if limit != ALL:
-            counts = np.where(counts > 0, limit, 0) if repeats else np.minimum(counts, limit)
-        first = offsets(counts)
-        length = checked_count("the sample's edge count", first[-1])
-        edge_ids, src = np.empty(length, np.int64), np.empty(length, np.int32)
-        run_over(
-            _PICK, "pick_edges", len(frontier), 8 * length, key, int(repeats), frontier,
-            incoming.start, incoming.order, incoming.neighbours, first, edge_ids, src,
-        )  # fmt: skip
-        dst = np.repeat(np.arange(done, len(nodes), dtype=np.int32), counts)
-        done, nodes = len(nodes), _renumbered(nodes, src)
-        hops.append((src, dst, edge_ids))
-    src, dst, edge_ids = map(np.concatenate, zip(*hops))
-    return Sample(Graph(src, dst, len(nodes)), nodes.astype(np.int64), edge_ids)
+    if (edge_time is None) != (seed_time is None):
+        raise DataError("Sampling by time needs both `edge_time` and `seed_time`.")
+    if isinstance(graph, Mapping):
+        return _sampled(graph, seeds, fanouts, seed, replace, edge_time, seed_time, _subscripted)
+    is_bipartite, limits = _require_graph(graph)._bipartite, checked_fanouts(fanouts)
+    if is_bipartite and len(limits) > 1:
+        raise DataError(
+            "A bipartite graph's sources have no in-edges, so it takes one fan-out. For more hops, "
+            "pass a dict of relations that holds its reverse too."
+        )
+    relation = "source" if is_bipartite else "target", "", "target"
+    times = (None, None) if edge_time is None else ({relation: edge_time}, {"target": seed_time})
+    graphs, ids, edge_ids = _sampled(
+        {relation: graph}, {"target": seeds}, limits, seed, replace, *times, lambda name, _: name
+    )
+    node_ids = (ids["source"], ids["target"]) if is_bipartite else ids["target"]
+    return Sample(graphs[relation], node_ids, edge_ids[relation])
+
+
+def _subscripted(argument: str, key: Hashable) -> str:
+    return f"{argument}[{key!r}]"
+
+
+def _sampled(
+    graphs: Mapping[Relation, Graph],
+    seeds: Any,
+    fanouts: Any,
+    seed: int | None,
+    replace: bool,
+    edge_time: Any,
+    seed_time: Any,
+    label: Callable[[str, Hashable], str],
+) -> Sample:
+    """`label` gives the user's name for one entry of an argument."""
+    num_nodes, limits = _vertex_counts(graphs), _fanouts_by_relation(fanouts, graphs)
+    _require_keys("seeds", seeds, num_nodes, "vertex type")
+    first = {
+        kind: _checked_vertices(label("seeds", kind), ids, num_nodes[kind])
+        for kind, ids in seeds.items()
+    }
+    edges = {relation: _in_edges(graph) for relation, graph in graphs.items()}
+    times = None
+    if edge_time is None:
+        for kind, ids in first.items():
+            _require_distinct(label("seeds", kind), ids)
+    else:
+        followed = [relation for relation in graphs if any(limits[relation])]
+        _require_keys("edge_time", edge_time, graphs, "relation", followed)
+        _require_keys("seed_time", seed_time, first, "type of seeds", first)
+        for relation in followed:
+            name, given = label("edge_time", relation), edge_time[relation]
+            edges[relation] = in_edges_by_time(graphs[relation], edges[relation], given, name)
+        known = [x.times for x in edges.values() if x.times is not None and len(x.times)]
+        parts = [
+            checked_times(label("seed_time", kind), seed_time[kind], len(ids), "seeds", known)
+            for kind, ids in first.items()
+            if len(ids)
+        ]
+        times = np.concatenate(parts) if parts else None
+    relations = [Followed(r[0], r[2], edges[r], limits[r]) for r in graphs]
+    found = Neighbourhood(
+        num_nodes, relations, first, _key(seed), Rules(bool(replace)), times is not None, times
+    )
+    sample = Sample({}, {kind: found.node_ids(kind) for kind in num_nodes}, {})
+    for (relation, graph), sampled in zip(graphs.items(), found.edges):
+        counts = found.size(relation[0]), found.size(relation[2])
+        is_bipartite = graph._bipartite or relation[0] != relation[2]
+        sample.graph[relation] = sampled.graph(counts if is_bipartite else counts[1])
+        sample.edge_ids[relation] = sampled.edge_ids
+    return sample
+
+
+def _in_edges(graph: Graph) -> InEdges:
+    incoming = graph._grouping("dst")
+    return InEdges(incoming.start, incoming.order, incoming.neighbours)
+
+
+def _vertex_counts(graphs: Mapping[Relation, Graph]) -> dict[Hashable, int]:
+    counts: dict[Hashable, int] = {}
+    for relation, graph in graphs.items():
+        if not isinstance(relation, tuple) or len(relation) != 3:
+            raise DataTypeError(f"{relation!r} is no relation: (source type, name, target type).")
+        _require_graph(graph, _subscripted("graph", relation))
+        for kind, count in ((relation[0], graph.num_src), (relation[2], graph.num_dst)):
+            if counts.setdefault(kind, count) != count:
+                raise DataError(
+                    f"{relation!r} has {count} vertices of type {kind!r}, but elsewhere there are "
+                    f"{counts[kind]}. Give each graph `num_nodes=(sources, targets)`."
+                )
+    return counts
+
+
+def _fanouts_by_relation(
+    fanouts: Any, graphs: Mapping[Relation, Graph]
+) -> dict[Relation, list[int]]:
+    if not isinstance(fanouts, Mapping):
+        return dict.fromkeys(graphs, checked_fanouts(fanouts))
+    _require_keys("fanouts", fanouts, graphs, "relation")
+    given = {r: checked_fanouts(x, _subscripted("fanouts", r)) for r, x in fanouts.items()}
+    hops = max(map(len, given.values()), default=0)
+    for relation, limits in given.items():
+        if len(limits) < hops:
+            raise DataError(
+                f"`fanouts[{relation!r}]` has {len(limits)} hops, but another relation has {hops}. "
+                "A fan-out of 0 skips a hop."
+            )
+    return {relation: given.get(relation, [0] * hops) for relation in graphs}
+
+
+def _require_keys(
+    name: str, given: Any, known: Collection[Any], what: str, needed: Collection[Any] = ()
+) -> None:
+    if not isinstance(given, Mapping):
+        raise DataTypeError(f"With a dict of graphs, `{name}` must be a dict by {what}.")
+    for key in given:
+        if key not in known:
+            raise DataError(f"`{name}` names {key!r}, which is no {what}. There are {list(known)}.")
+    for key in needed:
+        if given.get(key) is None:
+            raise DataError(f"`{name}` has no times for {key!r}.")
+
+
+def _require_distinct(name: str, ids: np.ndarray) -> None:
+    ordered = np.sort(ids)
+    if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
+        raise DataError(f"`{name}` lists vertex {repeats[0]} more than once.")
 
 
 def negative_edges(graph: Graph, src: Any, count: int = 1, seed: int | None = None) -> np.ndarray:
@@ -180,11 +222,11 @@ def num_unlinked(graph: Graph, src: np.ndarray) -> np.ndarray:
     return graph.num_dst - (start[src + 1] - start[src])
 
 
-def checked_fanouts(fanouts: Any) -> list[int]:
+def checked_fanouts(fanouts: Any, name: str = "fanouts") -> list[int]:
     if np.ndim(fanouts) != 1:
-        raise DataTypeError(f"`fanouts` is {fanouts!r}, not a count for each hop, as in [10, 5].")
+        raise DataTypeError(f"`{name}` is {fanouts!r}, not a count for each hop, as in [10, 5].")
     return [
-        ALL if limit == ALL else checked_count(f"fanouts[{hop}]", limit)
+        ALL if limit == ALL else checked_count(f"{name}[{hop}]", limit)
         for hop, limit in enumerate(fanouts)
     ]
 
@@ -208,22 +250,9 @@ def distinct(values: np.ndarray) -> np.ndarray:
     return np.delete(values, np.flatnonzero(values[1:] == values[:-1]))
 
 
-def _renumbered(nodes: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """`nodes`, and then the new ones among `sources`, which become positions in the result."""
-    most = len(nodes) + len(sources)
-    table, total = np.zeros(2 << most.bit_length(), np.int32), np.zeros(1, np.int64)
-    grown = np.empty(most, np.int32)
-    grown[: len(nodes)] = nodes
-    pool.call(
-        _RENUMBER, "renumber", len(nodes), len(sources), len(table) - 1, table, grown, sources,
-        total,
-    )  # fmt: skip
-    return grown[: total[0]]
-
-
-def _require_graph(graph: Any) -> Graph:
+def _require_graph(graph: Any, name: str = "graph") -> Graph:
     if not isinstance(graph, Graph):
-        raise DataTypeError(f"`graph` is a {type(graph).__name__}, not a `gdsl.Graph`.")
+        raise DataTypeError(f"`{name}` is a {type(graph).__name__}, not a `gdsl.Graph`.")
     return graph
 
 

@@ -6,6 +6,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,13 @@ from gdsl.frontend.inputs import constant
 from gdsl.frontend.state import checked_seed
 from gdsl.graph.validation import checked_count
 from gdsl.io.dataset import Dataset
+from gdsl.native.host import thread_count
 from gdsl.nn.module import Module
 from gdsl.nn.optim import Optimizer
 from gdsl.training import checks
-from gdsl.training.feeds import Arguments, ManyGraphs, OneGraph
+from gdsl.training.feeds import Arguments, ManyGraphs, OneGraph, gathered
 from gdsl.training.objectives import Classes, Labels, Objective, Regression
+from gdsl.training.prefetch import one_ahead
 from gdsl.training.sampling import checked_fanouts
 
 GRAPHS_IN_A_BATCH = 32
@@ -52,6 +55,7 @@ class Examples(NamedTuple):
 class Minibatch(NamedTuple):
     ids: np.ndarray
     key: int  # the seed of whatever is drawn for it
+    examples: Future[Examples] | None = None  # if they are being prepared
 
 
 @jit
@@ -63,7 +67,7 @@ def train_step(
     targets: Any,
     *inputs: Any,
 ) -> Any:
-    loss = objective.loss(forward(model, *inputs), targets)
+    loss = objective.loss(forward(model, *map(gathered, inputs)), targets)
     optimizer.minimize(loss)
     return loss
 
@@ -118,8 +122,14 @@ class Task(abc.ABC):
             parts = np.split(rng.permutation(ids), range(size, len(ids), size))
         return list(map(Minibatch, parts, rng.integers(2**63, size=len(parts)).tolist()))
 
+    def prefetched(self, batches: list[Minibatch]) -> Iterable[Minibatch]:
+        """Where they are sampled and there is a second thread, each is made ahead of its step."""
+        if self.options.fanouts is None or thread_count() == 1:
+            return batches
+        return (x._replace(examples=made) for x, made in one_ahead(self.examples, batches))
+
     def step_arguments(self, model: Module, optimizer: Optimizer, batch: Minibatch) -> Arguments:
-        targets, inputs = self.examples(batch)
+        targets, inputs = batch.examples.result() if batch.examples else self.examples(batch)
         return model, optimizer, self.objective, self.forward, targets, *inputs
 
     def step(self, model: Module, optimizer: Optimizer, batch: Minibatch) -> float:

@@ -11,7 +11,6 @@ import gdsl
 from gdsl import nn
 from gdsl.graph.batching import Collection
 from gdsl.graph.generators import skewed_graph
-from gdsl.native import pool
 
 
 def pairs(graph):
@@ -129,18 +128,10 @@ def test_results_follow_the_seed_and_not_the_thread_count(monkeypatch):
 PATH = gdsl.Graph([0, 0], [1, 2])
 
 
-def test_empty_input_never_runs_a_job_on_no_threads(monkeypatch):
-    """The launcher would write past its table."""
-    counts, run = [], pool.Job.run
-
-    def counted(job, slots, threads):
-        counts.append(threads)
-        run(job, slots, max(threads, 1))
-
-    monkeypatch.setattr(pool.Job, "run", counted)
+def test_empty_input_gives_empty_results():
     assert gdsl.sample_neighbors(PATH, [0], [1, 1]).node_ids.tolist() == [0]
+    assert gdsl.sample_neighbors(PATH, [], [1, 1]).graph.num_nodes == 0
     assert gdsl.negative_edges(PATH, []).size == Collection(PATH, [0] * 3, 1).take([])[1].size == 0
-    assert counts == [1]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +143,7 @@ def test_empty_input_never_runs_a_job_on_no_threads(monkeypatch):
         (lambda: gdsl.sample_neighbors(PATH, [0], 5), "`fanouts` is 5"),
         (lambda: gdsl.sample_neighbors(PATH, [0], [2, -2]), r"`fanouts\[1\]` is -2"),
         (lambda: gdsl.sample_neighbors(PATH, [0], [1], seed=-1), "cannot be negative"),
-        (lambda: gdsl.sample_neighbors(gdsl.Graph([0], [0], (1, 2)), [0], [1]), "bipartite"),
+        (lambda: gdsl.sample_neighbors(gdsl.Graph([0], [0], (1, 2)), [0], [1, 1]), "bipartite"),
         (lambda: gdsl.sample_neighbors([[0], [1]], [0], [1]), "not a `gdsl.Graph`"),
         (lambda: gdsl.negative_edges(PATH, [1, 0]), "Vertex 0 has an edge to every other"),
         (lambda: gdsl.negative_edges(PATH, [-1]), r"`src\[0\]` is -1"),

@@ -205,3 +205,15 @@ def test_bad_batches_are_refused():
         gdsl.batch([gdsl.Graph([0], [0], (1, 2))])
     with pytest.raises(gdsl.Error, match="3 rows for 2 vertices"):
         gdsl.batch([graph]).unbatch([1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("vertices", "edges"), [(1, 0), (3, 20_000), (300, 40_000), (2**31 - 3, 9)]
+)
+def test_undirected_adds_exactly_the_missing_reverses(vertices, edges):
+    src, dst = np.random.default_rng(0).integers(vertices, size=(2, edges)).tolist()
+    present = set(zip(src, dst))
+    missing = [e for e in range(edges) if (dst[e], src[e]) not in present]
+    graph = gdsl.Graph(src, dst, vertices).undirected()
+    assert graph.src.tolist() == src + [dst[e] for e in missing]
+    assert graph.edge_values(np.arange(edges)).tolist() == [*range(edges), *missing]
