@@ -11,7 +11,7 @@ import gdsl
 from gdsl import nn
 from gdsl.graph.generators import community_graph
 from gdsl.io.dataset import Dataset
-from gdsl.training import links, metrics, task
+from gdsl.training import feeds, links, metrics, task
 from gdsl.training.classifiers import GIN, TwoLayers
 from gdsl.training.objectives import Classes, Labels, Regression
 from gdsl.training.recipes import Recipe, recipe_for, sized, train, trainer_for
@@ -171,7 +171,7 @@ def test_no_held_out_edge_reaches_the_model_in_either_direction(directed, fanout
     assert pairs(made.feed.graph.src, made.feed.graph.dst) == seen
     for batch in made.batches(1):
         is_edge, (src, dst, _, _, x) = made.examples(batch)
-        vertex = (x[:, None] == data.x).all(2).argmax(1)
+        vertex = (feeds.gathered(x)[:, None] == data.x).all(2).argmax(1)
         src, dst = vertex[src], vertex[dst]
         assert pairs(src[is_edge], dst[is_edge]) <= seen
         assert not pairs(src[~is_edge], dst[~is_edge]) & seen
