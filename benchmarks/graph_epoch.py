@@ -30,7 +30,7 @@ from gdsl.training.loop import Trainer
 from gdsl.training.recipes import recipe_for, trainer_for
 
 SYSTEMS = ("gdsl", "pyg", "pyg-compile")
-TARGET, CHECKED_STEPS = 3.0, 2
+TARGET, CHECKED_STEPS = 5.0, 2
 
 # The first losses without dropout, and a function that runs the epoch of a given number.
 System = tuple[list[float], Callable[[int], Any]]
