@@ -176,7 +176,9 @@ def main() -> None:
     if options.worker:
         system, model, folder = options.worker
         given = problems.Problem(folder), model
-        losses = gdsl_losses(*given) if system == "gdsl" else dgl_losses(*given, int(system != "dgl"))
+        losses = (
+            gdsl_losses(*given) if system == "gdsl" else dgl_losses(*given, int(system != "dgl"))
+        )
         print(mean_ms(losses, options.steps))
         return
     print("| work | times | ratio | target |\n|---|---|---:|---|")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend.inputs import is_constant
+from gdsl.frontend.program.inputs import is_constant
 from gdsl.graph.graph import Graph
 from gdsl.graph.host_views import as_array
 from gdsl.graph.in_edges import InEdges

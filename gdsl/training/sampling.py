@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend.state import checked_seed, randomness
+from gdsl.frontend.program.randomness import checked_seed, randomness
 from gdsl.graph.graph import Graph
 from gdsl.graph.in_edges import ALL, InEdges, Rules, random_bits
 from gdsl.graph.neighbour_sampling import Followed, Neighbourhood

@@ -75,7 +75,9 @@ class Demand:
 
     def home(self, node: Node, wanted: Rows | None) -> Rows | None:
         """Where `node` is computed for a user that reads these rows."""
-        return self._home_for(node, wanted) if _is_recomputed(node) else next(iter(self.homes[node]))
+        return (
+            self._home_for(node, wanted) if _is_recomputed(node) else next(iter(self.homes[node]))
+        )
 
     def needs(self, node: Node, home: Rows | None) -> list[Rows | None]:
         """The rows that it reads of each argument."""
@@ -141,7 +143,9 @@ class Demand:
         if found.keys().isdisjoint(args):
             return None
         if op is GATHER:
-            return self.sets.preimage(args[1], found.get(args[0]) if self.is_known(args[1]) else None)
+            return self.sets.preimage(
+                args[1], found.get(args[0]) if self.is_known(args[1]) else None
+            )
         first = next(found[x] for x in args if x in found)
         numbers = [number for number in map(rows.uniform_value, args) if number is not None]
         scales = op is ew.multiply and numbers and math.isfinite(numbers[0])

@@ -78,7 +78,9 @@ class _Rewriter:
             if self._kept(write.rows):
                 written[position] = write.rows
                 note("skipped", output, "Only the rows of a table that change are written.")
-            outputs.append(new if position in written else VIEW(new, space=None, shape=output.shape))
+            outputs.append(
+                new if position in written else VIEW(new, space=None, shape=output.shape)
+            )
         columns = {node: column for column, node in self._inputs.items()}
         ends = self._relations(outputs, columns)
         outputs = substitute(outputs, ends)
