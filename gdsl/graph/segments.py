@@ -7,7 +7,6 @@ segment without edges, merges them. None of this depends on the thread count, so
 
 from __future__ import annotations
 
-import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +27,6 @@ _VERTEX_COST = 2
 _SORTED_TOGETHER = 4096  # vertices; near ones keep their rows near
 _LEAST_EDGES_IN_A_BLOCK = 4  # on average, for a vertex to be split among the blocks
 _MOST_BLOCKS = 255
-_LEAST_PRUNED_EDGES = 1 << 12
-_MOST_WANTED = 0.8  # the share of the vertices above which pruning gains nothing
 
 _CUT = """
 def cut(task: Int, worker: Int, runs: Int, groups: Int, longest: Int, grain: Int, vertex_cost: Int,
@@ -69,19 +66,6 @@ def cut(task: Int, worker: Int, runs: Int, groups: Int, longest: Int, grain: Int
             first, work, made = s + 1, 0, made + 1
             counts[0 if s < total else 1] += 1
     counts[2], counts[3] = pieces, end
-"""
-
-_PRUNE = """
-def prune(task: Int, worker: Int, groups: Int, by_own: Int, wanted: Bools, start: Int64s,
-          order: Int32s, neighbours: Int32s, new_start: Int64s, new_order: Int32s,
-          new_neighbours: Int32s):
-    kept = 0
-    for v in range(groups):
-        if wanted[v] or not by_own:
-            for slot in range(start[v], start[v + 1]):
-                new_order[kept], new_neighbours[kept] = order[slot], neighbours[slot]
-                kept += wanted[v if by_own else neighbours[slot]]
-        new_start[v + 1] = kept
 """
 
 
@@ -137,58 +121,20 @@ class Segments:
         self.words += self.num_tasks, self.num_joins, self.num_pieces, edges
 
 
-def segments_of(
-    grouping: Grouping, sharing: Sharing, wanted: Grouping | None = None, by_own: bool = True
-) -> Segments:
-    """With `wanted`, edges may be left out whose own or other end has no member in it."""
+def segments_of(grouping: Grouping, sharing: Sharing) -> Segments:
     key, known = (Segments, sharing), grouping.derived
-    if wanted is not None and len(grouping.order) >= _LEAST_PRUNED_EDGES:
-        known = known.setdefault((Segments, by_own), weakref.WeakKeyDictionary())
-        known = known.setdefault(wanted, {})
-    else:
-        wanted = None
     if key in known:
         return known[key]
     groups = len(grouping.start) - 1
     runs = _Runs(
         grouping.start, np.arange(groups, dtype=np.int32), grouping.order, grouping.neighbours
     )
-    if wanted is not None:
-        is_wanted = wanted.start[1:] > wanted.start[:-1]
-        if np.count_nonzero(is_wanted) >= _MOST_WANTED * len(is_wanted):
-            return known.setdefault(key, segments_of(grouping, sharing))
-        runs = _pruned(runs, is_wanted, by_own)
     if sharing.source_block and not sharing.whole:
         runs = _in_blocks(runs, sharing.source_block)
     if sharing.by_degree:
         windows = np.arange(len(runs.vertices)) // _SORTED_TOGETHER
         runs = _reordered(runs, np.lexsort((np.diff(runs.start), windows)))
     return known.setdefault(key, Segments(runs, groups, sharing))
-
-
-def without_unread(grouping: Grouping, wanted: Grouping, by_own: bool) -> Grouping:
-    """Where it pays, without the edges whose own or other end has no member in `wanted`."""
-    if len(grouping.order) < _LEAST_PRUNED_EDGES:
-        return grouping
-    if (key := (without_unread, by_own)) not in grouping.derived:
-        grouping.derived[key] = weakref.WeakKeyDictionary()
-    if wanted not in (known := grouping.derived[key]):
-        known[wanted], is_wanted = None, wanted.start[1:] > wanted.start[:-1]
-        if np.count_nonzero(is_wanted) < _MOST_WANTED * len(is_wanted):
-            vertices = np.arange(len(grouping.start) - 1, dtype=np.int32)
-            whole = _Runs(grouping.start, vertices, grouping.order, grouping.neighbours)
-            start, _, order, neighbours = _pruned(whole, is_wanted, by_own)
-            known[wanted] = Grouping.of(start, order, neighbours)
-    return known[wanted] or grouping
-
-
-def _pruned(runs: _Runs, is_wanted: np.ndarray, by_own: bool) -> _Runs:
-    start, (order, neighbours) = np.zeros_like(runs.start), np.empty((2, len(runs.order)), np.int32)
-    pool.call(
-        _PRUNE, "prune", len(runs.vertices), by_own, is_wanted, runs.start, runs.order,
-        runs.neighbours, start, order, neighbours,
-    )  # fmt: skip
-    return _Runs(start, runs.vertices, *(_padded(x[: start[-1]]) for x in (order, neighbours)))
 
 
 def _in_blocks(runs: _Runs, block: int) -> _Runs:

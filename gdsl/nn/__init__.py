@@ -39,7 +39,7 @@ from gdsl.nn.functor_layer import FunctorLayer
 from gdsl.nn.gated import GatedGraphConv, GRUCell, ResGatedGraphConv
 from gdsl.nn.module import Buffer, Module, Parameter
 from gdsl.nn.norm import BatchNorm, LayerNorm
-from gdsl.nn.optim import SGD, Adam, AdamW, clip_by_norm
+from gdsl.nn.optim import SGD, Adam, AdamW, SparseAdam, clip_by_norm
 from gdsl.nn.pna import PNAConv
 from gdsl.nn.spatial import EdgeConv, GINConv, GINEConv, SAGEConv
 from gdsl.nn.spectral import APPNP, ChebConv, GCN2Conv, GCNConv, GraphSum, SGConv
@@ -84,6 +84,7 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "SparseAdam",
     "Tanh",
     "TransformerConv",
     "binary_cross_entropy",

@@ -12,6 +12,7 @@ import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, ShapeError
 from gdsl.frontend.api.primitives import checked_ids, floats, stop_gradient
+from gdsl.frontend.api.sparse_gradients import sparse_lookup
 from gdsl.frontend.interpreter.python_api import at_each_call
 from gdsl.frontend.program.randomness import randomness
 from gdsl.graph.graph import Graph
@@ -66,11 +67,22 @@ def glorot_linear(in_features: int, out_features: int, bias: bool = False) -> Li
 
 
 class Embedding(Module):
-    """A table of rows, looked up by integer ids. The row `padding_idx` gets no gradient."""
+    """A table of rows, looked up by integer ids. The row `padding_idx` gets no gradient.
+
+    If it is `sparse`, a step of `SparseAdam` or plain `SGD` costs only the rows that were used.
+    """
+
+    sparse = False
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        sparse: bool = False,
     ) -> None:
+        self.sparse = bool(sparse)
         self.num_embeddings = checked_size("num_embeddings", num_embeddings)
         self.embedding_dim = checked_size("embedding_dim", embedding_dim)
         shape = num_embeddings, embedding_dim
@@ -84,7 +96,7 @@ class Embedding(Module):
 
     def forward(self, ids: Any) -> Any:
         ids = checked_ids(ids, self.num_embeddings, "there are {bound} embeddings, from 0", "ids")
-        rows = self.weight[ids]
+        rows = sparse_lookup(self.weight, ids) if self.sparse else self.weight[ids]
         if self.padding_idx is None:
             return rows
         return np.where(ids[..., None] == self.padding_idx, stop_gradient(rows), rows)

@@ -13,6 +13,7 @@ from gdsl.errors import CompileError, DataError, DataTypeError
 from gdsl.frontend.api import primitives
 from gdsl.frontend.api.functions import jit
 from gdsl.frontend.api.gradients import gradients_of
+from gdsl.frontend.api.sparse_gradients import touched_rows
 from gdsl.frontend.arrays.context import active_trace
 from gdsl.frontend.arrays.state import UnsupportedAttributeError
 from gdsl.frontend.arrays.tracer import described
@@ -149,7 +150,7 @@ class Optimizer(abc.ABC):
 
     @jit
     def _minimize(self, loss: Any) -> None:
-        self._apply(gradients_of(loss, self._parameters()))
+        self._apply(gradients_of(loss, self._parameters()), loss)
 
     @jit
     def update(self, grads: Mapping[str, Any]) -> None:
@@ -159,7 +160,7 @@ class Optimizer(abc.ABC):
         names = _names_among(tuple(grads), *self._parameters())
         self._apply([None if name is None else grads[name] for name in names])
 
-    def _apply(self, grads: list[Any]) -> None:
+    def _apply(self, grads: list[Any], loss: Any = None) -> None:
         listed = [(p, group) for group in self.param_groups for p in group["params"]]
         for (parameter, group), grad in zip(listed, grads):
             if grad is not None and parameter.requires_grad:
@@ -167,7 +168,11 @@ class Optimizer(abc.ABC):
                     raise DataError(f"A gradient has shape {grad.shape}, not {parameter.shape}.")
                 state = _state_of(self, parameter)
                 state[0].value = state[0] + 1
-                parameter.value = self._stepped(parameter.value, grad, group, *state)
+                parameter.value = self._updated(parameter, grad, loss, group, state)
+
+    def _updated(self, parameter: Any, grad: Any, loss: Any, options: Any, state: Any) -> Any:
+        """`loss` is None where only its gradient was given."""
+        return self._stepped(parameter.value, grad, options, *state)
 
     @abc.abstractmethod
     def _stepped(self, value: Any, grad: Any, options: dict[str, Any], *state: Any) -> Any:
@@ -296,6 +301,12 @@ class SGD(Optimizer):
             params, lr=lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov
         )
 
+    def _updated(self, parameter: Any, grad: Any, loss: Any, options: Any, state: Any) -> Any:
+        sparse = touched_rows(loss, parameter, grad)
+        if sparse is None or options["momentum"] or options["weight_decay"]:
+            return self._stepped(parameter.value, grad, options, *state)
+        return np.where(sparse[0], parameter - options["lr"] * sparse[1], parameter.value)
+
     def _stepped(self, value: Any, grad: Any, options: dict[str, Any], *state: Any) -> Any:
         velocity, momentum = state[1], options["momentum"]
         grad = grad + options["weight_decay"] * value
@@ -303,6 +314,11 @@ class SGD(Optimizer):
             velocity.value = momentum * velocity + grad
             grad = grad + momentum * velocity if options["nesterov"] else velocity.value
         return value - options["lr"] * grad
+
+
+def _bias_correction(beta: Any, step: Any) -> Any:
+    """1 - beta**step, without the cancellation that float32 would suffer."""
+    return -np.expm1(step * np.log(beta + 1e-300))
 
 
 class Adam(Optimizer):
@@ -329,8 +345,7 @@ class Adam(Optimizer):
         value, grad = self._decayed(value, grad, options)
         mean.value = beta1 * mean + (1 - beta1) * grad
         square.value = beta2 * square + (1 - beta2) * grad * grad
-        # 1 - beta**step, without the cancellation that float32 would suffer.
-        first, second = (-np.expm1(step * np.log(beta + 1e-300)) for beta in (beta1, beta2))
+        first, second = _bias_correction(beta1, step), _bias_correction(beta2, step)
         deviation = np.sqrt(square * (1 / second)) + options["eps"]
         return value - options["lr"] / first * mean / deviation
 
@@ -350,6 +365,45 @@ class AdamW(Adam):
 
     def _decayed(self, value: Any, grad: Any, options: dict[str, Any]) -> tuple[Any, Any]:
         return value * (1 - options["lr"] * options["weight_decay"]), grad
+
+
+class SparseAdam(Optimizer):
+    """Adam for sparse embeddings. Only the rows that a step looks up change, with their moments."""
+
+    _moments = ("mean", "square")
+    _option_names = ("lr", "betas", "eps")
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(params, lr=lr, betas=betas, eps=eps)
+
+    def _updated(self, parameter: Any, grad: Any, loss: Any, options: Any, state: Any) -> Any:
+        if loss is None:  # a gradient alone shows a row that was used only by not being zero
+            sparse = (grad != 0).any(tuple(range(1, grad.ndim)), keepdims=True), grad
+        elif (sparse := touched_rows(loss, parameter, grad)) is None:
+            raise DataError(
+                f"`SparseAdam` takes only tables that are looked up by an `nn.Embedding` with "
+                f"`sparse=True`, but its parameter of shape {parameter.shape} has a dense "
+                "gradient. Give that one to an `nn.Adam`."
+            )
+        return self._stepped(parameter.value, sparse, options, *state)
+
+    def _stepped(self, value: Any, grad: Any, options: dict[str, Any], *state: Any) -> Any:
+        (touched, grad), (step, mean, square), (beta1, beta2) = grad, state, options["betas"]
+        new_mean = mean + (1 - beta1) * (grad - mean)
+        new_square = square + (1 - beta2) * (grad * grad - square)
+        mean.value = np.where(touched, new_mean, mean.value)
+        square.value = np.where(touched, new_square, square.value)
+        # As in PyTorch, `eps` is added before the correction, unlike Adam's.
+        first, second = _bias_correction(beta1, step), _bias_correction(beta2, step)
+        rate = options["lr"] * np.sqrt(second) / first
+        change = rate * new_mean / (np.sqrt(new_square) + options["eps"])
+        return np.where(touched, value - change, value)
 
 
 def clip_by_norm(grads: Mapping[str, Any], max_norm: float) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,10 +15,12 @@ from gdsl.ir.leaves import Port
 from gdsl.passes import stages
 from gdsl.passes.fuse import fuse
 from gdsl.passes.kernels import Plan
+from gdsl.passes.notes import Note
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
 from gdsl.runtime.foreign import off_the_gpu
+from gdsl.runtime.pruning import Pruner
 from gdsl.runtime.residency import Placed, lasting, on_host
 
 
@@ -54,6 +57,10 @@ def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executabl
     )
 
 
+def _built(device: str, outputs: Sequence[Node], states: Sequence[Port]) -> Executable:
+    return executable_for(fuse(outputs), states, device)
+
+
 class Evaluated:
     """A program as it was traced, run by NumPy."""
 
@@ -78,12 +85,24 @@ class Program:
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [_Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
-        self.executable = executable_for(fuse(outputs), states, device)
+        build = functools.partial(_built, device)
+        self.executable = build(outputs, states)
+        self._pruner = None if once else Pruner(outputs, states, device, build)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:
             stage.run(binding)
+        if choice := self._pruner and self._pruner.choose(binding):
+            return choice.run(binding)
         return self.executable.run(binding)
+
+    def as_run(self, binding: Binding) -> tuple[Program, Binding, Iterable[Note]]:
+        """For inspecting a prepared call: the form that it runs, and what is noted only of that."""
+        if not (choice := self._pruner and self._pruner.choose(binding)):
+            return self, binding, ()
+        program, form = copy.copy(self), choice.form
+        program.outputs, program.executable = form.pruned.outputs, form.executable
+        return program, choice.binding(binding), form.notes
 
     def run_leaving(self, binding: Binding) -> list[Any]:
         """As `run`, with the results left in the device's memory. A GPU is not waited for."""

@@ -78,6 +78,8 @@ class Pruner:
         """For a binding that has the results of the earlier stages. None if nothing is saved."""
         if max(binding.sizes.values(), default=0) < LEAST_ROWS or not self._sets:
             return None
+        if binding.options.memory_limit is not None:  # whose plan has no room for the new indices
+            return None
         return self._memo.get(binding, self._chosen)
 
     @functools.cached_property

@@ -15,7 +15,7 @@ from gdsl.graph.indexed import UnreadEnd
 from gdsl.graph.mapped import slabs
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.leaves import INPUT, Port, Relation
-from gdsl.passes.dead_edges import Rows
+from gdsl.passes.partition.dead_edges import LiveEdges
 from gdsl.passes.partition.relations import target_of
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cuda.arrays import kept_with
@@ -82,7 +82,7 @@ class Session:
         formulas, memo = self._indices[space]
         return memo.get(binding, lambda _: self._grid(relation, None, formulas(binding)[0]))
 
-    def wanted(self, rows: Rows, binding: Binding) -> Wanted:
+    def wanted(self, rows: LiveEdges, binding: Binding) -> Wanted:
         """Made again whenever the ids change."""
         key = rows.ids, rows.space
         if key not in self._wanted:

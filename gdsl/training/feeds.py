@@ -12,7 +12,7 @@ from gdsl.errors import DataError
 from gdsl.graph.batching import Collection
 from gdsl.io.dataset import Dataset
 from gdsl.nn.module import Module
-from gdsl.runtime.devices import current_device, current_options
+from gdsl.runtime.devices import current_options
 from gdsl.training.checks import checked_features, required
 from gdsl.training.sampling import sample_neighbors
 
@@ -63,11 +63,8 @@ class OneGraph(_Feed):
         graph, node_ids, edge_ids = sample_neighbors(self.graph, seeds, fanouts, key)
         x, *others = self._arrays
         # Any other device, and a memory limit, would have to find room for the whole table.
-        if (
-            isinstance(x, np.ndarray)
-            and current_device() == "cpu"
-            and current_options().memory_limit is None
-        ):
+        options = current_options()
+        if isinstance(x, np.ndarray) and options.device == "cpu" and options.memory_limit is None:
             return graph, Lookup(x, node_ids), *(array[edge_ids] for array in others)
         return graph, *self._rows(node_ids, edge_ids)
 

@@ -11,7 +11,6 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import gdsl
-from gdsl.graph.grouping import Grouping
 from gdsl.graph.segments import Sharing, segments_of
 
 
@@ -72,14 +71,11 @@ def test_a_graph_is_immutable():
     "sharing",
     [Sharing(), Sharing(grain=16), Sharing(source_block=7, by_degree=True), Sharing(whole=True)],
 )
-@pytest.mark.parametrize("wanted_end", [None, "dst", "src"])
-def test_tasks_cover_each_edge_and_finish_each_vertex_once(degrees, sharing, wanted_end, rng):
+def test_tasks_cover_each_edge_and_finish_each_vertex_once(degrees, sharing, rng):
     count = len(degrees)
     dst = rng.permutation(np.repeat(np.arange(count), degrees))
     graph = gdsl.Graph(rng.permutation(dst), dst, count)
-    ids = np.arange(0, count, 3, dtype=np.int32)
-    wanted = Grouping(ids, count) if wanted_end else None
-    segments = segments_of(graph._grouping("dst"), sharing, wanted, wanted_end == "dst")
+    segments = segments_of(graph._grouping("dst"), sharing)
     visits, finishes, owners = np.zeros(len(dst)), np.zeros(count), {}
     table = segments.table.tolist()
     for first, last, part in segments.tasks.tolist():
@@ -97,8 +93,7 @@ def test_tasks_cover_each_edge_and_finish_each_vertex_once(degrees, sharing, wan
                 owners[piece] = v
             else:
                 finishes[v] += 1
-    prunes = wanted_end and len(dst) > 4096
-    assert_array_equal(visits, np.isin(getattr(graph, wanted_end), ids) if prunes else 1)
+    assert_array_equal(visits, 1)
     assert (finishes == 1).all() and not owners
 
 

@@ -59,6 +59,7 @@ class Trace(ProgramBuilder):
         self.differentiates = False  # or detaches: plain Python on NumPy's arrays can do neither
         self.empty_shapes: dict[Any, list[Any]] = {}  # for the literal run, by call site
         self.indexed_by: dict[Node, Any] = {}  # a handle that has indexed each array
+        self.sparse_tables: dict[Node, Node] = {}  # those of sparse lookups, and each as rows
         self.rules: list[Any] = []  # for hand-written gradients
         self.layer_calls: list[Any] = []  # for debug mode
         self._scalars: dict[tuple[Source, np.dtype], Node] = {}

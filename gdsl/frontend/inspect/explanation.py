@@ -23,6 +23,7 @@ from gdsl.passes.notes import Note
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import BALANCES, checked_device, current_options
 from gdsl.runtime.functors import Visit
+from gdsl.runtime.program import Program
 
 _PROFILE_RUNS = 5
 
@@ -121,8 +122,11 @@ class Inspected:
         self.program = program = cast(Any, self.compiled.program(self.device))
         streamer = getattr(self.program, "streamer", None)
         self.session = streamer and streamer.session(self.binding)
+        self.notes: Iterable[Note] = ()
         if not self.session:
             program.prepare(self.binding)
+            if isinstance(program, Program):
+                self.program, self.binding, self.notes = program.as_run(self.binding)
         self._names = Names()
 
     def describe(self, node: Node, binding: Binding) -> Array:
@@ -157,7 +161,7 @@ class Explanation:
             code = (*(source.structure for source in kernel._step.sources), *kernel.lines)
             if first.setdefault(code, position) != position:
                 kernel.repeats, kernel.source = first[code], self.kernels[first[code]].source
-        self.notes: list[Note] = list(call.compiled.notes)
+        self.notes: list[Note] = list(call.compiled.notes | dict.fromkeys(call.notes))
         self.streaming = None
         if call.session:
             from gdsl.streaming import report

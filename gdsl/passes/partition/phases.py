@@ -11,8 +11,9 @@ from gdsl.ir.leaves import INPUT, ROW_ID, SIZE, STORED
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
 from gdsl.passes import recompute, stages
-from gdsl.passes.dead_edges import Rows, Unread
+from gdsl.passes.partition.dead_edges import LiveEdges, live_edges
 from gdsl.passes.partition.relations import IndexRelation, along_edges, target_of
+from gdsl.passes.pruning.demand import Demand
 
 
 @dataclasses.dataclass(eq=False)
@@ -28,7 +29,7 @@ class Phase:
     backwards: bool = False  # the order of the chunks, which matters only to a scan
     view: Node | None = None
     once: bool = False  # it depends only on graphs and constants
-    wanted: Rows | None = None  # the only edges that matter
+    wanted: LiveEdges | None = None  # the only edges that matter
     on_edges: list[Node] = dataclasses.field(default_factory=list)
     on_rows: list[Node] = dataclasses.field(default_factory=list)
     reads: dict[Node, None] = dataclasses.field(default_factory=dict)  # of earlier phases
@@ -68,9 +69,9 @@ class Partition:
             reader = last_reader.get(node)
             if reader and reader.once == phase.once and node not in results:
                 reader.last_reads.append(node)
-        self._find_wanted(Unread(outputs), rewritten)
+        self._find_wanted(Demand(outputs), rewritten)
 
-    def _find_wanted(self, unread: Unread, rewritten: dict[Node, Node]) -> None:
+    def _find_wanted(self, demand: Demand, rewritten: dict[Node, Node]) -> None:
         originals: dict[Node, list[Node]] = {}
         for old, new in rewritten.items():
             originals.setdefault(new, []).append(old)
@@ -79,7 +80,7 @@ class Partition:
             known = phase.on_edges and all(node in originals for node in phase.on_edges)
             if phase.index in originals and known and not phase.once:
                 members = [old for node in phase.on_edges for old in originals[node]]
-                wanted = unread.wanted(originals[phase.index][0], members)
+                wanted = live_edges(demand, originals[phase.index][0], members)
                 phase.wanted = wanted if wanted and wanted.ids in given else None
 
     def is_cut(self, node: Node) -> bool:

@@ -27,7 +27,7 @@ _KEEP_ZEROS = (
     rows.TRANSPOSE, rows.SLICE, rows.PAD, rows.CONCAT, STORED,
 )  # fmt: skip
 _WIDEST_COPIED = 32  # bytes
-_ON_HOST = INPUT, CONSTANT, SIZE, ROW_ID, GATHER  # and all that works row by row
+_ON_HOST = INPUT, CONSTANT, SIZE, ROW_ID, GATHER, VIEW  # and all that works row by row
 
 
 class RowWrite(NamedTuple):
@@ -136,7 +136,7 @@ class Demand:
         return support if self.sets.covers(wanted, support) else wanted
 
     def _support(self, node: Node) -> Rows | None:
-        """It holds whatever the other arguments have outside those rows, even NaN."""
+        """Outside it the other arguments may hold anything, even NaN. Weights count as finite."""
         op, args, found = node.op, node.args, self.supports
         if op is REDUCE and _is_sum(node) and self.is_known(args[0]):
             return self.sets.image(args[0], found.get(args[2]), node.attrs["space"].root)
@@ -149,7 +149,7 @@ class Demand:
         first = next(found[x] for x in args if x in found)
         numbers = [number for number in map(rows.uniform_value, args) if number is not None]
         scales = op is ew.multiply and numbers and math.isfinite(numbers[0])
-        if op is ew.mul_no_nan or scales or (op is LINEAR and node.attrs["derived"]):
+        if op is ew.mul_no_nan or scales or _is_gradient_product(node):
             return first
         if op is ew.and_ or (op is ew.less and numbers == [0]):
             return first
@@ -196,6 +196,14 @@ def is_copied(given: Node) -> bool:
 def _reads(node: Node, state: Port) -> bool:
     node = node.args[0] if node.op is VIEW else node
     return node.op is INPUT and node.attrs["port"] is state
+
+
+def _is_gradient_product(node: Node) -> bool:
+    """Rows times a weight, as autodiff makes it, or in the form that `expand` gives any product."""
+    if node.op is ew.multiply:
+        x, weight = node.args
+        return weight.space is None and len(weight.shape) == 2 and x.shape[2:] == (1,)
+    return node.op is LINEAR and node.attrs["derived"]
 
 
 def _is_sum(node: Node) -> bool:

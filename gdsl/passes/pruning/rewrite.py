@@ -48,7 +48,7 @@ class Pruned(NamedTuple):
 
 
 def pruned(demand: Demand, kept: Collection[Rows]) -> Pruned:
-    """Any set that is not `kept` is widened to its whole space. A preimage goes with its targets."""
+    """A set that is not `kept` becomes its whole space. A preimage is kept if its targets are."""
     return _Rewriter(demand, kept).result()
 
 
@@ -134,7 +134,7 @@ class _Rewriter:
         path: tuple[Node, ...],
         reached: Rows | None,
     ) -> Node:
-        """A row that is not at `home` is zero, if the table has a support. Else nothing reads it."""
+        """A row outside `home` is zero if the table has a support, and else is not read."""
         found = GATHER(self._made[table, home], self._column(space, at, path, home))
         if table not in self._demand.supports or self._sets.covers(self._kept(home), reached):
             return found

@@ -9,7 +9,6 @@ import numpy as np
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.ir.leaves import Port
 from gdsl.passes.chains import in_chains
-from gdsl.passes.dead_edges import wanted_edges
 from gdsl.passes.kernels import Plan
 from gdsl.passes.memory import Arena
 from gdsl.runtime import tuning
@@ -24,8 +23,8 @@ class CpuExecutable:
     """A plan's last outputs are new values of `states`, which are copied there when all is done."""
 
     def __init__(self, plan: Plan, states: Sequence[Port] = ()) -> None:
-        self.plan, self._chains, wanted = plan, in_chains(plan), wanted_edges(plan)
-        self.steps = [CpuKernel(k, wanted.get(k)) for chain in self._chains for k in chain.kernels]
+        self.plan, self._chains = plan, in_chains(plan)
+        self.steps = [CpuKernel(k) for chain in self._chains for k in chain.kernels]
         self._results = plan.outputs[: len(plan.outputs) - len(states)]
         self._commits = list(zip(states, plan.outputs[len(self._results) :]))
         together = Plan([chain.as_kernel() for chain in self._chains], plan.outputs)
@@ -51,7 +50,7 @@ class CpuExecutable:
         schedules = tuple(Schedule(**settings) if settings else DEFAULT for settings in choices)
         if schedules not in self._replays:
             tuned = zip(self._tunable, schedules)
-            new = {s: CpuKernel(s.kernel, s.wanted, x) for s, x in tuned if x != DEFAULT}
+            new = {s: CpuKernel(s.kernel, x) for s, x in tuned if x != DEFAULT}
             self._replays[schedules] = self._replay_of([new.get(s, s) for s in self.steps])
         return self._replays[schedules]
 

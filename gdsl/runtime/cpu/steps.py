@@ -15,7 +15,6 @@ from gdsl.graph.segments import Segments, Sharing, segments_of
 from gdsl.ir.core import Space
 from gdsl.ir.leaves import Port
 from gdsl.native import cache, library
-from gdsl.passes.dead_edges import Rows
 from gdsl.passes.kernels import Kernel, kernel_name
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.devices import RunOptions
@@ -27,22 +26,19 @@ class EdgePass(NamedTuple):
     end: Port
     space: Space
     sharing: Sharing
-    wanted: tuple[Port, Space] | None
-    by_own: bool
 
     def grouping(self, binding: Binding) -> Grouping:
         return binding.groupings[self.end](binding.sizes[self.space])
 
     def segments(self, binding: Binding) -> Segments:
-        wanted = self.wanted and binding.groupings[self.wanted[0]](binding.sizes[self.wanted[1]])
-        return segments_of(self.grouping(binding), self.sharing, wanted, self.by_own)
+        return segments_of(self.grouping(binding), self.sharing)
 
 
 class CpuKernel:
     """`exact` redoes a task that `main` gives up on, and `totals` merges the tasks' totals."""
 
-    def __init__(self, kernel: Kernel, wanted: Rows | None, schedule: Schedule = DEFAULT) -> None:
-        self.kernel, self.wanted, self.nest = kernel, wanted, LoopNest(kernel)
+    def __init__(self, kernel: Kernel, schedule: Schedule = DEFAULT) -> None:
+        self.kernel, self.nest = kernel, LoopNest(kernel)
         nest, name, self.feature_tiles = self.nest, kernel_name(kernel), 1
         self.exact: Printed | None = None
         schedule = schedule._replace(feature_tile=schedule.feature_tile or default_tile(nest))
@@ -74,8 +70,6 @@ class CpuKernel:
                 kernel.index.attrs["port"],
                 kernel.space,
                 schedule.sharing(whole=kernel.kind == "scan"),
-                wanted and (wanted.ids.attrs["port"], wanted.space),
-                not wanted or wanted.end is kernel.index,
             )
 
     @functools.cached_property

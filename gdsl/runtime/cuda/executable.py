@@ -13,7 +13,6 @@ import numpy as np
 
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
-from gdsl.passes.dead_edges import wanted_edges
 from gdsl.passes.kernels import Plan, buffer_of
 from gdsl.passes.memory import Arena, row_bytes
 from gdsl.passes.updates import with_joint_updates
@@ -56,17 +55,13 @@ class CudaExecutable:
         winners: Callable[[], Winners] = dict,
     ) -> None:
         self.plan = plan = with_joint_updates(plan)
-        # Edges are left out on the host, which for new ids would take longer than visiting them.
-        wanted = wanted_edges(plan, fixed_only=True)
-        self.steps = [CudaKernel(kernel, wanted.get(kernel)) for kernel in plan.kernels]
+        self.steps = [CudaKernel(kernel) for kernel in plan.kernels]
         self._driver, self._winners, self._arena = driver, winners, Arena(plan, plan.outputs)
         count = len(plan.outputs) - len(states)
         self._results = [(node, buffer_of(node)) for node in plan.outputs[:count]]
         self._commits = list(zip(states, map(buffer_of, plan.outputs[count:])))
         self._passes = [step for step in self.steps if step.kernel.index]
-        self._groupers = list(
-            {(x.kernel.index, x.kernel.space, x.wanted): x for x in self._passes}.values()
-        )
+        self._groupers = list({(x.kernel.index, x.kernel.space): x for x in self._passes}.values())
         self._loaded: dict[Hashable, Loaded] = {}
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:

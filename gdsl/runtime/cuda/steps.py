@@ -19,12 +19,10 @@ from gdsl.codegen.cuda.printer import print_rows, print_totals
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.source import Source
 from gdsl.graph.grouping import Grouping
-from gdsl.graph.segments import without_unread
 from gdsl.ir.core import Space
 from gdsl.ir.products import LINEAR
 from gdsl.ir.reducers import Winner
 from gdsl.native import cache
-from gdsl.passes.dead_edges import Rows
 from gdsl.passes.kernels import Kernel, kernel_name
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import driver
@@ -59,11 +57,9 @@ class Pass(NamedTuple):
 
 
 class CudaKernel:
-    wanted: Rows | None = None
     _balance = "auto"
 
-    def __init__(self, kernel: Kernel, wanted: Rows | None = None) -> None:
-        self.wanted = wanted
+    def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.nest, self._name = kernel, LoopNest(kernel), kernel_name(kernel)
         self._printed: dict[Any, Printed] = {}
 
@@ -123,12 +119,7 @@ class CudaKernel:
     def grouping(self, binding: Binding) -> Grouping:
         index, space = self.kernel.index, self.kernel.space
         assert index is not None and space is not None
-        whole = binding.groupings[index.attrs["port"]](binding.sizes[space])
-        if self.wanted is None:
-            return whole
-        ids, rows, end = self.wanted
-        read = binding.groupings[ids.attrs["port"]](binding.sizes[rows])
-        return without_unread(whole, read, end is index)
+        return binding.groupings[index.attrs["port"]](binding.sizes[space])
 
     def planned(self, binding: Binding, balance: str | None = None) -> Pass:
         name = self._mapping(balance or binding.options.balance.name)
