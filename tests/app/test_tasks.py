@@ -114,7 +114,7 @@ def test_exact_inference_holds_a_few_layers_whatever_the_depth_and_the_edges():
     def peak(depth, degree):
         model = nn.Sequential(*(nn.SAGEConv(16, 16) for _ in range(depth)))
         inputs = community_graph(20_000, 2, degree)[0], np.zeros((20_000, 16), "f4")
-        return gdsl.explain(task.rows_of, model, np.arange(5), *inputs).peak_bytes
+        return gdsl.explain(task.rows_of, model, np.arange(20_000), *inputs).peak_bytes
 
     assert peak(8, 32) < 1.1 * peak(4, 4) < 6 * 20_000 * 16 * 4
 
