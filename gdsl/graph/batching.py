@@ -43,13 +43,7 @@ class Batch:
         self.graph_ids.flags.writeable = False
         self._first_vertex, self._first_edge = first_vertex, first_edge
         self._graphs: list[Graph] | None = None
-        # An edge from each vertex to its graph, so that a readout is an ordinary layer.
-        total = graph.num_nodes
-        vertices = np.arange(total + LOOKAHEAD, dtype=np.int32)
-        vertices[total:] = 0
-        ends = vertices[:total], graph_ids.astype(np.int32)
-        self._membership = Graph._unchecked(*ends, (total, self.num_graphs))
-        self._membership._memory["dst"] = Grouping.of(first_vertex, vertices, vertices)
+        self._membership = _membership(graph_ids, first_vertex)
 
     def unbatch(self, rows: Any = None) -> list[Any]:
         """The graphs, or an array with a row for each vertex split among them."""
@@ -67,6 +61,19 @@ class Batch:
                 )
             ]
         return list(self._graphs)
+
+
+def _membership(graph_ids: np.ndarray, first_vertex: np.ndarray) -> Graph:
+    """An edge from each vertex to its graph, so that a readout is an ordinary layer."""
+    total = len(graph_ids)
+    vertices, owners = np.zeros((2, total + LOOKAHEAD), np.int32)
+    start = np.arange(total + 1, dtype=np.int64)
+    vertices[:total], owners[:total] = start[:-1], graph_ids
+    graph = Graph._unchecked(vertices[:total], owners[:total], (total, len(first_vertex) - 1))
+    graph._memory["dst"] = Grouping.of(first_vertex, vertices, vertices)
+    graph._memory["src"] = Grouping.of(start, vertices, owners)
+    graph._has_few_targets = True
+    return graph
 
 
 def batch(graphs: Iterable[Graph]) -> Batch:

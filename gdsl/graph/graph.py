@@ -37,6 +37,9 @@ class Graph:
     `num_nodes` defaults to the largest id plus one. A pair (sources, targets) makes it bipartite.
     """
 
+    # In a sample or a readout, far fewer vertices matter as targets than as sources.
+    _has_few_targets = False
+
     @untraced
     def __init__(self, src: Any, dst: Any, num_nodes: int | tuple[int, int] | None = None) -> None:
         bipartite = isinstance(num_nodes, tuple | list)
@@ -288,6 +291,7 @@ class Graph:
         checked_count("len(src)", len(ends[0]))
         graph = Graph._unchecked(*ends, self.num_nodes)
         graph._history = (*self._history, (self.num_edges, mirrored))
+        graph._has_few_targets = self._has_few_targets and mirrored is None
         return graph
 
     def _origins(self, rows: int) -> np.ndarray:

@@ -56,6 +56,7 @@ class SampledEdges:
         graph = Graph._unchecked(neighbours[:edges], dst, num_nodes)
         graph._memory["dst"] = Grouping.in_order(offsets(degrees), neighbours)
         graph._memory["degree", "dst"] = degrees
+        graph._has_few_targets = True
         return graph
 
 

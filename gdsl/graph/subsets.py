@@ -18,6 +18,13 @@ def take_ids(task: Int, worker: Int, items: Int, chunk: Int, table: Int32s, ids:
         found[i] = table[ids[i]]
 """
 
+_PUT = """
+def put_rows(task: Int, worker: Int, items: Int, chunk: Int, size: Int, table: Bools, ids: Int32s,
+             rows: Bools):
+    for i in range(task * chunk, smaller(items, (task + 1) * chunk)):
+        copy_bytes(shifted(table, ids[i] * size), shifted(rows, i * size), size)
+"""
+
 _MARK = """
 def mark_ids(task: Int, worker: Int, count: Int, ids: Int32s, is_named: Bools):
     for i in range(count):
@@ -41,6 +48,12 @@ def take(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
     found = np.empty(len(ids), np.int32)
     run_over(_TAKE, "take_ids", len(ids), len(ids), table, ids, found)
     return found
+
+
+def put(table: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> None:
+    """`table[ids] = rows`, for distinct ids and contiguous arrays of one dtype."""
+    size = rows.nbytes // max(len(ids), 1)
+    run_over(_PUT, "put_rows", len(ids), rows.size, size, table, ids, rows)
 
 
 def distinct_ids(parts: list[np.ndarray], count: int) -> np.ndarray:

@@ -21,6 +21,7 @@ class Port:
     kind: Literal["data", "fixed", "scalar", "state"] = "data"
     relation: Relation | None = None  # of which it is one end
     counts: Port | None = None  # for a degree: the end whose ids it counts
+    names_few_rows: bool = False  # for an end: far fewer than the other, as a sample's targets are
 
     @property
     def target(self) -> Space:

@@ -50,6 +50,8 @@ class Groups(NamedTuple):
     number: int
 
     def reduce(self, ufunc: np.ufunc, values: np.ndarray, unit: Any) -> np.ndarray:
+        if self.number == 1 and len(values):  # a total, as in every check of ids, needs no sorting
+            return ufunc.reduceat(values, [0], axis=0).astype(values.dtype, copy=False)
         result = np.full((self.number, *values.shape[1:]), unit, dtype=values.dtype)
         if len(values):
             order = np.argsort(self.of, kind="stable")

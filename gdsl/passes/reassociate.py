@@ -19,6 +19,10 @@ from gdsl.passes.bounds import is_moderate, is_positive
 from gdsl.passes.factors import Factor, Scaled, factors, product, scaled, unwrapped
 from gdsl.passes.notes import note
 
+_DEAR_COLUMNS = (
+    32  # of a weight, from which a product costs more than a few sums of its rows
+)
+
 
 def is_edge_sum(node: Node) -> bool:
     return node.op is REDUCE and node.attrs["reducer"] is reducers.SUM and node.args[0].on_edges
@@ -26,6 +30,11 @@ def is_edge_sum(node: Node) -> bool:
 
 def _sum_of(node: Node, value: Node) -> Node:
     return node.with_args(*node.args[:2], value)
+
+
+def _has_few_targets(index: Node) -> bool:
+    """Then a product after the sum runs for far fewer rows than one before it."""
+    return is_graph_end(index) and index.attrs["port"].names_few_rows
 
 
 def _is_sparse(node: Node) -> bool:
@@ -57,6 +66,8 @@ def product_first(node: Node) -> Node | None:
     if inner.core.op is not GATHER or not (sparse or rows.uniform_value(active)):
         return None
     k, n = weight.shape
+    if n >= _DEAR_COLUMNS and _has_few_targets(outer.core.args[0]) and not sparse:
+        return None
     # Weights of both signs make the sum a difference, and so few columns cost little.
     signed = not all(is_moderate(factor.node) for factor in inner.scalars)
     if signed and k <= differences.WIDEST_ON_EDGES and not sparse:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -10,7 +11,7 @@ import numpy as np
 
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node, Space, walk
-from gdsl.ir.evaluate import evaluate
+from gdsl.ir.evaluate import Evaluator
 from gdsl.ir.leaves import INPUT, SIZE, Port
 from gdsl.runtime.devices import RunOptions
 from gdsl.runtime.residency import on_host
@@ -38,9 +39,13 @@ class Formulas:
         self.spaces = [space for space in dict.fromkeys(spaces) if space]
         self.integers_only = not any(node.is_float for node in self._inputs)
 
+    @functools.cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._roots, set(self._inputs))
+
     def __call__(self, binding: Binding, watch: Any = None) -> list[np.ndarray]:
         given = {x: on_host(binding.arrays[port]) for x, port in zip(self._inputs, self.ports)}
-        return evaluate(self._roots, given, binding.sizes, watch)
+        return self._evaluator(given, binding.sizes, watch)
 
 
 class Memo(Generic[T]):

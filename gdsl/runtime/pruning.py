@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdsl.graph import subsets
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import ROW_ID, Port
 from gdsl.native import interrupts
@@ -60,7 +61,7 @@ class Choice(NamedTuple):
             for position, port in enumerate(self.form.by_host, first):
                 state, new = on_host(binding.arrays[port]), values[position]
                 if position in self.written_rows:
-                    state.reshape(-1, *new.shape[1:])[self.written_rows[position]] = new
+                    subsets.put(state, self.written_rows[position], new)
                 else:
                     state[...] = new
         return values[:first]

@@ -39,9 +39,7 @@ def rows_written(step, *args, kind="dense", **options):
     kernels = (k for k in gdsl.explain(step, *args, **options).kernels if k.kind == kind)
     arrays = (x for k in kernels if not k.once for x in k.writes)
     return {
-        x.bytes // (8 * WIDTH)
-        for x in arrays
-        if x.type.endswith(f"[{WIDTH}]") and x.type[0] == "V"
+        x.bytes // (8 * WIDTH) for x in arrays if x.type.endswith(f"[{WIDTH}]") and x.type[0] == "V"
     }
 
 
@@ -214,6 +212,14 @@ def test_features_are_read_in_place(rng):
     forward = gdsl.jit(lambda x: model(sample.graph, x[sample.node_ids])[:200])
     first = next(k for k in gdsl.explain(forward, x).kernels if k.kind == "advance")
     assert x.nbytes in [array.bytes for array in first.reads]
+
+
+def test_a_wide_first_layer_of_a_sample_multiplies_only_its_targets(rng):
+    graph, layer = gdsl.Graph(*rng.integers(9000, size=(2, 90_000))), nn.SAGEConv(64, 32)
+    sample = gdsl.sample_neighbors(graph, np.arange(600), [9], 0)
+    x = np.zeros((sample.graph.num_nodes, 64), "f4")
+    kernels = gdsl.explain(lambda x: layer(sample.graph, x)[:600], x).kernels
+    assert [k.writes[0].bytes for k in kernels if k.kind == "dense"] == [600 * 32 * 4] * 2
 
 
 def test_other_devices_and_limits_agree(rng, any_size):
