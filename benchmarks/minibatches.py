@@ -13,12 +13,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -27,29 +22,22 @@ import numpy as np
 
 import gdsl
 from gdsl import nn
-from gdsl.bench import problems
+from gdsl.bench import harness, problems
 from gdsl.training.task import NodeTask, Options
 
 FANOUTS, SEEDS, HIDDEN, HEADS = [15, 10, 5], 1024, 128, 4
 TARGETS = {"medium": 2.0, "large": 1.3}
 WARM_UP = 3
 
-
-def median_ms(step: Callable[[], Any], steps: int) -> float:
-    seconds = []
-    for _ in range(WARM_UP + steps):
-        started = time.perf_counter()
-        step()
-        seconds.append(time.perf_counter() - started)
-    return 1e3 * statistics.median(seconds[WARM_UP:])
+Line = tuple[str, float, float, float, str]
 
 
 def mean_ms(losses: Iterator[float], steps: int) -> float:
     """Work that is done ahead makes single steps uneven, so they are timed together."""
     list(itertools.islice(losses, WARM_UP))
-    started = time.perf_counter()
-    assert np.isfinite(list(itertools.islice(losses, steps))).all()
-    return 1e3 * (time.perf_counter() - started) / steps
+    seconds, taken = harness.timed(list, itertools.islice(losses, steps))
+    assert np.isfinite(taken).all()
+    return 1e3 * seconds / steps
 
 
 def layer_shapes(problem: problems.Problem, model: str) -> Iterator[tuple[int, int, int]]:
@@ -105,30 +93,23 @@ def dgl_losses(problem: problems.Problem, model: str, workers: int) -> Iterator[
             yield loss.item()
 
 
-def in_own_process(system: str, model: str, folder: Path, steps: int) -> float:
-    heap = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-    settings = os.environ | heap | {"DGLBACKEND": "pytorch", "GDSL_DEVICE": "cpu"}
-    command = [sys.executable, __file__, f"--steps={steps}", "--worker", system, model, str(folder)]
-    done = subprocess.run(command, env=settings, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{system} failed:\n{done.stderr[-2000:]}")
-    return float(done.stdout.splitlines()[-1])
-
-
-def sampled(options: argparse.Namespace) -> None:
+def sampled(options: argparse.Namespace) -> Iterator[Line]:
+    settings = {"DGLBACKEND": "pytorch", "GDSL_DEVICE": "cpu"}
     for name in options.graphs:
-        with tempfile.TemporaryDirectory() as parent:
-            folder = problems.written(name, Path(parent) / name, options.scale).folder
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "graph.npz"
+            np.savez(path, **problems.arrays_of(name, options.scale))
             for model in options.models:
+                command = [__file__, f"--steps={options.steps}", "--worker", model, path]
                 ours, *theirs = (
-                    in_own_process(system, model, folder, options.steps)
+                    harness.result_of([*command, system], settings=settings)
                     for system in ("gdsl", "dgl", "dgl-worker")
                 )
-                times = f"{ours:.0f} ms, DGL {min(theirs):.0f} ms"
-                row(f"{model}, {name}", times, min(theirs) / ours, f"at least {TARGETS[name]}")
+                work = f"{model}, {name}: gdsl, DGL"
+                yield work, ours, min(theirs), min(theirs) / ours, f"at least {TARGETS[name]}"
 
 
-def sparse(options: argparse.Namespace) -> None:
+def sparse(options: argparse.Namespace) -> Iterator[Line]:
     """1,024 pairs of rows of 64, new in each step."""
 
     @gdsl.jit
@@ -137,30 +118,34 @@ def sparse(options: argparse.Namespace) -> None:
         optimizer.minimize(loss)
         return loss
 
-    def step_ms(rows: int) -> float:
+    def prepared(rows: int) -> Callable[[], Any]:
         table, rng = nn.Embedding(rows, 64, sparse=True), np.random.default_rng(0)
         optimizer = nn.SparseAdam(table.parameters())
         # As after the first epochs: the system has given every row of the moments its memory.
         optimizer.load_state_dict(optimizer.state_dict())
-        return median_ms(lambda: step(table, optimizer, *rng.integers(rows, size=(2, 1024))), 200)
+        return lambda: step(table, optimizer, *rng.integers(rows, size=(2, 1024)))
 
-    small, large = step_ms(10_000), step_ms(max(round(10**6 * options.scale), 10_000))
-    row("sparse embedding", f"{small:.2f} ms, then {large:.2f} ms", large / small, "at most 2")
+    sizes = 10_000, max(round(10**6 * options.scale), 20_000)
+    yield growth("sparse embedding", {rows: prepared(rows) for rows in sizes}, 2)
 
 
-def undirected(options: argparse.Namespace) -> None:
-    def transform_ms(edges: int) -> float:
-        src, dst = np.random.default_rng(0).integers(edges // 10, size=(2, edges))
-        graphs = [gdsl.Graph(src, dst) for _ in range(WARM_UP + 5)]
-        return median_ms(lambda: graphs.pop().undirected(), 5)
+def undirected(options: argparse.Namespace) -> Iterator[Line]:
+    """With the graph's construction, since a graph remembers the result."""
+
+    def prepared(edges: int) -> Callable[[], Any]:
+        src, dst = np.random.default_rng(0).integers(edges // 10, size=(2, edges), dtype=np.int32)
+        return lambda: gdsl.Graph(src, dst).undirected()
 
     edges = max(round(500_000 * options.scale), 100)
-    small, large = transform_ms(edges), transform_ms(10 * edges)
-    row("undirected()", f"{small:.0f} ms, then {large:.0f} ms", large / small, "at most 13")
+    yield growth("undirected()", {count: prepared(count) for count in (edges, 10 * edges)}, 13)
 
 
-def row(work: str, times: str, ratio: float, target: str) -> None:
-    print(f"| {work} | {times} | {ratio:.2f} | {target} |", flush=True)
+def growth(work: str, forms: dict[int, Callable[[], Any]], target: int) -> Line:
+    for call in forms.values():
+        call()
+    small, large = (1e3 * x for x in harness.median_seconds(forms).values())
+    sizes = ", ".join(f"{size:,}" for size in forms)
+    return f"{work}: {sizes}", small, large, large / small, f"at most {target}"
 
 
 def main() -> None:
@@ -174,17 +159,15 @@ def main() -> None:
     parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        system, model, folder = options.worker
-        given = problems.Problem(folder), model
-        losses = (
-            gdsl_losses(*given) if system == "gdsl" else dgl_losses(*given, int(system != "dgl"))
-        )
-        print(mean_ms(losses, options.steps))
+        model, path, system = options.worker
+        given = dict(np.load(path)), model
+        workers = int(system == "dgl-worker")
+        losses = gdsl_losses(*given) if system == "gdsl" else dgl_losses(*given, workers)
+        harness.send(mean_ms(losses, options.steps))
         return
-    print("| work | times | ratio | target |\n|---|---|---:|---|")
     with gdsl.device("cpu"):
-        for name in options.cases:
-            cases[name](options)
+        lines = [line for name in options.cases for line in cases[name](options)]
+    print(harness.table(["work", "first, ms", "second, ms", "ratio", "target"], lines))
 
 
 if __name__ == "__main__":

@@ -19,9 +19,7 @@ from gdsl.passes.bounds import is_moderate, is_positive
 from gdsl.passes.factors import Factor, Scaled, factors, product, scaled, unwrapped
 from gdsl.passes.notes import note
 
-_DEAR_COLUMNS = (
-    32  # of a weight, from which a product costs more than a few sums of its rows
-)
+_DEAR_COLUMNS = 32  # of a weight, from which a product costs more than a few sums of its rows
 
 
 def is_edge_sum(node: Node) -> bool:

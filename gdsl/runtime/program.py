@@ -10,9 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from gdsl.graph.grouping import Grouping
-from gdsl.ir.core import Node
+from gdsl.ir.core import Node, rewrite
 from gdsl.ir.leaves import Port
 from gdsl.passes import stages
+from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
 from gdsl.passes.kernels import Plan
 from gdsl.passes.notes import Note
@@ -58,7 +59,7 @@ def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executabl
 
 
 def _built(device: str, outputs: Sequence[Node], states: Sequence[Port]) -> Executable:
-    return executable_for(fuse(outputs), states, device)
+    return executable_for(fuse(outputs, device), states, device)
 
 
 class Evaluated:
@@ -82,6 +83,8 @@ class Program:
     ) -> None:
         self.outputs, self.states, self.device, self.once = outputs, states, device, once
         self._earlier: list[Stage] = []
+        if device == "cpu":
+            outputs = rewrite(outputs, by_type)
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
             earlier, outputs = cut(outputs)
             # Each index is a stage of its own, so that a new one leaves the others sorted.

@@ -82,6 +82,15 @@ def test_every_layer_gives_the_same_pruned(name, rng, reduced_rows):
     assert any(space.startswith("E_") for space in reduced_rows)
 
 
+def test_wide_weights_by_edge_type_are_pruned_too(rng, any_size):
+    graph, layer = chain(60), nn.RGCNConv(24, 24, 40).astype("float64")
+    kind, x = rng.integers(40, size=59), rng.normal(size=(60, 24))
+    typed = gdsl.grad(lambda layer, x, ids: np.sin(layer(graph, x, kind)[ids]).sum(), (0, 1))
+    assert_agrees(typed, layer, x, np.array([2, 7]))
+    kernels = gdsl.explain(typed, layer, x, np.array([2, 7])).kernels
+    assert not [a for k in kernels for a in k.writes if a.type.startswith("E[24")]
+
+
 def chain(count=5000):
     """Vertex v has edges from 2v + 1 and 2v + 2, so each layer needs twice the rows."""
     children = np.arange(1, count)

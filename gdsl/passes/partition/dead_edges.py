@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdsl.ir.core import Node, Space
+from gdsl.ir.products import OUTER
 from gdsl.ir.relations import REDUCE, TOTAL, is_graph_end
 from gdsl.passes.notes import note
 from gdsl.passes.pruning.demand import Demand
@@ -22,7 +23,7 @@ class LiveEdges(NamedTuple):
 
 def live_edges(demand: Demand, index: Node, members: Sequence[Node]) -> LiveEdges | None:
     """The edges that are enough for a pass along `index` that gives `members`."""
-    if not is_graph_end(index) or any(x.op not in (REDUCE, TOTAL) for x in members):
+    if not is_graph_end(index) or any(x.op not in (REDUCE, TOTAL, OUTER) for x in members):
         return None
     visited = demand.sets.union(demand.needs(x, demand.home(x, None))[0] for x in members)
     if not (visited and (edges := visited.preimage) and is_graph_end(edges.ids)):

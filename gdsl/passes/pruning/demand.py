@@ -16,15 +16,15 @@ from typing import NamedTuple
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, walk
-from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, SIZE, STORED, Port
-from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, SIZE, Port
+from gdsl.ir.products import LINEAR, OUTER, ROW_OUTER, TYPED
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW, is_end
 from gdsl.passes.memory import row_bytes
 from gdsl.passes.pruning.row_sets import Rows, RowSets
 
 _KEEP_ZEROS = (
     ew.add, ew.subtract, ew.negative, ew.CAST, rows.SUM, rows.RESHAPE, rows.BROADCAST,
-    rows.TRANSPOSE, rows.SLICE, rows.PAD, rows.CONCAT, STORED,
+    rows.TRANSPOSE, rows.SLICE, rows.PAD, rows.CONCAT,
 )  # fmt: skip
 _WIDEST_COPIED = 32  # bytes
 _ON_HOST = INPUT, CONSTANT, SIZE, ROW_ID, GATHER, VIEW  # and all that works row by row
@@ -90,11 +90,13 @@ class Demand:
             targets, edges = self.ends_of(node, home)
             on_edges = 2 + node.attrs["reducer"].arity
             return [edges] * on_edges + [targets] * (len(args) - on_edges)
+        if op is TYPED:
+            return [home, home, None]
         if op is OUTER and args[0].space is args[1].space:
             return [self.supports.get(args[1]) or self.supports.get(args[0])] * 2
         if op is TOTAL and _is_sum(node):
             return [self.supports.get(args[0])]
-        return [home if op.rowwise or op is STORED else None] * len(args)
+        return [home if op.rowwise else None] * len(args)
 
     def ends_of(self, node: Node, home: Rows | None) -> tuple[Rows | None, Rows | None]:
         """The rows that a reduction or a scan runs for, and the edges that it visits."""
@@ -123,12 +125,12 @@ class Demand:
         op, support = node.op, self.supports.get(node)
         if node.space is None or node in self._exposed:
             return None
-        if op in (REDUCE, SCAN) and not self.is_known(node.args[0]):
+        if op in (REDUCE, SCAN, TYPED) and not self.is_known(node.args[0]):
             return None
         if op is SCAN:  # it needs all the edges of a vertex, or none
             index, space = node.args[0], node.attrs["space"].root
             return self.sets.preimage(index, self.sets.image(index, wanted, space))
-        if not (op.rowwise or op in (INPUT, ROW_ID, VIEW, GATHER, REDUCE, STORED)):
+        if not (op.rowwise or op in (INPUT, ROW_ID, VIEW, GATHER, REDUCE, TYPED)):
             return None
         # A sum writes its zeros for less than it would cost to spread its rows out afterwards.
         if support is None or op in (REDUCE, ew.add, ew.subtract):
@@ -146,10 +148,12 @@ class Demand:
             return self.sets.preimage(
                 args[1], found.get(args[0]) if self.is_known(args[1]) else None
             )
+        if op is TYPED:
+            return found.get(args[1])
         first = next(found[x] for x in args if x in found)
         numbers = [number for number in map(rows.uniform_value, args) if number is not None]
         scales = op is ew.multiply and numbers and math.isfinite(numbers[0])
-        if op is ew.mul_no_nan or scales or _is_gradient_product(node):
+        if op in (ew.mul_no_nan, ROW_OUTER) or scales or _is_gradient_product(node):
             return first
         if op is ew.and_ or (op is ew.less and numbers == [0]):
             return first
@@ -180,7 +184,9 @@ class Demand:
     def copied_by_host(self) -> Iterator[Node]:
         """All from which the host may have to make an input of the pruned program."""
         for node, homes in self.homes.items():
-            index = node.args[node.op is GATHER] if node.op in (GATHER, REDUCE, SCAN) else None
+            index = (
+                node.args[node.op is GATHER] if node.op in (GATHER, REDUCE, SCAN, TYPED) else None
+            )
             if index and self.is_known(index):
                 yield index
             elif node.op is INPUT and any(homes) and is_copied(node):
@@ -199,7 +205,7 @@ def _reads(node: Node, state: Port) -> bool:
 
 
 def _is_gradient_product(node: Node) -> bool:
-    """Rows times a weight, as autodiff makes it, or in the form that `expand` gives any product."""
+    """Rows times a weight, as autodiff makes it, or in the form of any small product."""
     if node.op is ew.multiply:
         x, weight = node.args
         return weight.space is None and len(weight.shape) == 2 and x.shape[2:] == (1,)

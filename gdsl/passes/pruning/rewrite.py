@@ -19,7 +19,7 @@ from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import BOOL, INT32, Node, Space, Type, at_line, substitute, walk
 from gdsl.ir.leaves import INPUT, ROW_ID, Port, Relation, constant, input_of
-from gdsl.ir.products import LINEAR
+from gdsl.ir.products import LINEAR, TYPED
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, VIEW, is_graph_end
 from gdsl.passes.notes import note
 from gdsl.passes.pruning.demand import Demand, is_copied, winner_compared
@@ -166,6 +166,8 @@ class _Rewriter:
             return GATHER(node.with_args(*args), self._column(space, home))
         if op is rows.BROADCAST:
             return rows.broadcast(args[0], node.shape, self._space(home, space))
+        if op is TYPED:
+            args[0] = self._column(space, home, node.args[:1])
         if op is LINEAR:
             note("skipped", node, "A product runs only for the rows that are read.")
         return node.with_args(*args)
