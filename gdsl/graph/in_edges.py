@@ -143,8 +143,8 @@ class InEdges:
         length = checked_count("the sample's edge count", first[-1])
         slots, sources = np.empty(length, np.int64), np.empty(length, np.int64)
         if self.weights is None or fanout == ALL:
-            given = key, int(replace), members, lowest, degrees, first, slots
-            run_over(_PICK, "pick_slots", len(members), 8 * length, *given)
+            drawn = key, int(replace), members, lowest, degrees, first, slots
+            run_over(_PICK, "pick_slots", len(members), 8 * length, *drawn)
         else:
             slots[:] = _weighted_slots(self.weights, lowest, degrees, counts, key, replace)
         given = members, first, self.order, self.neighbours, slots, sources

@@ -15,7 +15,6 @@ import torch
 import torch_geometric.typing as pyg_features
 from torch_geometric.sampler import HeteroSamplerOutput, NeighborSampler, SamplerOutput
 from torch_geometric.sampler.base import SubgraphType
-from torch_geometric.sampler.utils import reverse_edge_type
 
 from gdsl.errors import DataError
 from gdsl.graph.host_views import as_array
@@ -140,8 +139,8 @@ def _sample(sampler: Any, seed: Any, seed_time: Any) -> Any:
     for relation, sampled in zip(edges, found.edges):
         graph = sampled.graph((found.size(relation[0]), found.size(relation[2])))
         row, col = (torch.from_numpy(ids.astype(np.int64)) for ids in graph._ids.values())
-        if sampler.sample_direction == "backward":
-            row, col, relation = col, row, reverse_edge_type(relation)
+        if getattr(sampler, "sample_direction", None) == "backward":
+            row, col, relation = col, row, relation[::-1]
         fields["row"][relation], fields["col"][relation] = row, col
         fields["edge"][relation] = torch.from_numpy(sampled.edge_ids)
         fields["num_sampled_edges"][relation] = sampled.hop_sizes

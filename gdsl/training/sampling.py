@@ -80,9 +80,17 @@ def sample_neighbors(
             "pass a dict of relations that holds its reverse too."
         )
     relation = "source" if is_bipartite else "target", "", "target"
-    times = (None, None) if edge_time is None else ({relation: edge_time}, {"target": seed_time})
+    if edge_time is not None:
+        edge_time, seed_time = {relation: edge_time}, {"target": seed_time}
     graphs, ids, edge_ids = _sampled(
-        {relation: graph}, {"target": seeds}, limits, seed, replace, *times, lambda name, _: name
+        {relation: graph},
+        {"target": seeds},
+        limits,
+        seed,
+        replace,
+        edge_time,
+        seed_time,
+        lambda name, _: name,
     )
     node_ids = (ids["source"], ids["target"]) if is_bipartite else ids["target"]
     return Sample(graphs[relation], node_ids, edge_ids[relation])
@@ -116,6 +124,8 @@ def _sampled(
             _require_distinct(label("seeds", kind), ids)
     else:
         followed = [relation for relation in graphs if any(limits[relation])]
+        if len(first) == 1 and not isinstance(seed_time, Mapping):
+            seed_time = dict.fromkeys(first, seed_time)
         _require_keys("edge_time", edge_time, graphs, "relation", followed)
         _require_keys("seed_time", seed_time, first, "type of seeds", first)
         for relation in followed:

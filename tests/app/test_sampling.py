@@ -1,6 +1,7 @@
 """Batches cut from a collection, neighbour sampling and negative edges."""
 
 import collections
+import dataclasses
 import itertools
 
 import numpy as np
@@ -11,6 +12,8 @@ import gdsl
 from gdsl import nn
 from gdsl.graph.batching import Collection
 from gdsl.graph.generators import skewed_graph
+from gdsl.training.loop import Schedule, Trainer
+from gdsl.training.task import NodeTask, Options, train_step
 
 
 def pairs(graph):
@@ -156,3 +159,30 @@ def test_empty_input_gives_empty_results():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(gdsl.Error, match=message):
         call()
+
+
+def test_sampled_training_is_the_same_ahead_of_time_and_resumed(monkeypatch):
+    """The samples are large enough for their layers to be pruned."""
+    data = gdsl.community_dataset(9000, classes=2, features=5)
+    data = dataclasses.replace(data, train=np.arange(900), val=None, test=None)
+
+    def trainer(threads):
+        monkeypatch.setenv("GDSL_NUM_THREADS", str(threads))
+        gdsl.seed(0)
+        model = nn.Sequential(nn.SAGEConv(5, 5), nn.Dropout(0.5), nn.SAGEConv(5, 2))
+        task = NodeTask(model, data, Options(batch_size=300, fanouts=[6, 6]))
+        return Trainer(model, nn.Adam(model.parameters()), task, Schedule(epochs=2))
+
+    def weights(trained):
+        return [array.tobytes() for array in trained.model.state_dict().values()]
+
+    alone, snapshots = trainer(1), []
+    alone.run(False)
+    ahead = trainer(3)
+    ahead.run(False, lambda: snapshots.append(ahead.snapshot()))
+    resumed = trainer(3)
+    resumed.restore(snapshots[1])
+    resumed.run(False)
+    assert weights(alone) == weights(ahead) == weights(resumed)
+    arguments = alone.task.step_arguments(alone.model, alone.optimizer, alone.task.batches(1)[0])
+    assert "skipped" in [note.action for note in gdsl.explain(train_step, *arguments).notes]

@@ -166,4 +166,4 @@ GAP = np.where(np.arange(200) == 17, np.nan, 0)
 def test_bad_arguments_are_named(changes, message):
     good = {"graph": shop(), "seeds": {"user": [0]}, "fanouts": [1], "edge_time": TIMES}
     with pytest.raises(gdsl.Error, match=message):
-        gdsl.sample_neighbors(**good | {"seed_time": {"user": [1]}} | changes)
+        gdsl.sample_neighbors(**good | {"seed_time": [1]} | changes)

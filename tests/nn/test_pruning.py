@@ -2,11 +2,13 @@
 
 import gc
 import os
+import runpy
 import types
 import weakref
 
 import numpy as np
 import pytest
+from compiler import fuzz, oracle, random_programs
 from nn import cases
 
 import gdsl
@@ -80,6 +82,24 @@ def test_every_layer_gives_the_same_pruned(name, rng, reduced_rows):
     for ids in ([3, 8, 3], [8], [0, 1], range(9)):  # vertex 8 has no in-edges
         assert_agrees(step, layer, before, x, rest, np.array(ids), tolerance=1e-7)
     assert any(space.startswith("E_") for space in reduced_rows)
+
+
+@pytest.mark.parametrize("seed", range(600 if os.environ.get("GDSL_TEST_FULL") else 30))
+def test_random_programs_give_the_same_pruned(seed, tmp_path, reduced_rows):
+    written, rng = random_programs.generate(seed), np.random.default_rng(seed)
+    (path := tmp_path / "program.py").write_text(written.source)
+    model = runpy.run_path(str(path))["model"]
+    graph = gdsl.Graph(*rng.integers(40, size=(2, 70)), 40)
+    arrays = [fuzz._array(x, graph, rng, np.float64) for x in written.arguments.values()]
+    both = gdsl.value_and_grad(
+        lambda ids, _, *arrays: np.sin(model(graph, *arrays)[ids]).sum(), written.varying[1:]
+    )
+    for count in (2, 12):
+        arguments = rng.integers(40, size=count), None, *arrays
+        for mine, theirs in zip(
+            leaves(both(*arguments)), oracle.evaluated(both, *arguments), strict=True
+        ):
+            oracle.assert_close(mine, theirs, slack=1e-7)
 
 
 def test_wide_weights_by_edge_type_are_pruned_too(rng, any_size):
