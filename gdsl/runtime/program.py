@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,11 +16,13 @@ from gdsl.passes import stages, statistics
 from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
 from gdsl.passes.kernels import Plan
+from gdsl.passes.notes import Note
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
 from gdsl.runtime.foreign import off_the_gpu
 from gdsl.runtime.launch_plan import Step
+from gdsl.runtime.pruning import Pruner
 from gdsl.runtime.residency import Placed, lasting, on_host
 
 
@@ -53,6 +56,10 @@ def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executabl
     return CudaExecutable(plan, states, lambda: driver_for(device), lambda: tuning.winners(device))
 
 
+def _built(device: str, outputs: Sequence[Node], states: Sequence[Port]) -> Executable:
+    return executable_for(fuse(outputs, device), states, device)
+
+
 class Evaluated:
     """A program as it was traced, run by NumPy."""
 
@@ -67,6 +74,8 @@ class Evaluated:
 
 
 class Program:
+    _pruner: Pruner | None = None
+
     def __init__(
         self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
     ) -> None:
@@ -79,12 +88,25 @@ class Program:
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
-        self.executable = executable_for(fuse(outputs, device), states, device)
+        build = functools.partial(_built, device)
+        self.executable = build(outputs, states)
+        if not once:
+            self._pruner = Pruner(outputs, states, device, build)
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:
             stage.run(binding)
+        if choice := self._pruner and self._pruner.choose(binding):
+            return choice.run(binding)
         return self.executable.run(binding)
+
+    def as_run(self, binding: Binding) -> tuple[Program, Binding, Iterable[Note]]:
+        """For inspecting a prepared call: the form that it runs, and what is noted only of that."""
+        if not (choice := self._pruner and self._pruner.choose(binding)):
+            return self, binding, ()
+        program, form = copy.copy(self), choice.form
+        program.outputs, program.executable = form.pruned.outputs, form.executable
+        return program, choice.binding(binding), form.notes
 
     def run_leaving(self, binding: Binding) -> list[Any]:
         """As `run`, with the results left in the device's memory. A GPU is not waited for."""

@@ -128,8 +128,10 @@ class Inspected:
         self.program = program = cast(Any, self.compiled.program(self.device))
         streamer = getattr(self.program, "streamer", None)
         self.session = streamer and streamer.session(self.binding)
+        self.notes: Iterable[Note] = ()
         if not self.session:
             program.prepare(self.binding)
+            self.program, self.binding, self.notes = program.as_run(self.binding)
         self._names = Names()
 
     def describe(self, node: Node, binding: Binding) -> Array:
@@ -164,7 +166,7 @@ class Explanation:
             code = (*(source.structure for source in kernel._step.sources), *kernel.lines)
             if first.setdefault(code, position) != position:
                 kernel.repeats, kernel.source = first[code], self.kernels[first[code]].source
-        self.notes: list[Note] = list(call.compiled.notes)
+        self.notes: list[Note] = list(call.compiled.notes | dict.fromkeys(call.notes))
         self.streaming = None
         if call.session:
             from gdsl.streaming import report

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import math
 import time
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 from gdsl.codegen.cpu.printer import Printed
 from gdsl.codegen.parameters import Parameter, Role
 from gdsl.codegen.source import Source
+from gdsl.ir.leaves import Port
 from gdsl.native import library, pool
 from gdsl.native.compile_all import load_all
 from gdsl.native.host import thread_count
@@ -79,7 +81,7 @@ class Replay:
         self._is_interruptible = not plan.changed
         self._calls = [_calls_of(plan, group) for group in groups]
         self._commits = [
-            _Call(_COMMIT, [Given(port), plan.buffer(node), Immediate(row_bytes(node))], _ONE)
+            _Call(_COMMIT, [Given(port), plan.buffer(node), Immediate(_bytes_of(port))], _ONE)
             for port, node in plan.commits
         ]
         self._all_calls = list(itertools.chain(*self._calls, self._commits))
@@ -198,6 +200,11 @@ class Replay:
         given += map(binding.sizes.__getitem__, self._slots.spaces)
         given.append(threads)
         return given
+
+
+def _bytes_of(state: Port) -> int:
+    """Not those of the new value's buffer, which may have the state's first axis as its rows."""
+    return math.prod(state.type.shape) * state.type.dtype.itemsize
 
 
 def _load(source: Source) -> int:

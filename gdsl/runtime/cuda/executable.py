@@ -13,7 +13,6 @@ import numpy as np
 
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
-from gdsl.passes.dead_edges import wanted_edges
 from gdsl.passes.kernels import Plan, buffer_of
 from gdsl.passes.updates import with_joint_updates
 from gdsl.runtime import residency
@@ -56,17 +55,13 @@ class CudaExecutable:
         winners: Callable[[], Winners] = dict,
     ) -> None:
         self.plan = plan = with_joint_updates(plan)
-        # Edges are left out on the host, which for new ids would take longer than visiting them.
-        wanted = wanted_edges(plan, fixed_only=True)
-        self.steps = [CudaKernel(kernel, wanted.get(kernel)) for kernel in plan.kernels]
+        self.steps = [CudaKernel(kernel) for kernel in plan.kernels]
         self._driver, self._winners = driver, winners
         self._launches = launches = LaunchPlan(plan, states, copied=False)
         self._results = [(node, buffer_of(node)) for node in launches.results]
         self._commits = launches.commits
         self._passes = [step for step in self.steps if step.kernel.index]
-        self._groupers = list(
-            {(x.kernel.index, x.kernel.space, x.wanted): x for x in self._passes}.values()
-        )
+        self._groupers = list({(x.kernel.index, x.kernel.space): x for x in self._passes}.values())
         self._loaded: dict[Hashable, Loaded] = {}
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:
