@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+from collections.abc import Container
 from typing import NamedTuple
 
 from gdsl.ir.core import Node, Space, walk
@@ -31,7 +32,18 @@ class Chain(NamedTuple):
         return Kernel(self.kernels[0].space, reads=reads, writes=writes)
 
 
-def in_chains(plan: Plan) -> list[Chain]:
+def joined(chains: list[Chain], plan: Plan) -> Plan:
+    """As the placing of buffers must see it, with each chain as one kernel."""
+    return Plan([chain.as_kernel() for chain in chains], plan.outputs)
+
+
+def edge_chains(plan: Plan) -> list[Chain]:
+    """For a GPU, whose chains do not fit a cache and only spare it whole edge arrays."""
+    spaces = {k.space for k in plan.kernels if k.product and k.space and k.space.edges}
+    return in_chains(plan, spaces) if spaces else [Chain([k], []) for k in plan.kernels]
+
+
+def in_chains(plan: Plan, spaces: Container[Space] | None = None) -> list[Chain]:
     """Every kernel once. They keep their order, except to join a chain or to let one form."""
     waiting, outputs = Waiting(plan.kernels), {buffer_of(output) for output in plan.outputs}
     # A kernel without rows runs as soon as it can, since a chain may be waiting for it.
@@ -39,7 +51,8 @@ def in_chains(plan: Plan) -> list[Chain]:
     in_order = (kernel for kernel in plan.kernels if kernel in waiting.places)
     chains = []
     while waiting.places:
-        kernels = _chain(plan.kernels[heapq.heappop(early)] if early else next(in_order), waiting)
+        first = plan.kernels[heapq.heappop(early)] if early else next(in_order)
+        kernels = _chain(first, waiting) if spaces is None or first.space in spaces else [first]
         for woken in [other for kernel in kernels for other in waiting.run(kernel)]:
             if woken.space is None:
                 heapq.heappush(early, waiting.places[woken])
@@ -47,9 +60,7 @@ def in_chains(plan: Plan) -> list[Chain]:
         own = (x for x in made if x not in outputs and not is_given(x))
         tiles = [x for x in own if not waiting.readers[x]]
         for tile in tiles:
-            note(
-                "fused", tile, "A product and the work next to it take turns on rows in the cache."
-            )
+            note("fused", tile, "A product and the work next to it take turns on some of the rows.")
         chains.append(Chain(kernels, tiles))
     return chains
 

@@ -164,8 +164,9 @@ def print_rows(nest: LoopNest, name: str) -> Printed:
     if space is None:
         printer.row(printer.top)
     else:
-        count = printer.vertices()
-        with frame.top.loop("e" if space.edges else "v", frame.worker, count, "workers") as row:
+        first, last = (frame.number(Parameter(Role.NAMED, x), x) for x in ("first", "last"))
+        start = f"{first} + {frame.worker}"
+        with frame.top.loop("e" if space.edges else "v", start, last, "workers") as row:
             printer.row(printer.top.inside(row.scope, row))
     return printer.finish(name)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
 from gdsl.ir.leaves import Port
-from gdsl.passes.chains import in_chains
+from gdsl.passes.chains import in_chains, joined
 from gdsl.passes.kernels import Plan
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding
@@ -25,8 +25,7 @@ class CpuExecutable:
     def __init__(self, plan: Plan, states: Sequence[Port] = ()) -> None:
         self.plan, self._chains = plan, in_chains(plan)
         self.steps = [CpuKernel(k) for chain in self._chains for k in chain.kernels]
-        together = Plan([chain.as_kernel() for chain in self._chains], plan.outputs)
-        self._launches = LaunchPlan(together, states, copied=True)
+        self._launches = LaunchPlan(joined(self._chains, plan), states, copied=True)
         self._tunable = [step for step in self.steps if step.kernel.kind == "advance"]
         self._default = self._replay_of(self.steps)
         self._replays = {(DEFAULT,) * len(self._tunable): self._default}

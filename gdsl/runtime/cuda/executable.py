@@ -13,6 +13,7 @@ import numpy as np
 
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
+from gdsl.passes.chains import edge_chains, joined
 from gdsl.passes.kernels import Plan, buffer_of
 from gdsl.passes.updates import with_joint_updates
 from gdsl.runtime import residency
@@ -20,7 +21,7 @@ from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
 from gdsl.runtime.cuda.arrays import DeviceArray
 from gdsl.runtime.cuda.driver import Commands, Driver, OutOfMemory
-from gdsl.runtime.cuda.recording import Recording, Shapes
+from gdsl.runtime.cuda.recording import Chain, Recording, Shapes
 from gdsl.runtime.cuda.replay import Call, Loaded, Replay
 from gdsl.runtime.cuda.steps import CudaKernel
 from gdsl.runtime.devices import Balance
@@ -55,9 +56,11 @@ class CudaExecutable:
         winners: Callable[[], Winners] = dict,
     ) -> None:
         self.plan = plan = with_joint_updates(plan)
-        self.steps = [CudaKernel(kernel) for kernel in plan.kernels]
+        chains = edge_chains(plan)
+        self._chains = [Chain(list(map(CudaKernel, x.kernels)), x.tiles) for x in chains]
+        self.steps = [step for chain in self._chains for step in chain.steps]
         self._driver, self._winners = driver, winners
-        self._launches = launches = LaunchPlan(plan, states, copied=False)
+        self._launches = launches = LaunchPlan(joined(chains, plan), states, copied=False)
         self._results = [(node, buffer_of(node)) for node in launches.results]
         self._commits = launches.commits
         self._passes = [step for step in self.steps if step.kernel.index]
@@ -91,21 +94,22 @@ class CudaExecutable:
         """Seconds for each step. No state is written."""
         binding = self._launches.harmless(binding)
         driver, shapes = self._driver(), self._shapes(binding, self._tuned(binding))
-        recording = Recording(shapes, self.steps, self._launches)
+        recording = Recording(shapes, self._chains, self._launches)
         with Call(driver, binding) as call:
             replay = Replay(Loaded(driver, recording), shapes)
             outputs = self._outputs(call, len(self._results))
             commands = replay.prepare(call, outputs, call.workspace)
             driver.synchronize()
-            clock = [time.perf_counter()]
-            for first, last in itertools.pairwise([0, *recording.ends]):
+            seconds, first = dict.fromkeys(self.steps, 0.0), 0
+            for step, last in recording.turns:
+                began = time.perf_counter()
                 driver.run(Commands(commands.items[first:last], commands.words))
                 driver.synchronize()
-                clock.append(time.perf_counter())
-        return np.diff(clock).tolist()
+                seconds[step], first = seconds[step] + time.perf_counter() - began, last
+        return list(seconds.values())
 
     def peak_bytes(self, binding: Binding) -> int:
-        recording = Recording(self._shapes(binding, ()), self.steps, self._launches)
+        recording = Recording(self._shapes(binding, ()), self._chains, self._launches)
         outputs = sum(node.array_bytes(binding.sizes) for node in self.plan.outputs)
         return outputs + recording.layout(binding.sizes).size
 
@@ -122,7 +126,7 @@ class CudaExecutable:
             return known[0]
         shapes = self._shapes(binding, tuned)
         if (code := self._loaded.get(outline := (driver, shapes.outline()))) is None:
-            code = Loaded(driver, Recording(shapes, self.steps, self._launches))
+            code = Loaded(driver, Recording(shapes, self._chains, self._launches))
             _remember(self._loaded, outline, code)
         forget = functools.partial(_forget, weakref.ref(kept), key)
         replay, watchers = Replay(code, shapes), [weakref.ref(x, forget) for x in groupings]

@@ -35,6 +35,7 @@ from gdsl.runtime.launch_plan import (
 )
 
 _MOST_ROWS = 1 << 30  # of one product: cuBLAS counts them in 32 bits
+CHUNK_BYTES = 1 << 28  # of a chain's tiles. Less would leave a GPU waiting for its launches
 _ALIGNMENT = 16  # of a vector load
 _MERGED_BYTES = 1 << 20  # of partial totals that one block merges alone
 
@@ -96,6 +97,13 @@ class Layout(NamedTuple):
     sizes: np.ndarray
 
 
+class Chain(NamedTuple):
+    """Steps that take turns on a chunk of rows, and the buffers that exist only for that chunk."""
+
+    steps: list[CudaKernel]
+    tiles: list[Node]
+
+
 Fields = dict[Node, Slot]  # many states, with a buffer for each field
 
 
@@ -116,24 +124,27 @@ def _aligned(size: int) -> int:
 class Recording:
     """The arguments of all `commands` lie end to end in `words`, each added to one of `slots`.
 
-    Slot 0 holds 0. `ends` says how many commands there are after each step.
+    Slot 0 holds 0. `turns` holds each step as it ran, and how many commands there were then.
     """
 
-    def __init__(self, shapes: Shapes, steps: Sequence[CudaKernel], plan: LaunchPlan) -> None:
+    def __init__(self, shapes: Shapes, chains: Sequence[Chain], plan: LaunchPlan) -> None:
         self.commands: list[Command | Unloaded] = []
         self.words: list[int] = []
         self.slots: list[int] = []
         self.sources: dict[int, Filling] = {}
-        self.slot_count, self.ends = 1, list[int]()
+        self.slot_count, self.turns = 1, list[tuple[CudaKernel, int]]()
         self._plan, self._widths = plan, dict(plan.arena.widths)
         self._sizes = {space: _rounded(size) for space, size in shapes.sizes.items()}
         self._known: dict[Hashable, Slot] = {}
         # A slot, its region, and its start and width in bytes for each of that region's rows.
         self._spans: list[tuple[int, int, int, int]] = []
         self._temporary_bytes = self._next_temporary = 0  # region 0, which every step uses anew
-        for step in steps:
-            self._add(step, shapes.passes.get(step))
-            self.ends.append(len(self.commands))
+        self._tiles: dict[Node, Slot] = {}  # where row 0 would lie
+        for chain in chains:
+            if planned := shapes.passes.get(step := chain.steps[0]):
+                self._finish(step, *self._advance(step, planned))
+            else:
+                self._chain(chain)
             self._next_temporary = 0
 
     def layout(self, sizes: Mapping[Space, int]) -> Layout:
@@ -171,18 +182,39 @@ class Recording:
         blocks = -(-workers // printed.groups)
         self.commands.append(Unloaded(printed, blocks, self._packed(arguments)))
 
-    def _add(self, step: CudaKernel, planned: Pass | None) -> None:
-        if step.kernel.product:
-            return self._multiply(step, step.kernel.product)
-        if planned:
-            partials, parts = self._advance(step, planned)
-        else:
-            printed, workers = step.main(), step.row_workers(self._sizes)
-            parts = workers // printed.groups
-            partials = self._fields(step.nest.totals.states, parts)
-            self.launch(printed, workers, {Role.PARTIALS: partials, Role.FIRST_PART: 0})
+    def _chain(self, chain: Chain) -> None:
+        space, tiles = chain.steps[0].kernel.space, [x for x in chain.tiles if x.space]
+        size = self._sizes[space] if space else 1
+        fitting = _aligned(max(CHUNK_BYTES // max(sum(map(row_bytes, tiles)), 1), 1))
+        length = max(min(size, fitting) if tiles else size, 1)
+        chunks = [range(x, min(x + length, size)) for x in range(0, max(size, 1), length)]
+        memory = {x: self._temporary(length * row_bytes(x)) for x in tiles}
+        counts = {x: x.row_workers(len(chunks[0])) for x in chain.steps if not x.kernel.product}
+        parts = {step: workers // step.main().groups for step, workers in counts.items()}
+        partials = {
+            x: self._fields(x.nest.totals.states, n * len(chunks)) for x, n in parts.items()
+        }
+        lasting = self._next_temporary
+        for number, rows in enumerate(chunks):
+            self._tiles = {
+                x: Slot(at.number, -rows.start * row_bytes(x)) for x, at in memory.items()
+            }
+            for step in chain.steps:
+                self._next_temporary = lasting
+                if step.kernel.product:
+                    self._multiply(step, step.kernel.product, rows)
+                else:
+                    given = {Role.PARTIALS: partials[step], Role.FIRST_PART: number * parts[step]}
+                    bounds = {"first": rows.start, "last": self._size(space, most=rows.stop)}
+                    self.launch(step.main(), counts[step], {**given, **bounds})
+                self.turns.append((step, len(self.commands)))
+        for step, fields in partials.items():
+            self._finish(step, fields, parts[step] * len(chunks))
+
+    def _finish(self, step: CudaKernel, partials: Fields, parts: int) -> None:
         if step.after:
             self._merge(step.after, step.nest.totals.states, partials, parts)
+        self.turns.append((step, len(self.commands)))
 
     def _advance(self, step: CudaKernel, planned: Pass) -> tuple[Fields, int]:
         """Returns the partial totals, and how many there are."""
@@ -213,30 +245,36 @@ class Recording:
             self.launch(kernel, workers, given)
             partials, parts = merged, blocks
 
-    def _multiply(self, step: CudaKernel, node: Node) -> None:
+    def _multiply(self, step: CudaKernel, node: Node, rows: range) -> None:
         (first, second, transposed), space = dense_operands(node), step.kernel.space
         k, n = dimensions(node)
         if self._is_empty(node):
             return
         each = node.args[0].size // k if k else 0  # rows of the product for one of the space
-        most = each * (self._sizes[space] if space else 1)
+        start, most = each * rows.start, each * len(rows)
         x, other, out = (self._slot_of(self._plan.buffer(x)) for x in (first, second, node))
         if not most:
             size = self._size(node.space, row_bytes(node))
             self.commands.append(Zero(self._packed([out, size])))
             return
-        for done in range(0, most, _MOST_ROWS):
-            rows, skipped = self._size(space, each, done, _MOST_ROWS), done * node.dtype.itemsize
-            left = Slot(x.number, skipped * k)
+
+        def at_row(slot: Slot, row: int, width: int) -> Slot:
+            return Slot(slot.number, slot.offset + row * width * node.dtype.itemsize)
+
+        part = self._temporary(row_bytes(node)) if start and step.after else out
+        for row in range(start, start + most, _MOST_ROWS):
+            count = self._size(space, each, row, min(_MOST_ROWS, start + most - row))
             if node.op is LINEAR:
-                at = self._packed([Slot(out.number, skipped * n), left, other, rows, k, n])
+                at = self._packed([at_row(out, row, n), at_row(x, row, k), other, count, k, n])
                 self.commands.append(Product(False, transposed, node.dtype, False, at))
             else:
-                at = self._packed([out, left, Slot(other.number, skipped * n), k, rows, n])
-                self.commands.append(Product(True, False, node.dtype, done > 0, at))
+                at = self._packed([part, at_row(x, row, k), at_row(other, row, n), k, count, n])
+                self.commands.append(Product(True, False, node.dtype, row > start, at))
         if step.after:
-            given = {"k": k, "n": n, "x": x, "other": other, "out": out}
-            self.launch(step.after, k * n, given | {"count": self._size(space, each)})
+            given = {"x": at_row(x, start, k), "other": at_row(other, start, n), "part": part}
+            numbers = {"k": k, "n": n, "adds": int(start > 0)}
+            count = self._size(space, each, start, most)
+            self.launch(step.after, k * n, {**given, **numbers, "out": out, "count": count})
 
     def _packed(self, arguments: Sequence[Slot | int]) -> int:
         first = len(self.words)
@@ -257,6 +295,8 @@ class Recording:
 
     def _slot_of(self, argument: Argument) -> Slot:
         match argument:
+            case Output(node) if node in self._tiles:
+                return self._tiles[node]
             case Immediate(value):
                 return Slot(0, value)
             case Size(space):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,6 @@ from gdsl.codegen.cuda.printer import print_rows, print_totals
 from gdsl.codegen.loops import EffectNest, nest_of
 from gdsl.codegen.source import Source
 from gdsl.graph.grouping import Grouping
-from gdsl.ir.core import Space
 from gdsl.ir.products import LINEAR
 from gdsl.ir.reducers import Winner
 from gdsl.native import cache
@@ -144,11 +142,11 @@ class CudaKernel:
             -(-tasks // groups) * groups if totals else tasks, max(most // groups, 1) * groups
         )
 
-    def row_workers(self, sizes: Mapping[Space, int]) -> int:
+    def row_workers(self, rows: int) -> int:
         """For a kernel with no pass over edges."""
         printed, space = self.main(), self.kernel.space
         if space:
-            return self.workers(printed, sizes[space])
+            return self.workers(printed, rows)
         # The workers share a global's elements.
         stripes = -(-max((x.size for x in self.kernel.writes), default=1) // printed.lanes)
         return printed.groups if printed.is_one_block else self.workers(printed, stripes)
