@@ -62,6 +62,7 @@ class Kernel:
     reads: dict[Node, None] = dataclasses.field(default_factory=dict)
     writes: list[Node] = dataclasses.field(default_factory=list)
     product: Node | None = None  # its one member, if that goes to BLAS
+    by_slot: frozenset[Node] = frozenset()  # edge buffers whose rows lie in this pass's order
 
     @property
     def members(self) -> list[Node]:

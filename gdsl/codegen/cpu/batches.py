@@ -16,6 +16,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gdsl.codegen.cpu import blocks
 from gdsl.codegen.cpu.values import Scratch, Values
 from gdsl.codegen.loops import LoopNest, State
@@ -95,7 +97,14 @@ class Batches:
         earlier = (x for stage in (*self.stages, self.rest) for x in stage.earlier)
         kept = dict.fromkeys([*earlier, *operands])
         fitting = _CACHED_BYTES // max(sum(map(row_bytes, kept)), 1) // 24 * 24
-        self.edges = min(max(fitting, _FEWEST_EDGES), _MOST_EDGES)
+        shapes = [(*dimensions(x), x.dtype) for stage in self.stages for x in stage.products]
+        shapes += [(*state.current.shape, state.current.dtype) for state in states if state.outer]
+        # BLAS copies the weight for each call, which only a long tile repays.
+        in_blocks = all(blocks.fits_cache(*shape) for shape in shapes)
+        self.edges = min(max(fitting, _FEWEST_EDGES), _MOST_EDGES) if in_blocks else _MOST_EDGES
+        self._products = sum(len(x.products) + len(x.outers) for x in self.stages)
+        self._prefetches: list[list[str]] = []
+        self._end = self._next_tile = ""
         self._rows = {x: scratch.row(x, self.edges).pointer for x in kept}
 
     def enter(self, values: Values, stage: Stage, place: str) -> Places:
@@ -105,9 +114,35 @@ class Batches:
             values.load(node, *places.pop(node))
         return places
 
+    def prefetch(self, statements: Sequence[str], end: str) -> None:
+        """Share out among the products what the next tile, which stops at `end`, reads and writes.
+
+        A product waits for no memory, so those rows come meanwhile. `statements` use `ahead`.
+        """
+        self._prefetches = [list(statements[i :: self._products]) for i in range(self._products)]
+        self._end = end
+
+    def _spread(self, rows: int, n: int, dtype: np.dtype) -> str:
+        """What a product of at most so many rows does before each of its blocks."""
+        if not (self._prefetches and (statements := self._prefetches.pop(0))):
+            return ""
+        fetched = self._out.assign("fetched", self._next_tile)
+        goal = self._out.assign(
+            "goal", f"{fetched} + smaller({self.edges}, {self._end} - {fetched})"
+        )
+        share = -(-self.edges // (-(-rows // blocks.BLOCK_ROWS) * blocks.passes(n, dtype)))
+        loop = f"for ahead in range({fetched}, smaller({fetched} + {share}, {goal})):"
+        return "\n".join([loop, *(f"    {x}" for x in statements), f"{fetched} += {share}"])
+
     def multiply(
-        self, values: Values, stage: Stage, edges: str, typed_weight: Callable[[Node], str]
+        self,
+        values: Values,
+        stage: Stage,
+        first: str,
+        edges: str,
+        typed_weight: Callable[[Node], str],
     ) -> None:
+        self._next_tile = f"{first} + {edges}"
         for product in stage.products:
             left, (k, n) = _left(product), dimensions(product)
             weight = (
@@ -118,9 +153,9 @@ class Batches:
                 self._rows[product], self._rows[left], weight, f"{k}", "1", f"{k}", count, False
             )
             self._out.quote(product.line)
-            blocks.write_product(
-                self._out, of, n, product.dtype, product.attrs.get("transposed", False)
-            )
+            each = self._spread(self.edges * (left.size // k), n, product.dtype)
+            transposed = product.attrs.get("transposed", False)
+            blocks.write_product(self._out, of, n, product.dtype, each, transposed)
         for state in stage.outers:
             (left, right), (k, _) = state.outer, state.current.shape
             sides, depth = (self._rows[left], self._rows[right]), _times(edges, left.size // k)
@@ -150,7 +185,7 @@ class Batches:
             term = f"mul_no_nan(load({of.left}, p, 1), {right})"
             out.line(f"store({at}, load({at}, {lanes}) + {term})")
         with out.block("else"):
-            blocks.write_product(out, of, n, total.dtype)
+            blocks.write_product(out, of, n, total.dtype, self._spread(k, n, total.dtype))
 
 
 def _times(count: str, factor: int) -> str:

@@ -1,7 +1,8 @@
 """A product with a small weight, as blocks of the result held in registers.
 
-Before AVX-512, BLAS first copies both operands into its own layout. With a weight that stays in the
-cache, that copy is a third of the time, and these loops do without it.
+BLAS first copies both operands into its own layout, but for some small products under AVX-512. With
+a weight that stays in the cache, that copy is up to a third of the time. These loops do without it,
+and can prefetch while they multiply.
 """
 
 from __future__ import annotations
@@ -19,8 +20,13 @@ BLOCK_ROWS = 12  # of the result, at a time; also the registers that accumulate
 _MOST_WEIGHT_BYTES = 3 << 16
 
 
+def fits_cache(k: int, n: int, dtype: np.dtype) -> bool:
+    return processor().lanes >= 8 and k * n * dtype.itemsize <= _MOST_WEIGHT_BYTES
+
+
 def beats_blas(k: int, n: int, dtype: np.dtype) -> bool:
-    return processor().lanes == 8 and k * n * dtype.itemsize <= _MOST_WEIGHT_BYTES
+    """For a product of whole arrays."""
+    return processor().lanes == 8 and fits_cache(k, n, dtype)
 
 
 class Operands(NamedTuple):
@@ -42,13 +48,13 @@ def passes(n: int, dtype: np.dtype) -> int:
 
 
 def write_product(
-    out: Writer, of: Operands, n: int, dtype: np.dtype, transposed: bool = False
+    out: Writer, of: Operands, n: int, dtype: np.dtype, each: str, transposed: bool = False
 ) -> None:
     """All `of.last` rows. One of the two strides is 1, and `right` may be `transposed`."""
     k = int(of.depth if of.along == "1" else of.along)
-    if beats_blas(k, n, dtype) and not transposed:
+    if fits_cache(k, n, dtype) and not transposed:
         with out.block(f"for block in range(0, {of.last}, {BLOCK_ROWS})"):
-            return write_block(out, of, n, dtype, "")
+            return write_block(out, of, n, dtype, each)
     # BLAS is column-major, so it is asked for the transposed product.
     flags = "T" if transposed else "N", "N" if of.along == "1" else "T"
     sizes = [f"int32({x})" for x in (*map(ord, flags), n, of.last, of.depth)]

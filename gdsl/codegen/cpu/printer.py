@@ -80,7 +80,8 @@ class Printer:
         self._out = Writer([*RESERVED.split(), *TASK_FIELDS])
         self._scratch = Scratch(self._out, schedule.register_block)
         self._top = self._inside(None, "0")
-        self._sorted: dict[Node, str] = {}  # edge arrays that are read by slot, with that slot
+        self._sorted = sorted_arrays(nest)
+        self._slot = ""  # of the edge `e`
 
     def finish(self, name: str) -> Printed:
         result = "Int" if self._nest.checked else ""
@@ -224,7 +225,9 @@ class Printer:
                         out.line(f"v = {_field('vertex', of=owner)}")
                     level = enter(later, stage.nodes)
                     self._emit(level, stage.nodes, batches.enter(level.values, stage, "i"))
-                batches.multiply(self._inside(outer, "0").values, stage, count, self._weight_of)
+                batches.multiply(
+                    self._inside(outer, "0").values, stage, first, count, self._weight_of
+                )
             if index:
                 out.line(f"v = {_field('vertex')}")
         return out.assign("place", f"{row} - {first}")
@@ -245,6 +248,8 @@ class Printer:
             nest.edge_stores, [*nest.reductions.states, *nest.edge_totals.states]
         )
         end = f"{segments}[{len(SEGMENT_FIELDS)} * last + {SEGMENT_FIELDS.index('first_slot')}]"
+        if batches.stages:
+            batches.prefetch(self._row_prefetches("ahead"), end)
         end = _field("first_slot", following=True) if batches.is_typed else end
         place = self._next_batch(
             batches, vertex, "slot", end, functools.partial(self._at_slot, self._top)
@@ -265,8 +270,8 @@ class Printer:
         loads = [x for x in nodes if x in self._kernel.reads and not self._is_structure(x)]
         far = [x for x in nodes if x.op is GATHER and nest.is_neighbour(x.args[1])]
         far = [x for x in far if x not in loads]
-        self._sorted = dict.fromkeys(sorted_arrays(nest), slot)
-        loads = [x for x in loads if x not in self._sorted]
+        self._slot = slot
+        loads = [x for x in loads if x not in self._sorted and x not in self._kernel.by_slot]
         ahead = f"{slot} + {prefetch_distance([*loads, *far], self._schedule)}"
         needs_id = loads or nest.edge_stores or any(x.op in (ROW_ID, VIEW) for x in nodes)
         if needs_id or self._kernel.kind == "scan":
@@ -279,6 +284,25 @@ class Printer:
             self._prefetch(far, lambda x: f"{neighbours}[{ahead}]")
         self._prefetch(loads, lambda x: f"{order}[{ahead}]")
         return edge
+
+    def _row_prefetches(self, slot: str) -> list[str]:
+        """For all the rows that the edge in `slot` reads or writes, besides its vertex's own."""
+        nest, reads = self._nest, self._kernel.reads
+        own = [x for x in nest.edges if x in reads and not self._is_structure(x)]
+        own = [x for x in (*own, *nest.edge_stores) if x.size and x not in self._sorted]
+        far = [x for x in nest.edges if x.op is GATHER and nest.is_neighbour(x.args[1])]
+        rows = [(x, x, Role.ORDER) for x in own]
+        rows += [(x, x.args[0], Role.NEIGHBOURS) for x in far if x not in reads]
+
+        def row(node: Node, role: Role) -> str:
+            in_order = node in self._kernel.by_slot
+            return slot if in_order else f"{self._structure(role, 'Int32s')}[{slot}]"
+
+        return [
+            self._prefetching(node, table, row(node, role))
+            for node, table, role in sorted(rows, key=lambda row: -row_bytes(row[0]))
+            if self._schedule.prefetch >= 0
+        ]
 
     def _epilogue(self, level: LoopBody) -> None:
         states = self._nest.row_totals.states
@@ -315,7 +339,7 @@ class Printer:
         elif level.row == "e" and node in self._sorted:
             name, kind = label(node), pointer_type(node.dtype)
             pointer = out.parameter(Parameter(Role.SORTED, node), f"{name}_sorted", kind)
-            values.load(node, pointer, row_offset(self._sorted[node], node), f"{name}_e")
+            values.load(node, pointer, row_offset(self._slot, node), f"{name}_e")
         elif node.op in (CONSTANT, INPUT, VIEW) or node in self._kernel.reads:
             name = f"{label(node)}_{level.row}" if node.space else value_name(node)
             values.load(node, *self._row(node, level.row), name)
@@ -338,6 +362,7 @@ class Printer:
         return self._out.parameter(Parameter(Role.BUFFER, buffer), name, pointer_type(node.dtype))
 
     def _row(self, node: Node, row: str) -> tuple[str, str]:
+        row = self._slot if row == "e" and buffer_of(node) in self._kernel.by_slot else row
         return self._buffer(node), row_offset(row, node) if node.space else "0"
 
     def _structure(self, role: Role, annotation: str) -> str:
@@ -349,12 +374,15 @@ class Printer:
     def _prefetch(self, loads: Sequence[Node], row: Callable[[Node], str]) -> None:
         for node in loads if self._schedule.prefetch >= 0 else ():
             table = node if node in self._kernel.reads else node.args[0]
-            pointer, base = self._row(table, row(node))
-            base, length = self._top.values.extent(node, base)
-            size = min(length * node.dtype.itemsize, _MOST_PREFETCHED)
-            ours = not is_given(buffer_of(table)) and size == row_bytes(node)
-            definition = f"prefetcher({size}{'' if ours else ', aligned=False'})"
-            self._out.line(f"{self._out.helper(f'prefetch_{size}', definition)}({pointer}, {base})")
+            self._out.line(self._prefetching(node, table, row(node)))
+
+    def _prefetching(self, node: Node, table: Node, row: str) -> str:
+        pointer, base = self._row(table, row)
+        base, length = self._top.values.extent(node, base)
+        size = min(length * node.dtype.itemsize, _MOST_PREFETCHED)
+        ours = not is_given(buffer_of(table)) and size == row_bytes(node)
+        definition = f"prefetcher({size}{'' if ours else ', aligned=False'})"
+        return f"{self._out.helper(f'prefetch_{size}', definition)}({pointer}, {base})"
 
     def _start(self, level: LoopBody, states: Sequence[State]) -> None:
         values = level.values

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gdsl.codegen.cpu.schedule import DEFAULT, Schedule
+from gdsl.codegen.sorted_arrays import stored_by_slot
 from gdsl.ir.leaves import Port
 from gdsl.passes.chains import in_chains, joined
 from gdsl.passes.kernels import Plan
@@ -23,6 +24,7 @@ class CpuExecutable:
     """A plan's last outputs are new values of `states`, which are copied there when all is done."""
 
     def __init__(self, plan: Plan, states: Sequence[Port] = ()) -> None:
+        plan = stored_by_slot(plan)
         self.plan, self._chains = plan, in_chains(plan)
         self.steps = [CpuKernel(k) for chain in self._chains for k in chain.kernels]
         self._launches = LaunchPlan(joined(self._chains, plan), states, copied=True)

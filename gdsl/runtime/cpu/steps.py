@@ -55,6 +55,8 @@ class CpuKernel:
         self.kernel, self.nest = kernel, nest_of(kernel)
         nest, name, self.feature_tiles = self.nest, kernel_name(kernel), 1
         self.exact: Printed | None = None
+        if kernel.by_slot:  # another order of the edges would not match the other passes'
+            schedule = schedule._replace(source_block=0, by_degree=False)
         schedule = schedule._replace(feature_tile=schedule.feature_tile or default_tile(nest))
         if schedule.feature_tile and tileable_width(nest) > schedule.feature_tile:
             self.feature_tiles = -(-tileable_width(nest) // schedule.feature_tile)
