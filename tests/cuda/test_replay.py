@@ -99,7 +99,7 @@ def test_folds_over_a_whole_parameter_are_shared_by_a_block(cuda, shape, rng):
 
 @pytest.mark.parametrize("kind", [nn.GCNConv, nn.GATConv])
 def test_edges_into_rows_that_constant_ids_do_not_name_are_left_out(cuda, kind, rng, monkeypatch):
-    monkeypatch.setattr("gdsl.graph.segments._LEAST_PRUNED_EDGES", 0)
+    monkeypatch.setattr("gdsl.runtime.pruning.LEAST_ROWS", 0)
     graph, x = gdsl.Graph(*rng.integers(0, 40, (2, 300)), 40), rng.normal(size=(40, 6)).astype("f4")
     gradient = gdsl.value_and_grad(lambda x, layer, ids: np.sin(layer(graph, x)[ids]).sum())
     layer = kind(6, 4)
