@@ -51,6 +51,8 @@ class Facts(NamedTuple):
     most_edges: int  # into one vertex
     split: list[int]
     notes: list[str]
+    warnings: list[str]
+    baseline: list[float]  # the validation and test accuracies of the commonest training class
 
 
 class Kind(NamedTuple):
@@ -112,18 +114,25 @@ class Project:
     def layer(self, id: int) -> Layer | None:
         return next((layer for layer in self.layers if layer.id == id), None)
 
+    def up_to(self, id: int) -> Project:
+        """All that decides what a layer is given, and the layer."""
+        count = [layer.id for layer in self.layers].index(id) + 1
+        return Project(self.data, self.layers[:count])
+
     def with_layers(self, *layers: Layer) -> Project:
         return dataclasses.replace(self, layers=layers)
 
     def with_new(self, kind: str) -> Project:
-        """It goes before the last layer, which gives the classes."""
-        layer = Layer(kind, 16 if self.layers else None)
+        """It goes before the layer that gives the classes. If none does, it goes last and does."""
+        last = max((n for n, x in enumerate(self.layers) if x.has_weights), default=None)
+        place = last if last is not None and self.layers[last].width is None else len(self.layers)
+        layer = Layer(kind, 16 if place < len(self.layers) else None)
         if kind == "custom":
             code = "".join(other.forward for other in self.layers)
             names = itertools.chain(["my_layer"], (f"my_layer_{n}" for n in itertools.count(2)))
             name = next(name for name in names if f"def {name}(" not in code)
             layer = dataclasses.replace(layer, forward=FORWARD.format(name=name))
-        return self.with_layers(*self.layers[:-1], layer, *self.layers[-1:])
+        return self.with_layers(*self.layers[:place], layer, *self.layers[place:])
 
     def with_changed(self, id: int, **changes: Any) -> Project:
         def changed(layer: Layer) -> Layer:
@@ -161,6 +170,11 @@ def {name}_dx(v, grad, x, W, b):
     for e in v.out_edges:
         total += grad[e.dst] / (e.dst.in_degree + 1)
     return W @ total"""
+
+BLANK_BACKWARD = """\
+@{name}.backward("{x}")
+def {name}_d{x}({v}, {grad}, {arguments}):
+    return 0 * {x}[{v}]  # replace this with the gradient of {x}[{v}]"""
 
 
 def _two(first: Layer, activation: str, last: Layer) -> tuple[Layer, ...]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import math
 import shlex
-import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from gdsl.studio import editors
+from gdsl.studio.editors import RESERVED, Failure, Problem
 from gdsl.studio.project import KINDS, ROLES, Data, Facts, Layer, Project
 
 # For each number on the page: its label, the least, the most, and whether it is whole.
@@ -25,24 +25,6 @@ LIMITS: dict[str, tuple[str, float, float, bool]] = {
     "weight_decay": ("weight decay", 0, 1, False),
     "seed": ("seed", 0, 2**31 - 1, True),
 }
-EDITORS = ("forward", "backward")
-# What the script defines after the user's code, which would replace the user's own.
-RESERVED = frozenset(
-    "Custom EPOCHS HERE accuracies build_model load_data main prepare step train".split()
-)
-
-
-class Problem(NamedTuple):
-    message: str
-    layer: int | None = None  # its id
-    editor: str | None = None
-    line: int | None = None
-
-
-class Failure(Exception):
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem.message)
-        self.problem = problem
 
 
 def widths(project: Project, facts: Facts | None) -> list[int | str]:
@@ -101,8 +83,8 @@ def layer_problems(layer: Layer, names: set[str]) -> Iterator[Problem]:
         yield Problem(message, layer.id)
     if layer.kind == "custom":
         try:
-            _check_names(layer, names)
-            function_of(layer)
+            editors.check_names(layer, names)
+            editors.check_all_used(layer)
         except Failure as failure:
             yield failure.problem
 
@@ -145,66 +127,3 @@ def reading_options(text: str) -> dict[str, Any]:
 
 def _typed(name: str, value: str) -> Any:
     return int(value) if name in ("skip_rows", "split_seed", "max_bytes") else value
-
-
-def parsed(layer: Layer, editor: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(getattr(layer, editor))
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        message = f"{type(error).__name__}: {getattr(error, 'msg', error)}"
-        line = getattr(error, "lineno", None) or 1
-        raise Failure(Problem(message, layer.id, editor, line)) from None
-
-
-def function_of(layer: Layer) -> ast.FunctionDef:
-    """The last `@gdsl.vertex` function is the layer. Any before it are its helpers."""
-    marked = [
-        node
-        for node in parsed(layer, "forward").body
-        if isinstance(node, ast.FunctionDef)
-        and any(ast.unparse(mark) == "gdsl.vertex" for mark in node.decorator_list)
-    ]
-    if not marked:
-        message = "Write a function of `(v, x)`, with `@gdsl.vertex` on the line above it."
-        raise Failure(Problem(message, layer.id, "forward", 1))
-    if len(marked[-1].args.args) < 2:
-        message = "The function takes the vertex and the features, and then any weights."
-        raise Failure(Problem(message, layer.id, "forward", marked[-1].lineno))
-    return marked[-1]
-
-
-def weight_names(function: ast.FunctionDef) -> list[str]:
-    """The arguments after `(v, x)` that have no default."""
-    arguments = function.args.args
-    return [each.arg for each in arguments[2 : len(arguments) - len(function.args.defaults)]]
-
-
-def line_of_rule(layer: Layer, argument: str) -> int | None:
-    """Where the backward editor defines the gradient for `argument`."""
-    for node in parsed(layer, "backward").body:
-        marks = node.decorator_list if isinstance(node, ast.FunctionDef) else []
-        if any(ast.unparse(mark).endswith(f".backward({argument!r})") for mark in marks):
-            return node.lineno
-    return None
-
-
-def _check_names(layer: Layer, taken: set[str]) -> None:
-    """All layers share one script, where a second use of a name would replace the first."""
-    own: dict[str, tuple[str, int]] = {}
-    for editor in EDITORS:
-        for statement in parsed(layer, editor).body:
-            own |= {name: (editor, statement.lineno) for name in _names_set_by(statement)}
-    for name in sorted(own.keys() & taken - {"_"}):
-        owner = "The script" if name in RESERVED else "An earlier layer"
-        message = f"{owner} already uses the name `{name}`. Choose another."
-        raise Failure(Problem(message, layer.id, *own[name]))
-    taken.update(own)
-
-
-def _names_set_by(statement: ast.stmt) -> list[str]:
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return [statement.name]
-    targets = getattr(statement, "targets", None) or [getattr(statement, "target", ast.Pass())]
-    names = (node for target in targets for node in ast.walk(target))
-    return [x.id for x in names if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)]

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gdsl.studio import review
+from gdsl.studio import editors, review
 from gdsl.studio.project import KINDS, Data, Layer, Project
 
 NAME = "model.py"
@@ -109,12 +109,21 @@ class Script(NamedTuple):
     def own_lines(self) -> list[int]:
         return [line for span in self.spans for line in span.lines]
 
-    def problem(self, message: str, line: int | None) -> review.Problem:
+    def in_editors(self, excerpt: dict[str, Any]) -> dict[str, Any]:
+        """An excerpt of the script, named and numbered as its editor shows it."""
+        for span in self.spans if excerpt["file"] == NAME else ():
+            if excerpt["first"] in span.lines:
+                numbers = (excerpt["first"], *excerpt["marked"])
+                first, *marked = (number - span.lines.start + 1 for number in numbers)
+                return excerpt | {"file": f"your {span.editor}", "first": first, "marked": marked}
+        return excerpt
+
+    def problem(self, message: str, line: int | None) -> editors.Problem:
         """At the editor's line that became `line`, if one did."""
         for span in self.spans:
             if line and line in span.lines:
-                return review.Problem(message, span.layer, span.editor, span.lines.index(line) + 1)
-        return review.Problem(message)
+                return editors.Problem(message, span.layer, span.editor, span.lines.index(line) + 1)
+        return editors.Problem(message)
 
 
 def written(project: Project) -> Script:
@@ -124,7 +133,7 @@ def written(project: Project) -> Script:
     text += _preamble(project.data, int(settings["epochs"]))
     spans = []
     for layer in project.layers:
-        for editor in review.EDITORS:
+        for editor in editors.EDITORS:
             # Python ends a line at a lone carriage return too.
             code = getattr(layer, editor).replace("\r\n", "\n").replace("\r", "\n").rstrip()
             if code:
@@ -179,8 +188,8 @@ def constructors(layers: tuple[Layer, ...]) -> Iterator[str]:
         given += [f"{name}={value!r}" for name, value in options.items()]
         listed = ", ".join(map(str, given))
         if layer.kind == "custom":
-            function = review.function_of(layer)
-            weights = json.dumps(review.weight_names(function), ensure_ascii=False)
+            function = editors.function_of(layer)
+            weights = json.dumps(editors.weight_names(function), ensure_ascii=False)
             yield f"Custom({function.name}, {listed}, weights={weights})"
         else:
             yield f"nn.{KINDS[layer.kind].module}({listed})"

@@ -15,9 +15,19 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from gdsl.studio import review, script
-from gdsl.studio.project import KINDS, ROLES, Data, Facts, Layer, Project, Upload, from_preset
-from gdsl.studio.review import Failure, Problem
+from gdsl.studio import editors, review, script
+from gdsl.studio.editors import Failure, Problem
+from gdsl.studio.project import (
+    KINDS,
+    PRESETS,
+    ROLES,
+    Data,
+    Facts,
+    Layer,
+    Project,
+    Upload,
+    from_preset,
+)
 from gdsl.studio.runs import Compiled, Run, Verdict, layer_title
 from gdsl.studio.worker import Event, JobError, Worker
 
@@ -30,7 +40,7 @@ class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder, self.worker = folder, Worker()
         self.project = from_preset("Your own", Data())
-        self.replaced: Project | None = None
+        self.replaced: list[Project] = []  # with code of the user's, the latest last
         self.runs: list[Run] = []
         self.verdicts: dict[int, Verdict] = {}
         self.compiled: Compiled | None = None
@@ -55,26 +65,31 @@ class Workspace:
 
     def verdict(self, layer: Layer) -> Verdict | None:
         found = self.verdicts.get(layer.id)
-        return found if found and found.layer == layer else None
+        return found if found and found.of == self.project.up_to(layer.id) else None
 
     def set_data(self, **changes: Any) -> None:
         data = dataclasses.replace(self.project.data, **changes)
         self.edit(dataclasses.replace(self.project, data=data))
 
     def edit(self, project: Project) -> None:
-        before, self.project, self.replaced, self.error = self.project, project, None, ""
+        before, self.project, self.error = self.project, project, ""
         if project.data != before.data:
             self.load()
 
     def take(self, project: Project) -> None:
-        """A change that could lose the user's code. Until the next one, it can be undone."""
-        before = self.project
+        """A change that could lose the user's code, and can then be undone."""
+        kept = [*project.layers, *(x for layers, _ in PRESETS.values() for x in layers)]
+        if any(x.kind == "custom" and x not in kept for x in self.project.layers):
+            self.replaced.append(self.project)
         self.edit(project)
-        if any(x.kind == "custom" and x not in project.layers for x in before.layers):
-            self.replaced = before
 
     def undo(self) -> None:
-        self.edit(self.replaced or self.project)
+        """Code that this discards in turn goes to the back of the queue."""
+        if self.replaced:
+            *earlier, latest = self.replaced
+            self.replaced = []
+            self.take(dataclasses.replace(latest, data=self.project.data))
+            self.replaced += earlier
 
     def keep_upload(self, role: str, name: str, content: bytes) -> None:
         """Of the browser's name for the file, only a plain suffix reaches the disk."""
@@ -118,10 +133,22 @@ class Workspace:
             widths = _widths(project, layer, await self._facts(project.data))
             if layer.kind == "custom":
                 await self._check(project.data, layer, widths, gradients=True)
+                await self._check_values(project.up_to(layer.id))
             await self._compile(project.data, layer, widths)
-            self.verdicts[layer.id] = Verdict(layer, None)
+            self.verdicts[layer.id] = Verdict(project.up_to(layer.id), None)
 
         self._submit("Checking" if layer.kind == "custom" else "Compiling", job, project, layer)
+
+    def export(self, deliver: Callable[[bytes, str], None]) -> None:
+        """Hands over the script and its name, once its own layers have passed their checks."""
+        project = self.project
+
+        async def job() -> None:
+            await self._check_layers(project, await self._facts(project.data))
+            name, content = script.exported(project)
+            deliver(content, name)
+
+        self._submit("Exporting", job, project)
 
     def _compile_first(self, project: Project) -> None:
         """Fill the kernel view, unless it shows a layer of this model already."""
@@ -192,7 +219,7 @@ class Workspace:
                 except Failure as failure:
                     problem = failure.problem
                     if project and (blamed := project.layer(problem.layer or 0) or layer):
-                        self.verdicts[blamed.id] = Verdict(blamed, problem)
+                        self.verdicts[blamed.id] = Verdict(project.up_to(blamed.id), problem)
                     else:
                         self.error = problem.message
 
@@ -215,7 +242,9 @@ class Workspace:
             (path := folder / script.NAME).write_bytes(written.text.encode(errors="replace"))
             for upload in project.data.uploads.values():
                 os.link(upload.stored, folder / upload.file)
+            names = {upload.file: upload.name for upload in project.data.uploads.values()}
             job = {"script": str(path), "own_lines": written.own_lines, "data": repr(project.data)}
+            job["names"] = names
             return await self.worker.run(job | {"name": name, "fields": fields}, heard)
         except JobError as error:
             raise Failure(written.problem(error.message, error.line)) from None
@@ -240,18 +269,32 @@ class Workspace:
         self, data: Data, layer: Layer, widths: dict[str, Any], gradients: bool
     ) -> None:
         wrong = await self._run("check", Project(data, (layer,)), gradients=gradients, **widths)
-        function = review.function_of(layer)
+        function = editors.function_of(layer)
         if message := wrong.get("shape"):
             raise Failure(Problem(message, layer.id, "forward", function.body[-1].lineno))
         if message := wrong.get("gradients"):
-            lines = (review.line_of_rule(layer, x) for x in re.findall(r"`(\w+)`", message))
-            line = next(filter(None, lines), None)
-            place = ("backward", line) if line else ("forward", function.lineno)
+            places = (editors.place_of_rule(layer, x) for x in re.findall(r"`(\w+)`", message))
+            place = next(filter(None, places), ("forward", function.lineno))
             raise Failure(Problem(message, layer.id, *place))
+
+    async def _check_values(self, project: Project) -> None:
+        """On the data itself, since random inputs may be negative where the true ones are not."""
+        names = set(editors.RESERVED)
+        if not any(any(review.layer_problems(layer, names)) for layer in project.layers):
+            await self._run("require_finite", project)
+
+    async def _check_layers(self, project: Project, facts: Facts) -> None:
+        for layer in project.layers:
+            if layer.kind == "custom":  # a hand-written gradient is never taken on trust
+                widths = _widths(project, layer, facts)
+                await self._check(project.data, layer, widths, editors.has_own_gradient(layer))
 
     async def _compile(self, data: Data, layer: Layer, widths: dict[str, Any]) -> None:
         alone = Project(data, (layer,))
-        plans = await self._run("kernels", alone, own=script.written(alone).own_lines, **widths)
+        written = script.written(alone)
+        plans = await self._run("kernels", alone, own=written.own_lines, **widths)
+        for kernel in (kernel for plan in plans.values() for kernel in plan["kernels"]):
+            kernel["excerpts"] = list(map(written.in_editors, kernel["excerpts"]))
         self.compiled = Compiled(layer, data, widths, plans)
 
     async def _train(self, run: Run) -> None:
@@ -265,25 +308,21 @@ class Workspace:
             facts = await self._facts(project.data)
             for problem in review.problems(project, facts):
                 raise Failure(problem)
-            run.classes = facts.classes
-            for layer in project.layers:
-                if layer.kind == "custom":  # a hand-written gradient is never taken on trust
-                    widths = _widths(project, layer, facts)
-                    await self._check(project.data, layer, widths, bool(layer.backward.strip()))
+            run.facts = facts
+            await self._check_layers(project, facts)
             run.result = await self._run("train", project, heard, hidden=_hidden(project))
         except Failure as failure:
             run.error = (problem := failure.problem).message
             if blamed := project.layer(problem.layer or 0):
-                self.verdicts[blamed.id] = Verdict(blamed, problem)
+                self.verdicts[blamed.id] = Verdict(project.up_to(blamed.id), problem)
                 run.error = f"In {layer_title(blamed)}: {run.error}"
 
 
 def _widths(project: Project, layer: Layer, facts: Facts) -> dict[str, int]:
     """Raises if the layer cannot be built."""
-    for problem in review.layer_problems(layer, set(review.RESERVED)):
+    for problem in review.layer_problems(layer, set(editors.RESERVED)):
         raise Failure(problem)
-    position = [each.id for each in project.layers].index(layer.id)
-    inputs, outputs = review.widths(project, facts)[position : position + 2]
+    inputs, outputs = review.widths(project.up_to(layer.id), facts)[-2:]
     if isinstance(inputs, str) or isinstance(outputs, str):
         raise Failure(Problem("Set the width of the layer before this one first.", layer.id))
     return {"inputs": inputs, "outputs": outputs}

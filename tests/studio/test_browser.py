@@ -214,7 +214,8 @@ def test_write_a_custom_layer_and_see_its_kernel(studio):
     studio.shows(".generated", ".entry" if is_installed("numba_cuda") else "gdsl[cuda-compiler]")
     studio.choose("CPU source")
 
-    studio.choose("GCN")
+    for preset in ("GCN", "Your own", "SAGE"):
+        studio.choose(preset)
     studio.button("Undo").click()
     studio.shows(".forward", "def summed")
 
@@ -232,6 +233,86 @@ def test_a_wrong_backward_is_rejected(studio):
     studio.write("backward", right)
     studio.button("Check").click()
     studio.shows(".message.good", "your gradient agrees")
+    studio.choose("Backward")
+    own = studio.page.locator(".excerpt", has_text="your backward")
+    studio.expect(own.locator(".marked").first).to_contain_text(re.compile(r"^[345] +(total|for)"))
+    studio.shows(".generated .file-name", "my_layer_dx_advance")
+    studio.choose("Forward")
+
+
+def test_a_wrong_backward_in_the_first_editor_neither_trains_nor_exports(studio):
+    downloads = []
+    studio.page.on("download", lambda download: downloads.append(download))
+    studio.start_from("Your own")
+    rule = '\n@summed.backward("x")\ndef wrong(v, grad, x, W):\n    return W @ grad[v]'
+    studio.write("forward", SUM + rule)
+    studio.button("Export").click()
+    studio.shows(".layer.wrong .message", "Line 5: The gradient for `x` is wrong")
+    studio.expect(studio.start()).to_contain_class("failed")
+    assert not downloads
+
+
+def test_the_template_fits_the_layer_and_needs_its_decorator(studio):
+    studio.start_from("Your own")
+    studio.write("forward", SUM.replace("(v, x, W)", "(v, x, W, K, scale=2)"))
+    studio.button("Write a backward").click()
+    studio.shows(".backward", "def summed_dx(v, grad, x, W, K, scale=2):")
+    template = studio.page.locator(".backward .cm-content").inner_text()
+    studio.write("backward", template.partition("\n")[2])
+    studio.button("Check").click()
+    studio.shows(".layer.wrong .message", "Backward, line 1: The function `summed_dx` is unused")
+
+
+def test_a_nan_is_named_and_the_verdict_goes_with_the_data(studio):
+    studio.start_from("Your own")
+    studio.write("forward", "@gdsl.vertex\ndef logs(v, x, W):\n    return np.log(x[v] @ W)")
+    studio.button("Check").click()
+    studio.shows(".layer.wrong .message", re.compile("Line 3: .*`log` gives NaN"))
+    assert "model.py" not in studio.page.inner_text(".layer.wrong .message")
+    studio.page.get_by_text("Add hubs").click()
+    studio.expect(studio.page.locator(".layer.wrong")).to_have_count(0)
+    studio.page.get_by_text("Add hubs").click()
+
+
+def test_a_verdict_goes_with_an_earlier_width(studio):
+    studio.start_from("Your own")
+    studio.button("Add layer").click()
+    studio.page.get_by_text("Write a layer in plain Python", exact=True).click()
+    studio.expect(studio.button("Check")).to_have_count(2)
+    studio.button("Check").last.click()
+    studio.shows(".message.good", "agrees")
+    studio.page.get_by_label("width").first.fill("8")
+    studio.expect(studio.page.locator(".message.good")).to_have_count(0)
+    studio.shows(".kernels", "from before your last change")
+
+
+def test_a_layer_that_replaces_the_last_goes_last(studio):
+    studio.start_from("GCN")
+    studio.button("Remove").last.click()
+    studio.shows(".layer.wrong", "add a layer after it")
+    studio.button("Add layer").click()
+    studio.page.get_by_text("A dense product").click()
+    studio.expect(studio.page.locator(".shape")).to_have_text(["32 → 16", "16", "16", "16 → 6"])
+
+
+def test_rows_show_how_they_differ_and_the_baseline(studio):
+    studio.start_from("SGC")
+    for rate in ("0.3", "0.125"):
+        studio.page.get_by_label("learning rate").fill(rate)
+        studio.train()
+    rows = studio.page.locator(".run.finished")
+    studio.expect(rows.nth(0).locator(".differences")).to_contain_text("learning rate 0.125")
+    studio.expect(rows.nth(1).locator(".differences")).to_contain_text("learning rate 0.3")
+    assert "seed" not in rows.first.inner_text()
+    assert 5 < percent(rows.first.locator(".baseline").last.inner_text()) < 30  # of six classes
+
+
+def test_pyg_is_timed_at_each_librarys_best_thread_count(studio):
+    pytest.importorskip("torch_geometric")
+    studio.start_from("SGC")
+    studio.train()
+    studio.button("Time it in PyG").click()
+    studio.shows(".versus", re.compile(r"gdsl.* ms on \d+ threads?PyG.* ms on \d+ thread"))
 
 
 def test_stop_an_endless_loop(studio):
@@ -288,6 +369,27 @@ def test_uploads_train_and_their_names_stay_text(studio):
     studio.shows(".layer.wrong .message", f"Line 2: ValueError: {MARKUP}")
     studio.shows(".output", MARKUP)
     assert studio.page.evaluate("document.images.length + ('marked' in window)") == 0
+    studio.choose("Generated")
+
+
+def test_faults_in_uploads_are_told_by_the_users_own_names(studio, server):
+    pytest.importorskip("pyarrow")
+
+    def upload(role, name, table):
+        if (old := studio.button(f"Remove the {role}")).count():
+            old.click()
+        file = {"name": name, "mimeType": "text/csv", "buffer": table.encode()}
+        studio.page.locator(f".file.{role} input").set_input_files(file)
+        studio.shows(f".file.{role} > .clipped", name)
+
+    studio.choose("Files")
+    upload("edges", "ragged.csv", "from,to\n1,2\n2,3,4,5\n3,1\n")
+    studio.shows(".left .message", "ragged.csv")
+    assert str(server.folder) not in studio.page.inner_text(".left")
+    upload("edges", "ring.csv", "from,to\n" + "".join(f"{n},{(n + 1) % 60}\n" for n in range(60)))
+    upload("labels", "same.csv", "id,label\n" + "".join(f"{n},yes\n" for n in range(60)))
+    studio.shows(".left .message", "one class")
+    assert str(server.folder) not in studio.page.inner_text(".left")
     studio.choose("Generated")
 
 

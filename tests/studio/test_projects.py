@@ -19,7 +19,7 @@ import pytest
 import gdsl
 from gdsl import nn
 from gdsl.cli import main
-from gdsl.studio import review, script
+from gdsl.studio import editors, review, script
 from gdsl.studio.jobs import kernels, training, versus
 from gdsl.studio.project import (
     KINDS,
@@ -35,7 +35,8 @@ from gdsl.studio.project import (
 from gdsl.studio.workspace import Workspace
 
 TINY = Data(vertices=60, classes=3, features=8)
-FACTS = Facts(60, 400, 8, ["a", "b", "c"], 20, [6, 12, 42], [])
+RULE = '@copy.backward("x")\ndef dx(v, grad, x): return grad[v]\n'
+FACTS = Facts(60, 400, 8, ["a", "b", "c"], 20, [6, 12, 42], [], [], [0.3, 0.3])
 COPY = "@gdsl.vertex\ndef copy(v, x):\n    return x[v]"
 
 
@@ -86,6 +87,13 @@ def test_editing_the_stack():
         (Layer("custom", forward=COPY + " +"), "SyntaxError", 3),
         (Layer("custom", forward="(" * 10_000), "Error", 1),
         (Layer("custom", forward=COPY + "\nstep = 0.1"), "script already uses the name `step`", 4),
+        (Layer("custom", forward=COPY + "\ndef dx(v, grad, x): pass"), "`dx` is unused", 4),
+        (Layer("custom", forward=COPY, backward=RULE + RULE.replace("dx", "again")), "`dx` is", 2),
+        (
+            Layer("custom", forward=COPY + "\n" + COPY.replace("copy", "b"), backward=RULE),
+            "unused",
+            2,
+        ),
     ],
 )
 def test_a_wrong_layer_is_named(layer, words, line):
@@ -107,7 +115,7 @@ def test_every_name_of_the_script_is_reserved():
     text = script.written(Project(data, (Layer("custom", forward=COPY),))).text
     symbols = symtable.symtable(text, "script.py", "exec").get_symbols()
     names = {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
-    assert names == review.RESERVED | {"copy"}
+    assert names == editors.RESERVED | {"copy"}
 
 
 def test_reading_options():

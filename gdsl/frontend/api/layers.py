@@ -27,7 +27,7 @@ from gdsl.frontend.program.graphs import GraphInput
 from gdsl.graph.graph import End, Graph
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
-from gdsl.ir.core import Node, walk
+from gdsl.ir.core import Node, at_line, walk
 from gdsl.ir.leaves import OWN_GRADIENT, variable
 from gdsl.ir.relations import TOTAL, view
 
@@ -288,11 +288,12 @@ def with_zero_winning(result: Node, grad: Node) -> Node:
     for node in walk([result], stop=lambda x: x is grad):
         if node not in new and any(arg in new for arg in node.args):
             args = [new.get(arg, arg) for arg in node.args]
-            if node.op is ew.divide and node.args[1] not in new:
-                new[node] = ew.mul_no_nan(args[0], ew.divide(1, args[1]))
-            else:
-                scales = node.op is ew.multiply and node.is_float
-                new[node] = ew.mul_no_nan(*args) if scales else node.with_args(*args)
+            with at_line(node.line):
+                if node.op is ew.divide and node.args[1] not in new:
+                    new[node] = ew.mul_no_nan(args[0], ew.divide(1, args[1]))
+                else:
+                    scales = node.op is ew.multiply and node.is_float
+                    new[node] = ew.mul_no_nan(*args) if scales else node.with_args(*args)
     return new.get(result, result)
 
 

@@ -1,4 +1,4 @@
-"""The jobs on a script of one layer: checking it, and showing the kernels that it becomes."""
+"""The jobs on one layer: checking it, and showing the kernels that it becomes."""
 
 from __future__ import annotations
 
@@ -55,6 +55,15 @@ def check(script: Any, data: Any, inputs: int, outputs: int, gradients: bool) ->
         if not isinstance(error, gdsl.Error):
             raise
         return {"gradients": str(error)}
+    return {}
+
+
+def require_finite(script: Any, data: Any) -> dict[str, Any]:
+    """Raises if the untrained layers give NaN or infinity on the data, at the line that does."""
+    model = script.prepare(data)[0].eval()
+    if not np.isfinite(model(data.graph, data.x)).all():
+        with gdsl.debug():
+            model(data.graph, data.x)
     return {}
 
 

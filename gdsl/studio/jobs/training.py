@@ -30,6 +30,10 @@ def describe(script: Any, data: Any) -> dict[str, Any]:
             "There are {} vertices to train on, {} to validate on and {} to test on. "
             "Each part needs some.".format(*split)
         )
+    parts = {"training": data.train, "validation": data.val, "test": data.test}
+    uniform = [name for name, part in parts.items() if np.ptp(data.y[part]) == 0]
+    warning = f"The {' and '.join(uniform)} labels have only one class, so accuracy says little."
+    commonest = np.bincount(data.y[data.train]).argmax()
     return {
         "vertices": data.graph.num_nodes,
         "edges": data.graph.num_edges,
@@ -38,6 +42,8 @@ def describe(script: Any, data: Any) -> dict[str, Any]:
         "most_edges": int(np.bincount(data.graph.dst, minlength=1).max()),
         "split": split,
         "notes": data.notes,
+        "warnings": [warning] if uniform else [],
+        "baseline": [float(np.mean(data.y[part] == commonest)) for part in (data.val, data.test)],
     }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import statistics
 import time
 import warnings
@@ -26,23 +27,33 @@ def _median_ms(step: Callable[[], Any]) -> float:
     return statistics.median(np.diff(clock).tolist()) * 1e3
 
 
+def _thread_counts() -> list[int]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return sorted({1, *(max((cores or 1) // share, 1) for share in (1, 2, 4))})
+
+
 def versus(script: Any, data: Any, layers: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
-    """`layers` has each one's class and `script.arguments`. PyG's fastest form counts."""
-    model, optimizer = script.prepare(data)
-    arguments = step_arguments(model, optimizer, data)
-    ours = _median_ms(lambda: script.step(*arguments))  # before PyTorch starts its threads
+    """`layers` has each one's class and `script.arguments`. Each library's fastest way counts."""
+    arguments, ours = step_arguments(*script.prepare(data), data), {}
+    for threads in _thread_counts():  # before PyTorch starts its own
+        os.environ["GDSL_NUM_THREADS"] = str(threads)  # this process ends with the job
+        ours[threads] = _median_ms(lambda: script.step(*arguments))
+    import torch
+
     sparse = (False,) if isinstance(data.x, np.ndarray) else (False, True)
-    times = {}
-    for csr, sparse_x in itertools.product((False, True), sparse):
+    theirs = {}
+    for csr, sparse_x, threads in itertools.product((False, True), sparse, ours):
         form = ("a CSR matrix" if csr else "an edge list") + ", sparse features" * sparse_x
+        torch.set_num_threads(threads)
         try:
             with warnings.catch_warnings(action="ignore"):
-                times[form] = _median_ms(pyg_step(data, layers, csr, sparse_x)[1])
+                theirs[form, threads] = _median_ms(pyg_step(data, layers, csr, sparse_x)[1])
         except (RuntimeError, ValueError, TypeError, AssertionError):
-            if not times:  # the plain form must work, but not every layer has the others
+            if not theirs:  # the plain form must work, but not every layer has the others
                 raise
-    form = min(times, key=times.__getitem__)
-    return {"gdsl_ms": ours, "pyg_ms": times[form], "form": form}
+    threads, best = min(ours, key=ours.__getitem__), min(theirs, key=theirs.__getitem__)
+    times = {"gdsl": (ours[threads], threads), "PyG": (theirs[best], best[1])}
+    return {"times": times, "form": best[0]}
 
 
 def pyg_step(

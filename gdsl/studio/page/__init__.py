@@ -6,7 +6,7 @@ from importlib import resources
 
 from nicegui import ui
 
-from gdsl.studio import review, script
+from gdsl.studio import review
 from gdsl.studio.page.data import data_panel
 from gdsl.studio.page.kernels import KernelPanel
 from gdsl.studio.page.model import ModelPanel
@@ -47,8 +47,7 @@ def _header(workspace: Workspace, views: Views) -> None:
 
     def export() -> None:
         if is_sound():
-            name, content = script.exported(workspace.project)
-            ui.download.content(content, name)
+            workspace.export(ui.context.client.download)
 
     def status(title: str | None) -> None:
         if title:

@@ -113,5 +113,7 @@ def _facts(workspace: Workspace, is_idle: bool) -> None:
         for name, value in rows.items():
             text(name, "faint")
             text(value)
+    for warning in facts.warnings:
+        message(warning)
     for note in facts.notes:
         text(note, "faint")

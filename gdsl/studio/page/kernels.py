@@ -11,6 +11,7 @@ from nicegui import ui
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token
 
+from gdsl.studio import review
 from gdsl.studio.page.parts import Views, bar, box, button, choice, heading, text
 from gdsl.studio.runs import Compiled, layer_title
 from gdsl.studio.workspace import Workspace
@@ -63,7 +64,11 @@ class KernelPanel:
         if compiled is not self.chosen_in:
             self.chosen_in, self.choice = compiled, _Choice(self.choice.part, self.choice.target)
         project = self.workspace.project
-        is_stale = compiled.layer not in project.layers or compiled.data != project.data
+        widths = review.widths(project, self.workspace.facts)
+        is_stale = compiled.data != project.data or not any(
+            (layer, inputs) == (compiled.layer, compiled.widths["inputs"])
+            for layer, inputs in zip(project.layers, widths)
+        )
         return _Shown(compiled, self.choice, dict(compiled.ptx), is_stale)
 
     def _chooser(self, **changes: Any) -> Any:
@@ -138,7 +143,13 @@ class KernelPanel:
 def _main(kernels: list[dict[str, Any]], part: str) -> int:
     """A pass over edges. A backward pass may begin by repeating the forward one."""
     order = range(len(kernels))[:: 1 if part == "forward" else -1]
-    return min(order, key=lambda n: (kernels[n]["kind"] != "advance", kernels[n]["once"]))
+
+    def rank(position: int) -> tuple[bool, ...]:
+        kernel = kernels[position]
+        is_own = any(excerpt["file"] == f"your {part}" for excerpt in kernel["excerpts"])
+        return kernel["once"], not is_own, kernel["kind"] != "advance"
+
+    return min(order, key=rank)
 
 
 def _source(code: str, language: Any) -> None:

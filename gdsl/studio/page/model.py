@@ -9,10 +9,9 @@ from typing import Any
 from nicegui import ui
 
 from gdsl.studio import review
+from gdsl.studio.editors import Problem, backward_template, has_own_gradient
 from gdsl.studio.page.parts import Views, box, button, heading, message, number, text
-from gdsl.studio.project import BACKWARD, KINDS, Layer, Project, Training
-from gdsl.studio.review import Problem
-from gdsl.studio.runs import layer_title
+from gdsl.studio.project import KINDS, Layer, Project, Training
 from gdsl.studio.workspace import Workspace
 
 _CONVENTION = (
@@ -40,7 +39,7 @@ class ModelPanel:
         with box("card model", "section"):
             with heading("Model"):
                 with box("strip"):
-                    views.redrawn(lambda: workspace.replaced is not None, self._undo)
+                    views.redrawn(lambda: bool(workspace.replaced), self._undo)
                 self._add_menu()
             with box("layers"):
                 self.stack = views.redrawn(self._structure, self._layers)
@@ -141,7 +140,7 @@ class ModelPanel:
 
         def add_backward() -> None:
             if present := self.workspace.project.layer(layer.id):
-                set_backward(BACKWARD.format(name=layer_title(present)))
+                set_backward(backward_template(present))
 
         editors = {"forward": editor("forward")}
         text(_CONVENTION, "faint")
@@ -187,7 +186,7 @@ def _show_verdict(row: _Row, layer: Layer, problem: Problem | None, is_checked: 
             line = "Backward, line" if problem.editor == "backward" else "Line"
             message(f"{line} {problem.line}: " * bool(problem.line) + problem.message)
         elif is_checked:
-            whose = "your" if layer.backward.strip() else "the derived"
+            whose = "your" if has_own_gradient(layer) else "the derived"
             with message(
                 f"It compiles, and {whose} gradient agrees with finite differences.", True
             ):

@@ -114,6 +114,11 @@ class ResultsPanel:
             button("Go back to this model", restore, "history", "icon")
             forget = functools.partial(self.workspace.forget, run)
             button("Forget this run", forget, "close", "icon").set_enabled(run.state != "running")
+        text(run.differences(self.workspace.runs), "differences faint")
+        if run.result and run.facts:
+            for accuracy in run.facts.baseline:
+                text(f"{accuracy:.1%}", "baseline faint")
+            text("baseline", "faint").props["title"] = "Always the commonest training class"
 
     def _details(self, _: Any) -> None:
         if not (run := self.chosen):
@@ -124,7 +129,7 @@ class ResultsPanel:
             text(
                 "Stopped. A run that finishes also shows its time, memory and embeddings.", "faint"
             )
-        elif not run.result:
+        elif not (run.result and run.facts):
             doing = "Training." if run.losses else "Tracing the step and compiling its kernels."
             text(f"{doing} Time, memory and embeddings follow at the end.", "waiting faint")
         else:
@@ -133,22 +138,23 @@ class ResultsPanel:
                     _costs(run.result)
                     self._versus(run)
                 with box("stack"):
-                    _embeddings(run.result["points"], run.classes)
+                    _embeddings(run.result["points"], run.facts.classes)
 
     def _versus(self, run: Run) -> None:
-        if times := run.versus:
-            ours, theirs = times["gdsl_ms"], times["pyg_ms"]
+        if versus := run.versus:
+            (ours, _), (theirs, _) = versus["times"].values()
             ratio = (
                 f"{theirs / ours:.1f}× faster" if ours < theirs else f"{ours / theirs:.1f}× slower"
             )
             _subheading("Against PyG", ratio)
             with box("bars versus"):
-                for name, ms, look in (("gdsl", ours, "graph"), ("PyG", theirs, "dense")):
+                for (name, (ms, threads)), look in zip(versus["times"].items(), ("graph", "dense")):
                     text(name)
                     with box("track"):
                         bar(ms / max(ours, theirs), look)
-                    text(ms_text(ms))
-            text(f"Median steps on the CPU. PyG was fastest with {times['form']}.", "faint")
+                    text(f"{ms_text(ms)} on {threads} thread{'s' * (threads > 1)}")
+            about = "Median steps, each at its best thread count. PyG was fastest with {form}."
+            text(about.format(**versus), "faint")
         elif any(layer.kind == "custom" for layer in run.project.layers):
             text("Train a preset to time it against PyG, which cannot run your function.", "faint")
         elif importlib.util.find_spec("torch_geometric"):
