@@ -25,7 +25,7 @@ KINDS = {
 
 def size_text(size: float) -> str:
     for unit in ("B", "kB", "MB"):
-        if size < 999.5:  # more would be rounded to 1e+03
+        if size < 1000:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} GB"

@@ -14,8 +14,6 @@ from typing import Any
 import numpy as np
 
 import gdsl
-from gdsl.errors import SourceLine
-from gdsl.frontend.inspect.explanation import KernelReport
 
 PASSES = ("forward", "backward")
 _TRIAL_VERTICES = 24
@@ -75,7 +73,7 @@ def kernels(script: Any, data: Any, inputs: int, outputs: int, own: list[int]) -
     """By "forward cpu" and so on. Of the script's lines, only the user's `own` are shown."""
     layer, found = _layer(script, data, inputs), {}
 
-    def is_shown(line: SourceLine) -> bool:
+    def is_shown(line: Any) -> bool:
         return line.number in own if line.file == script.__file__ else line.file != __file__
 
     for part in PASSES:
@@ -98,7 +96,7 @@ def ptx(
     return {"text": kernel.assembly or "// This product is a call of cuBLAS, and has no PTX."}
 
 
-def _described(kernel: KernelReport, is_shown: Callable[[SourceLine], bool]) -> dict[str, Any]:
+def _described(kernel: Any, is_shown: Callable[[Any], bool]) -> dict[str, Any]:
     excerpts: dict[tuple[str, int, str], list[int]] = {}
     for line in filter(is_shown, kernel.lines):
         excerpts.setdefault((line.file, *_function_around(line)), []).append(line.number)
@@ -118,7 +116,7 @@ def _described(kernel: KernelReport, is_shown: Callable[[SourceLine], bool]) -> 
     }
 
 
-def _function_around(line: SourceLine) -> tuple[int, str]:
+def _function_around(line: Any) -> tuple[int, str]:
     """The first line's number, and the text."""
     text, spans = _functions(line.file)
     around = [span for span in spans if line.number in span]

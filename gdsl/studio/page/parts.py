@@ -125,5 +125,13 @@ def bar(share: float, classes: str = "") -> ui.element:
     return box(f"fill {classes}").style(f"width: {share:.2%}")
 
 
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} GB"
+
+
 def ms_text(ms: float) -> str:
     return f"{ms:.2f} ms" if ms < 10 else f"{ms:,.0f} ms"

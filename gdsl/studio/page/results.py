@@ -8,9 +8,18 @@ from typing import Any
 
 from nicegui import ui
 
-from gdsl.frontend.inspect.text_reports import size_text
 from gdsl.studio.page import charts
-from gdsl.studio.page.parts import Views, bar, box, button, heading, message, ms_text, text
+from gdsl.studio.page.parts import (
+    Views,
+    bar,
+    box,
+    button,
+    heading,
+    message,
+    ms_text,
+    size_text,
+    text,
+)
 from gdsl.studio.runs import Run
 from gdsl.studio.workspace import Workspace
 
