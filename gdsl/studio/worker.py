@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 _LONGEST_EVENT = 1 << 24
@@ -28,7 +29,9 @@ class JobError(Exception):
 class Worker:
     """One child, kept between jobs for its imports and its data. It runs one job at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        """`folder` takes the child's temporary files, which it leaves behind when it is killed."""
+        self._environment = os.environ | {"TMPDIR": str(folder)}
         self.output = ""  # the end of what the present job has printed
         self._process: asyncio.subprocess.Process | None = None
         self._lifeline = -1
@@ -48,6 +51,7 @@ class Worker:
                 stdout=pipe,
                 stderr=pipe,
                 limit=_LONGEST_EVENT,
+                env=self._environment,
                 pass_fds=[theirs],
                 start_new_session=True,
             )

@@ -38,7 +38,7 @@ class Workspace:
     """`folder` is private, and holds the uploads and the script that is running."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.worker = folder, Worker()
+        self.folder, self.worker = folder, Worker(folder)
         self.project = from_preset("Your own", Data())
         self.replaced: list[Project] = []  # with code of the user's, the latest last
         self.runs: list[Run] = []

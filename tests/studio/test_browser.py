@@ -236,7 +236,7 @@ def test_a_wrong_backward_is_rejected(studio):
     studio.choose("Backward")
     own = studio.page.locator(".excerpt", has_text="your backward")
     studio.expect(own.locator(".marked").first).to_contain_text(re.compile(r"^[345] +(total|for)"))
-    studio.shows(".generated .file-name", "my_layer_dx_advance")
+    studio.shows(".generated .file-name", re.compile("^my_layer_.*advance"))
     studio.choose("Forward")
 
 

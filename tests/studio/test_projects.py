@@ -194,7 +194,7 @@ def test_a_stuck_child_does_not_outlive_a_killed_server(tmp_path):
     (tmp_path / "model.py").write_text(stuck)
     job = {"script": str(tmp_path / "model.py"), "data": ""}
     code = "import asyncio\nfrom gdsl.studio.worker import Worker\n"
-    code += f"asyncio.run(Worker().run({job}, print))"
+    code += f"asyncio.run(Worker({str(tmp_path)!r}).run({job}, print))"
     with subprocess.Popen([sys.executable, "-c", code]) as server, pipe.open() as held:
         server.kill()
         assert select.select([held], [], [], 120)[0], "the child still holds the pipe"

@@ -89,6 +89,8 @@ class ModelPanel:
 
         def typed(**changes: Any) -> None:
             with self.stack.typing():
+                if changes.get("backward") == "":
+                    self.with_backward.add(id)
                 self.workspace.edit(self.workspace.project.with_changed(id, **changes))
 
         def inspect() -> None:
@@ -134,7 +136,7 @@ class ModelPanel:
             ).classes(name)
 
         def set_backward(code: str) -> None:
-            (self.with_backward.add if code else self.with_backward.discard)(layer.id)
+            self.with_backward.discard(layer.id)
             change = self.workspace.edit if code else self.workspace.take
             change(self.workspace.project.with_changed(layer.id, backward=code))
 
