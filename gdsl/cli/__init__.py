@@ -15,6 +15,7 @@ from gdsl.cli.doctor import doctor
 from gdsl.cli.explain import explain
 from gdsl.cli.predict import predict
 from gdsl.cli.ranks import StartWorkers
+from gdsl.cli.reading import CountingCommand
 from gdsl.cli.studio import studio
 from gdsl.cli.train import train
 from gdsl.cli.tune import tune
@@ -27,11 +28,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(train)
-app.command()(predict)
+app.command(cls=CountingCommand)(train)
+app.command(cls=CountingCommand)(predict)
 app.command()(studio)
-app.command()(info)
-app.command()(convert)
+app.command(cls=CountingCommand)(info)
+app.command(cls=CountingCommand)(convert)
 app.command()(explain)
 app.command()(tune)
 app.command()(bench)

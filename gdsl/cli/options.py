@@ -18,7 +18,10 @@ Data = Annotated[
     ),
 ]
 Edges = Annotated[
-    str | None, typer.Option(metavar="FILE", help="An edge list.", rich_help_panel="Files")
+    list[str] | None,
+    typer.Option(
+        metavar="[RELATION=]FILE", help="An edge list. May be repeated.", rich_help_panel="Files"
+    ),
 ]
 Device = Annotated[
     str | None,

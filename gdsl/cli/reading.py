@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
+from gdsl.cli.sources import named_files, split_name
 from gdsl.errors import DataError
 
 _TABLES = ("edges", "features", "labels")
@@ -16,15 +19,24 @@ _FILES, _COLUMNS, _TEXT = "Files", "Columns", "Text files (VALUE for all, or TAB
 
 # For each keyword of `load_dataset`: its type, metavar, panel and help.
 _OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
-    "features": (str, "FILE", _FILES, "A row of features for each vertex id, or JSON lists."),
-    "labels": (str, "FILE", _FILES, "A label for some or all of the ids."),
+    "features": (list[str], "[TYPE=]FILE", _FILES, "A row of features for each vertex id."),
+    "labels": (list[str], "[TYPE=]FILE", _FILES, "A label for some or all of the ids."),
+    "src_type": (list[str], "[RELATION=]TYPE", _FILES, "What kind of vertex the sources are."),
+    "dst_type": (list[str], "[RELATION=]TYPE", _FILES, "What kind the destinations are."),
+    "auto": (bool, None, _FILES, "Read as --model auto does: with types, times, dates and gaps."),
+    "adjacency_list": (bool, None, _FILES, "Each line is a source and then all its targets."),
     "undirected": (bool, None, _FILES, "Add the reverse of each edge that lacks one."),
-    "split": (str, "T,V,T", _FILES, "Shares to train, validate and test on: 0.7,0.15,0.15."),
+    "split": (
+        str,
+        "T,V,T",
+        _FILES,
+        "Shares to train, validate and test on, or three files of ids.",
+    ),
     "split_seed": (int, "N", _FILES, "The seed of that split."),
     "max_bytes": (int, "N", _FILES, "The most that compressed files may expand to."),
-    "src_column": (str, "COLUMN", _COLUMNS, "The edges' sources, by name or number from 1."),
-    "dst_column": (str, "COLUMN", _COLUMNS, "The edges' destinations."),
-    "relation_column": (str, "COLUMN", _COLUMNS, "The edges' types."),
+    "src_column": (list[str], "COLUMN", _COLUMNS, "The edges' sources, by name or number from 1."),
+    "dst_column": (list[str], "COLUMN", _COLUMNS, "The edges' destinations."),
+    "relation_column": (list[str], "COLUMN", _COLUMNS, "The edges' types."),
     "id_column": (list[str], "COLUMN", _COLUMNS, "The ids. For one table: labels=COLUMN."),
     "graph_column": (str, "COLUMN", _COLUMNS, "Which of many graphs a vertex belongs to."),
     "label_column": (list[str], "COLUMN", _COLUMNS, "What to predict. May be repeated."),
@@ -43,13 +55,37 @@ _OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
     "skip_rows": (list[str], "N", _TEXT, "Lines to skip at the top."),
     "encoding": (list[str], "NAME", _TEXT, "The text encoding, such as cp1251."),
 }
-EVENT_OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
-    "time_column": (str, "COLUMN", _COLUMNS, "The events' times."),
+_TIME_OPTIONS: dict[str, tuple[Any, str | None, str, str]] = {
+    "time_column": (list[str], "COLUMN", _COLUMNS, "The times of the edges or events."),
     "time_format": (str, "FORM", _COLUMNS, "How their dates are written: '%d/%m/%Y %H:%M'."),
+}
+EVENT_OPTIONS = _TIME_OPTIONS | {
     "bipartite": (bool, None, _COLUMNS, "Events' sources and targets are different vertices."),
 }
 _NEGATABLE = {"bipartite"}  # a file may imply it
 _BY_TABLE = {"id_column", *(name for name, option in _OPTIONS.items() if option[2] == _TEXT)}
+_BY_RELATION = {
+    "src_type",
+    "dst_type",
+    "src_column",
+    "dst_column",
+    "relation_column",
+    "time_column",
+}
+
+
+class CountingCommand(typer.core.TyperCommand):
+    """An option that is given twice never replaces the first in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        order = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in {option for option in order if order.count(option) > 1}:
+            if option.multiple or (getattr(option, "is_flag", False) and not option.secondary_opts):
+                continue
+            if option.name in ("data", "pairs", *_OPTIONS, *EVENT_OPTIONS):
+                raise DataError(f"{option.opts[0]} is given twice, but it takes one value.")
+            print(f"Warning: {option.opts[0]} is given twice. The last holds.", file=sys.stderr)
+        return super().parse_args(ctx, args)
 
 
 def with_event_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -58,7 +94,7 @@ def with_event_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def with_reading_options(
-    command: Callable[..., None], options: dict[str, Any] = _OPTIONS
+    command: Callable[..., None], options: dict[str, Any] = _OPTIONS | _TIME_OPTIONS
 ) -> Callable[..., None]:
     """Replace the command's parameter `reading` by the options above.
 
@@ -69,7 +105,7 @@ def with_reading_options(
     def run(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in options}
         reading = {
-            name: _by_table(name, value) if name in _BY_TABLE else value
+            name: _gathered(name, value)
             for name, value in given.items()
             if value is not None and value != [] and (value is not False or name in _NEGATABLE)
         }
@@ -96,17 +132,21 @@ def _parameter(name: str, kind: Any, metavar: str | None, panel: str, help: str)
     )
 
 
+def _gathered(name: str, value: Any) -> Any:
+    if name in ("features", "labels"):
+        return named_files(f"--{name}", value, "TYPE")
+    return _by_table(name, value) if name in _BY_TABLE | _BY_RELATION else value
+
+
 def _by_table(name: str, values: list[str]) -> str | dict[str, str]:
-    named, general = {}, set()
+    flag = "--" + name.replace("_", "-")
+    named: dict[str, str] = {}
     for value in values:
-        table, equals, rest = value.partition("=")
-        if equals and table in _TABLES:
-            named[table] = rest
-        else:
-            general.add(value)
-    if len(general) > 1:
-        flag = "--" + name.replace("_", "-")
-        raise DataError(f"{flag} has several values. Name each table: {flag} edges={values[0]}")
-    if not named:
-        return general.pop()
-    return {table: value for table in _TABLES for value in general} | named
+        table, rest = split_name(value)
+        if named.setdefault(table, rest) != rest:
+            advice = "" if table else f" Name each table: {flag} edges={values[0]}"
+            raise DataError(f"{flag} has several values{f' for {table}' * bool(table)}.{advice}")
+    if named.keys() == {""}:
+        return named[""]
+    tables = _TABLES if name in _BY_TABLE else _TABLES[:1]
+    return (dict.fromkeys(tables, named.pop("")) if "" in named else {}) | named

@@ -4,6 +4,8 @@ The edges are stored three times: in their own order (`src`, `dst`), by destinat
 `in_src`, `in_edge`) and by source (`out_offsets`, `out_dst`, `out_edge`). So a process can read one
 interval of vertices with its edges, and nothing else. `looped` lists the vertices that have a
 self-loop. Folders without it are read whole.
+
+A typed data set has such a folder for each type and each relation within its own.
 """
 
 from __future__ import annotations
@@ -25,6 +27,7 @@ from gdsl.graph.indexed import Adjacency, Damaged, EdgeFiles, IndexedGraph
 from gdsl.graph.mapped import slabs
 from gdsl.graph.stored import StoredGraph
 from gdsl.graph.validation import MOST_IDS
+from gdsl.io import typed
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, UNLABELLED, Dataset
 from gdsl.io.formats.arrays import npy_header
 from gdsl.io.sparse_parts import matrix_from
@@ -32,11 +35,12 @@ from gdsl.native.files import clear_drafts, replacing_folder
 from gdsl.runtime.streaming.ranks import current_ranks
 
 MANIFEST = "gdsl.json"
-_FORMAT, _VERSION = "gdsl-dataset", 1
+_FORMAT, _VERSION = "gdsl-dataset", 2
 _TEXTS = ("name", "level", "label_type")
 _NAMES = ("class_names", "feature_names", "edge_feature_names", "relation_names")
 _IDS = ("ids", "graph_names")  # in NAME.json where they are text
 _SIDES: dict[str, End] = {"in": "dst", "out": "src"}
+_OTHERS = ("edge_attr", "edge_time", "is_target")
 _INTEGERS = (*SPLITS, "edge_type", "node_offsets", "edge_offsets")
 
 
@@ -46,7 +50,7 @@ def write(data: Dataset, folder: str | os.PathLike[str], overwrite: bool = False
     refuse_to_replace(folder, overwrite)
     try:
         with replacing_folder(folder) as draft:
-            _write_files(data, draft)
+            (_write_typed if data.is_typed else _write_files)(data, draft)
     except OSError as error:
         raise DataError(f"Cannot write {folder}: {error.strerror or error}.") from None
 
@@ -63,8 +67,22 @@ def refuse_to_replace(folder: Path, overwrite: bool) -> None:
     own = {MANIFEST, *(f"{name}.json" for name in _IDS)}
     own |= {f"{name}.npy" for name in manifest(folder)["arrays"]}
     for file in folder.iterdir():
-        if file.name not in own and not file.name.startswith("."):
+        if re.fullmatch(r"(type|relation)_\d+", file.name) and (file / MANIFEST).is_file():
+            refuse_to_replace(file, overwrite)
+        elif file.name not in own and not file.name.startswith("."):
             raise DataError(f"Replacing {folder} would lose {file.name}. Move that away first.")
+
+
+def _write_typed(data: Dataset, folder: Path) -> None:
+    vertices, relations, to_reverse = typed.parts(data)
+    for kind, parts in (("type", vertices.values()), ("relation", relations.values())):
+        for k, part in enumerate(parts):
+            (folder / f"{kind}_{k}").mkdir()
+            _write_files(part, folder / f"{kind}_{k}")
+    facts = {"format": _FORMAT, "version": _VERSION, "types": list(vertices)}
+    facts |= {"relations": list(relations), "reversed": [key in to_reverse for key in relations]}
+    facts |= {"name": data.name, "schema": data.schema, "notes": data.notes, "arrays": {}}
+    (folder / MANIFEST).write_text(json.dumps(facts, indent=1) + "\n")
 
 
 def _write_files(data: Dataset, folder: Path) -> None:
@@ -104,7 +122,7 @@ def _arrays(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:
         yield "x_data", x.data
     elif data.x is not None:
         yield "x", np.asarray(data.x)
-    for name in ("y", "edge_attr", *_IDS, *_INTEGERS):
+    for name in ("y", *_OTHERS, *_IDS, *_INTEGERS):
         if (values := getattr(data, name)) is not None:
             array = np.asarray(values)
             if name in SPLITS:
@@ -119,7 +137,7 @@ def manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
         facts = json.loads(path.read_bytes())
         if facts["format"] != _FORMAT:
             raise DataError(f"{path} does not describe a converted data set.")
-        if facts["version"] != _VERSION:
+        if facts["version"] not in (1, _VERSION):
             raise DataError(f"{path} has version {facts['version']}, which needs a newer gdsl.")
         for name, entry in facts["arrays"].items():
             if not name.isidentifier() or not re.fullmatch(r"[<|][fiub]\d+", entry["dtype"]):
@@ -138,7 +156,7 @@ def manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
 def read(folder: str | os.PathLike[str]) -> Dataset:
     facts = manifest(folder)
     try:
-        return _opened(Path(folder), facts)
+        return (_opened_typed if "types" in facts else _opened)(Path(folder), facts)
     except (Error, OSError, ValueError, KeyError, TypeError, IndexError, RecursionError) as error:
         raise _damaged(folder, error) from None
 
@@ -148,6 +166,22 @@ def _damaged(folder: Any, error: Exception) -> DataError:
         return error
     reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
     return DataError(f"{folder} is damaged ({reason}). Convert the data set again.")
+
+
+def _opened_typed(folder: Path, facts: dict[str, Any]) -> Dataset:
+    def part(name: str) -> Dataset:
+        return _opened(folder / name, manifest(folder / name))
+
+    keys: list[Any] = [tuple(_texts("a relation", key)) for key in facts["relations"]]
+    vertices = {name: part(f"type_{k}") for k, name in enumerate(_texts("types", facts["types"]))}
+    relations = {key: part(f"relation_{k}") for k, key in enumerate(keys)}
+    if not keys or {kind for key in keys for kind in key[::2]} != vertices.keys():
+        raise ValueError("its relations do not join its types")
+    to_reverse = [key for key, has in zip(keys, facts["reversed"], strict=True) if has]
+    data = typed.joined(vertices, relations, to_reverse)
+    (data.name,), data.format = _texts("name", [facts["name"]]), "converted"
+    data.schema, data.notes = {**facts["schema"]}, _texts("notes", facts["notes"])
+    return data
 
 
 def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
@@ -164,7 +198,7 @@ def _opened(folder: Path, facts: dict[str, Any]) -> Dataset:
         arrays[name] = np.array(_texts(f"{name}.json", texts), object)
     graph = _graph(folder, arrays, facts["num_nodes"])
     fields: dict[str, Any] = {
-        name: arrays.get(name) for name in ("x", "y", "edge_attr", *_IDS, *_INTEGERS)
+        name: arrays.get(name) for name in ("x", "y", *_OTHERS, *_IDS, *_INTEGERS)
     }
     fields |= {name: _texts(name, [facts[name]])[0] for name in _TEXTS}
     fields |= {name: tuple(_texts(name, facts[name])) for name in _NAMES}
@@ -203,6 +237,7 @@ def _check(data: Dataset, arrays: dict[str, Any]) -> None:
     members = {"node": vertices, "edge": edges, "graph": data.num_graphs}[data.level]
     lengths = {"x": vertices, "ids": vertices, "y": members, "graph_names": data.num_graphs}
     lengths |= {"edge_attr": edges, "edge_type": edges, "edge_offsets": data.num_graphs + 1}
+    lengths |= {"edge_time": edges, "is_target": vertices}
     lengths |= {"out_offsets": vertices + 1, "in_offsets": data.graph.num_dst + 1}
     for name, length in lengths.items():
         if name in arrays and len(arrays[name]) != length:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from gdsl.io import converted, downloads, sources, splits
 from gdsl.io.dataset import Dataset
 from gdsl.io.formats import folders, objects, planetoid
 from gdsl.io.joining import Join
-from gdsl.io.options import SCHEMA_VERSION, Options
+from gdsl.io.options import SCHEMA_VERSION, Options, flag
 from gdsl.io.reshaping import make_undirected
 
 
@@ -20,6 +21,9 @@ def load_dataset(name_or_path: Any, **options: Any) -> Dataset:
 
     `features=` and `labels=` name tables, which are joined to the graph by id. The other options
     are those of `gdsl info`, as keywords; see docs/data.md. `.notes` says how the files were read.
+
+    For several relations, give a dict of files by their names. For several types of vertex, give
+    `features=` or `labels=` a dict by type, or pass `src_type=`, `dst_type=` or `auto=True`.
 
     A name is looked for under `GDSL_DATA`, and otherwise downloaded once into the cache.
     """
@@ -36,11 +40,26 @@ def load_dataset(name_or_path: Any, **options: Any) -> Dataset:
         sources.warn.reset(token)
     data.notes += [f"Warning: {guess}" for guess in dict.fromkeys(guesses)]
     checked.refuse_unfound()
-    if checked.undirected:
-        make_undirected(data)
-    _settle_split(data, checked)
-    data.schema["version"] = SCHEMA_VERSION
+    _refuse_unmet(data, checked)
+    if not data.is_typed:  # whose parts are settled as they are read
+        if checked.undirected:
+            make_undirected(data)
+        splits.settle(data, checked)
+    if data.y is None and splits.names_files(checked.split):
+        raise DataError("The files of --split list labelled rows, but there are no labels.")
+    if checked.auto and data.format != "converted":
+        data.schema["auto"] = True
+    data.schema.setdefault("version", 1 if checked.has_old_schema else SCHEMA_VERSION)
     return data
+
+
+def _refuse_unmet(data: Dataset, options: Options) -> None:
+    """An option that the format has no use for must not pass in silence."""
+    if not data.is_typed and (options.names_types or "types" in options.schema):
+        raise DataError(f"{data.name} is in the {data.format} format, which has no vertex types.")
+    is_timed = bool(data.edge_time) if data.is_typed else data.edge_time is not None
+    if options.time_column is not None and not is_timed:
+        raise DataError(f"{data.name} has no column {options.time_column!r} for --time-column.")
 
 
 def local_folder(name: str) -> Path | None:
@@ -55,6 +74,8 @@ def local_folder(name: str) -> Path | None:
 
 
 def _read(given: Any, options: Options) -> Dataset:
+    if _are_relations(given):
+        return folders.read_relations(given if isinstance(given, Mapping) else list(given), options)
     if not isinstance(given, str | os.PathLike) or given == "":
         data = objects.read(given, options)
     elif isinstance(given, str) and (name := given.lower()) in downloads.CHECKSUMS:
@@ -62,16 +83,26 @@ def _read(given: Any, options: Options) -> Dataset:
     elif ((path := Path(os.path.expanduser(given))) / converted.MANIFEST).is_file():
         data = converted.read(path)
         _refuse_other_schema(data, options)
+        if data.is_typed:
+            return data
     elif found := _planetoid_at(path):
         data = planetoid.read(*found)
-    elif path.exists():
+    elif path.exists() or sources.archive_above(path):
         return folders.read_path(path, options)
     else:
         raise DataError(
             f"There is no data set, file or folder {str(path)!r}. "
             f"The named sets are {', '.join(downloads.CHECKSUMS)}."
         )
-    return folders.join_tables(Join(data, options))
+    return Join(data, options).with_tables()
+
+
+def _are_relations(given: Any) -> bool:
+    if not isinstance(given, Mapping | list | tuple) or not given:
+        return False
+    paths = given.values() if isinstance(given, Mapping) else given
+    are_named = not isinstance(given, Mapping) or all(isinstance(k, str) and k for k in given)
+    return are_named and all(isinstance(path, str | os.PathLike) for path in paths)
 
 
 def _planetoid_at(path: Path) -> tuple[Path, str] | None:
@@ -88,6 +119,15 @@ def _planetoid_at(path: Path) -> tuple[Path, str] | None:
 
 def _refuse_other_schema(data: Dataset, options: Options) -> None:
     """A converted folder is already encoded, so it can only be checked against a schema."""
+    if data.is_typed:
+        for name in ("features", "labels", "split", "undirected", "src_type", "dst_type"):
+            if getattr(options, name):
+                raise DataError(f"{data.name} was converted with types, so {flag(name)} is fixed.")
+    if options.schema and _encoding_of_types(data.schema) != _encoding_of_types(options.schema):
+        raise DataError(
+            f"{data.name} was converted with other types or features than the first data set had. "
+            "Read it from its own files instead."
+        )
     for part, replaced in (("features", options.features), ("labels", options.labels)):
         own, wanted = data.schema.get(part), options.schema.get(part)
         if own and wanted and own != wanted and replaced is None:
@@ -97,13 +137,6 @@ def _refuse_other_schema(data: Dataset, options: Options) -> None:
             )
 
 
-def _settle_split(data: Dataset, options: Options) -> None:
-    if data.y is None:
-        return
-    if data.train is None or options.split is not None:
-        shares = options.split or splits.SHARES
-        data.train, data.val, data.test = splits.stratified_split(data, shares, options.split_seed)
-        data.notes.append(
-            f"The labelled rows are split {', '.join(f'{share:.0%}' for share in shares)}, "
-            f"stratified, with seed {options.split_seed}."
-        )
+def _encoding_of_types(schema: Mapping[str, Any]) -> Any:
+    edges = {name: each.get("features") for name, each in schema.get("edges", {}).items()}
+    return schema.get("types") and (schema["types"], edges)

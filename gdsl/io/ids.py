@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,12 @@ class Keyed(NamedTuple):
                 f"{near_miss(ids, first)}{advice}"
             )
         return found
+
+    def with_prefix(self, kind: str) -> Keyed:
+        """7 becomes `customer:7`, unless it is written so already."""
+        texts = (f"{kind}:{str(each).removeprefix(f'{kind}:')}" for each in self.ids.tolist())
+        ids, moved = np.unique(np.fromiter(texts, object), return_inverse=True)
+        return Keyed(ids, moved[self.codes], self.where)
 
     def refuse_repeats(self) -> None:
         if len(self.ids) < len(self.codes):
@@ -82,13 +88,13 @@ def union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return both[np.concatenate([[True], both[1:] != both[:-1]])[: len(both)]]
 
 
-def membership(ids: np.ndarray) -> Callable[[str], bool]:
-    """A test of whether a cell is one of the ids."""
+def membership(ids: np.ndarray, prefixes: Sequence[str] = ()) -> Callable[[str], bool]:
+    """A test of whether a cell is one of the ids, with or without its prefix."""
     members = functools.cache(lambda: set(ids.tolist()))
 
     def is_id(cell: str) -> bool:
         if ids.dtype == object:
-            return cell in members()
+            return cell in members() or any(f"{kind}:{cell}" in members() for kind in prefixes)
         return bool(_INTEGER.fullmatch(cell)) and bool((ids == int(cell)).any())
 
     return is_id

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,26 +12,29 @@ import scipy.sparse
 from gdsl.errors import DataError
 from gdsl.graph.graph import Graph
 from gdsl.io import ids as id_sets
+from gdsl.io import labels as label_arrays
 from gdsl.io.dataset import SPLITS, Dataset
-from gdsl.io.formats import feature_lists
+from gdsl.io.faults import Faults
+from gdsl.io.formats import feature_lists, npz
+from gdsl.io.formats.arrays import checked_features
 from gdsl.io.ids import Keyed
 from gdsl.io.options import Options
 from gdsl.io.reshaping import group_by_graph
-from gdsl.io.sources import Source
+from gdsl.io.sources import Source, open_single
 from gdsl.io.tables import words
 
 if TYPE_CHECKING:
     from gdsl.io.tables.table import Table
 
-_PART_NAMES = {
-    "train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2,
-    "testing": 2, "": -1,
-}  # fmt: skip
+_ROW_ADVICE = " Row i of an array belongs to the id i, from 0."
 _ID_ADVICE = " Correct it, or name the column of ids with --id-column."
 
 
 class Join:
-    """`ends` are the columns of an edge list, whose vertices a feature table may add to."""
+    """`ends` are the columns of an edge list, whose vertices a feature table may add to.
+
+    With a `vertex_type`, `data` holds only the vertices of that one among `all_types`.
+    """
 
     def __init__(
         self,
@@ -38,51 +42,114 @@ class Join:
         options: Options,
         ends: Sequence[Keyed] = (),
         graphs: Keyed | None = None,
+        vertex_type: str | None = None,
+        all_types: Sequence[str] = (),
     ) -> None:
         self.data, self.options, self.ends, self.edge_graphs = data, options, ends, graphs
+        self.vertex_type, self.all_types = vertex_type, all_types
+        self.prefixes: Sequence[str] = data.schema.get("prefixes", ())
+
+    def with_tables(self, features: Source | None = None, labels: Source | None = None) -> Dataset:
+        """The tables that the options name take the place of those that were found."""
+        options = self.options
+        if isinstance(options.features, Mapping) or isinstance(options.labels, Mapping):
+            raise DataError(f"{self.data.name} has one set of ids, so its tables take no TYPE=.")
+        if options.features is not None:
+            features = open_single(options.features, options.max_bytes)
+        if options.labels is not None:
+            labels = open_single(options.labels, options.max_bytes)
+        self.run(features, labels)
+        return self.data
 
     def run(self, features: Source | None, labels: Source | None, **layout: Any) -> None:
         data, options = self.data, self.options
         if features is None and labels is None and options.graph_column is None:
             return
         if isinstance(data.graph.num_nodes, tuple):
-            raise DataError(f"{data.name} is bipartite, so a table of vertices has no one meaning.")
+            raise DataError(
+                f"{data.name} is bipartite, so a table of vertices has no one meaning. Name its "
+                "types with --src-type and --dst-type, and give the table as TYPE=FILE."
+            )
         if data.ids is None:
             data.ids = np.arange(data.graph.num_nodes)
-        table = None
-        if features is not None and not feature_lists.is_json(features):
+        table, key, is_sparse = None, 0, False
+        if features is None:
+            pass
+        elif npz.is_array(features):
+            rows, encoded = self._array_features(features)
+        elif feature_lists.is_json(features):
+            rows, encoded = feature_lists.read(features, options)
+        else:
+            from gdsl.io.tables import packed
+
             table = self._table(features, "features", data.ids, layout)
             key, rows = self._key(table, "features", data.ids)
-        elif features is not None:
-            rows, encoded = feature_lists.read(features, options)
-        if features is not None:
-            vertices = self._vertices_of(rows, features.label)
+            if not options.has_old_schema and (columns := packed.long_columns(table, key, rows)):
+                rows, encoded = packed.read_long(table, rows, columns, options)
+                table, is_sparse = None, True
         graph_column = self._graph_column(table)
-        graph_of = self._graph_of_vertices(table, graph_column, vertices if table else None)
-
-        taken: set[str] = set()
         same = labels is not None and features is not None and labels.label == features.label
-        if table is not None and (same or (labels is None and options.label_column)):
-            taken = self._add_labels(table, shared=True)
-        elif labels is not None:
-            members = data.graph_names if data.level == "graph" else data.ids
-            taken = self._add_labels(self._table(labels, "labels", members, layout))
-        if table is not None:
-            encoded = self._encoded(table, [key, graph_column], taken)
-        if features is not None:
+        shared = table is not None and (same or (labels is None and bool(options.label_column)))
+        with Faults() as faults:
+            vertices, taken = None, {words.plain(name) for name in options.label_column}
+            with faults.noted():
+                if features is not None:
+                    vertices = self._vertices_of(rows, features.label, is_sparse)
+                graph_of = self._graph_of_vertices(table, graph_column, vertices)
+            if not faults.messages:  # labels may belong to the vertices that features add
+                with faults.noted():
+                    taken = self._join_labels(table if shared else None, labels, layout)
+            if table is not None:
+                encoded = self._encoded(table, [key, graph_column], taken)
+        if vertices is not None:
             matrix, data.feature_names, data.schema["features"], notes = encoded
             data.x = None if matrix is None else _placed(matrix, vertices, len(data.ids))
             data.notes += notes
         if graph_of is not None:
             group_by_graph(data, graph_of, self.ends[0].where if self.ends else "Edge {}".format)
 
+    def _join_labels(
+        self, shared: Table | None, labels: Source | None, layout: dict[str, Any]
+    ) -> set[str]:
+        data = self.data
+        members = data.graph_names if data.level == "graph" else data.ids
+        if shared is not None:
+            return self._add_labels(shared, shared=True)
+        if labels is not None and not npz.is_array(labels):
+            return self._add_labels(self._table(labels, "labels", members, layout))
+        if labels is not None:
+            y = npz.read_array(labels)
+            rows = _numbered_rows(labels, y.shape[0])
+            places = rows.located(members, "in the edges or the features", _ROW_ADVICE)
+            found = label_arrays.from_array(y, labels.label, self.options)
+            found.give_to(data, places, len(members))
+            data.level = "graph" if data.level == "graph" else "node"
+            data.train = data.val = data.test = None
+            data.notes.append(f"Labels come from {labels.label}, as {found.type}.{_ROW_ADVICE}")
+        return set()
+
+    def _array_features(self, source: Source) -> tuple[Keyed, tuple[Any, ...]]:
+        given = npz.read_array(source)
+        x = checked_features(given, source.label, given.shape[0], "ids")
+        schema = [{"name": "values", "kind": "values", "width": x.shape[1]}]
+        if x.ndim != 2 or self.options.schema.get("features", schema) != schema:
+            raise DataError(
+                f"{source.label} has shape {x.shape}, not a row of the features needed."
+            )
+        note = f"{source.label}: {x.shape[0]:,} rows of {x.shape[1]:,} features.{_ROW_ADVICE}"
+        return _numbered_rows(source, x.shape[0]), (x, (), schema, [note])
+
     def _table(self, source: Source, role: str, ids: np.ndarray, layout: dict[str, Any]) -> Table:
         from gdsl.io.tables.table import read_table
 
-        if source.content.startswith(b"\x93NUMPY") or feature_lists.is_json(source):
+        if feature_lists.is_json(source):
             raise DataError(f"{source.label} is not a table with a column of ids, as {role} need.")
         # Where ids count within their graph, a cell alone is not an id.
-        is_id = None if self.edge_graphs and role == "features" else id_sets.membership(ids)
+        is_id = (
+            None
+            if self.edge_graphs and role == "features"
+            else id_sets.membership(ids, self.prefixes)
+        )
         table = read_table(source, self.options.text(role, **layout), is_id)
         if not len(table):
             raise DataError(f"{table.label} holds a header, but no rows.")
@@ -98,12 +165,15 @@ class Join:
         within = grouped if self.edge_graphs and role == "features" else None
 
         def keyed(j: int) -> tuple[int, Keyed]:
-            return j, number_ids([(table, j)], options.text_ids, within)[0]
+            (rows,) = number_ids([(table, j)], options.text_ids, within)
+            return j, self._with_prefix(table, j, rows, role) if self.prefixes else rows
 
         if role == "labels" and grouped is not None:
             return keyed(grouped)
         if (given := options.for_table("id_column", role)) is not None:
             return keyed(table.column(given, "--id-column"))
+        if (column := self._column_of_type(table, role)) is not None:
+            return keyed(column)
         free = [j for j in range(len(table.names)) if j != grouped]
         like_ids = [j for j in free if words.is_id_name(table.names[j])]
         free.sort(key=lambda j: words.core(table.names[j]) in words.LABELS)
@@ -130,12 +200,45 @@ class Join:
             )
         return fitting[-1] if fitting else best
 
-    def _vertices_of(self, rows: Keyed, label: str) -> np.ndarray:
+    def _column_of_type(self, table: Table, role: str) -> int | None:
+        """The column that is named after the vertices' type, as `customer_id` is."""
+        wanted = [self.vertex_type] if self.vertex_type else self.prefixes
+        things = [words.plain(table.thing(j) or "") for j in range(len(table.names))]
+        found = [j for j, thing in enumerate(things) if thing in map(words.plain, wanted)]
+        found.sort(key=lambda j: not words.is_id_name(table.names[j]))  # before `customer_name`
+        is_surer = bool(found) and words.is_id_name(table.names[found[0]])
+        if found and (is_surer or not table.called(words.IDS)):
+            return found[0]
+        first = next(iter(table.unused()), 0)
+        others = {words.plain(kind) for kind in self.all_types if kind != self.vertex_type}
+        if (
+            things[first] in others
+            and not found
+            and (table.id_spaces or not table.called(words.IDS))
+        ):
+            raise DataError(
+                f"{table.label}, line {table.header_line}: its ids are in {table.title(first)}, "
+                f"but it is given for the type {self.vertex_type}. If that is meant, pass "
+                f"--id-column {self.vertex_type}={table.handle(first)}"
+            )
+        return None
+
+    def _with_prefix(self, table: Table, column: int, rows: Keyed, role: str) -> Keyed:
+        if (kind := table.thing(column)) in self.prefixes:
+            return rows.with_prefix(kind)
+        if str(rows.ids[0]).partition(":")[0] not in self.prefixes:
+            raise DataError(
+                f"{rows.where(0)}: the id may be a {' or a '.join(self.prefixes)}. "
+                f"Say which: --{role} {self.prefixes[0]}=FILE"
+            )
+        return rows
+
+    def _vertices_of(self, rows: Keyed, label: str, may_lack: bool) -> np.ndarray:
         """The vertex of each row of features. An id with no edges becomes an isolated vertex."""
         data = self.data
         rows.refuse_repeats()
         lacking = id_sets.positions(rows.ids, data.ids) < 0
-        if lacking.any() and (self.options.fill != "zero" or lacking.all()):
+        if lacking.any() and (not (may_lack or self.options.fill == "zero") or lacking.all()):
             place, vertex = data.name, lacking.argmax()
             if named := [end for end in self.ends if lacking[end.codes].any()]:
                 row, k = min((int(lacking[end.codes].argmax()), k) for k, end in enumerate(named))
@@ -145,6 +248,8 @@ class Join:
                 f"({lacking.sum():,} of {len(lacking):,} ids have none)."
                 f"{id_sets.near_miss(rows.ids, data.ids[vertex])} Add the row, name the column of "
                 "ids with --id-column, or pass --fill zero."
+                + " Each type may have its own table: --features TYPE=FILE"
+                * bool(self.prefixes)
             )
         if lacking.any():
             data.notes.append(f"{lacking.sum():,} vertices have no row in {label}, and get zeros.")
@@ -232,6 +337,14 @@ class Join:
         if len(before) > 1 and set(before) <= set(free) and table.has_header:
             return [j for j in before if j is not None]
         if len(named := [j for j in table.called(words.LABELS) if j in free]) == 1:
+            texts = [text for text in table.distinct(named[0])[0] if re.search(r"[^\W\de]", text)]
+            is_open = len(free) > 1 and not options.has_old_schema and options.label_type is None
+            if is_open and label_arrays.are_names(len(texts), len(table)):
+                raise DataError(
+                    f"{table.label}, line {table.header_line}: {table.title(named[0])} holds names "
+                    f"such as {texts[0][:40]!r}, not classes. Of {table.listed(free)}, name the "
+                    "one to predict: --label-column NAME"
+                )
             return named
         if not free:
             raise DataError(f"{table.label} has ids, but no labels. Does it need --separator?")
@@ -256,7 +369,7 @@ class Join:
 
     def _add_split(self, table: Table, column: int, places: np.ndarray) -> None:
         names, codes = table.distinct(column)
-        parts = np.array([_PART_NAMES.get(name.casefold(), -2) for name in names])[codes]
+        parts = np.array([words.PART_NUMBERS.get(name.casefold(), -2) for name in names])[codes]
         if (parts == -2).any():
             raise table.fault(int(parts.argmin()), column, "which is not train, val or test.")
         labelled = self.data.labelled[places]
@@ -266,18 +379,33 @@ class Join:
 
     def _encoded(self, table: Table, keys: list[int | None], taken: set[str]) -> tuple[Any, ...]:
         from gdsl.io.tables.features import read_features
+        from gdsl.io.tables.packed import spread_lists
 
+        labelled = [j for j, name in enumerate(table.names) if words.plain(name) in taken]
+        if not self.options.has_old_schema:
+            spread_lists(table, self.options, keys + labelled)
         free, schema = table.unused(keys), self.options.schema.get("features")
-        if schema and schema[0]["kind"] in ("ids", "values"):
-            raise DataError(f"{table.label} is a table, but the first data set had JSON lists.")
-        leaks = [j for j in free if words.plain(table.names[j]) in taken]
+        if schema and schema[0]["kind"] in ("ids", "values", "long"):
+            raise DataError(
+                f"{table.label} has a column for each feature, but the first data set had JSON "
+                "lists, an array or a row for each value."
+            )
+        leaks = [j for j in free if j in labelled]
         if not (columns := [j for j in free if j not in leaks]) and not leaks:
             raise DataError(f"{table.label} has ids, but no features. Does it need --separator?")
-        *encoded, notes = read_features(table, columns, self.options, schema)
+        auto = self.options.auto
+        gaps = ("zero" if self.data.level == "graph" else "mean") if auto else None
+        *encoded, notes = read_features(
+            table, columns, self.options, schema, optional=auto, gaps=gaps
+        )
         note = f"Features are joined by the ids in {table.title(keys[0] or 0)}."
         if leaks:
             note += f" Not among them, since the labels use it: {table.listed(leaks)}."
         return (*encoded, [table.note, note, *notes])
+
+
+def _numbered_rows(source: Source, count: int) -> Keyed:
+    return Keyed(np.arange(count), np.arange(count), lambda row: f"{source.label}, row {row}")
 
 
 def _fits(rows: Keyed, ids: np.ndarray, role: str, exactly: bool = False) -> bool:

@@ -48,12 +48,17 @@ def inferred_type(values: np.ndarray, what: str) -> str:
     repeated = 2 * len(known) <= np.count_nonzero(~np.isnan(values))
     counted = len(known) > 0 and known[0] in (0, 1) and known[-1] - known[0] == len(known) - 1
     few = len(known) <= _FEW_CLASSES
-    if len(known) <= 2 or counted + few + repeated >= 2:
+    if len(known) <= 2 or sum(map(bool, (counted, few, repeated))) >= 2:
         return "classes"
     raise DataError(
         f"{what} holds {len(known):,} different whole numbers, from {known[0]:g} to {known[-1]:g}, "
         "which may be classes or amounts. Pass --label-type classes or --label-type regression."
     )
+
+
+def are_names(distinct: int, count: int) -> bool:
+    """Whether that many different words among `count` name their rows, and are no classes."""
+    return distinct > 2 and distinct > 0.75 * count
 
 
 def class_name(value: Any) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 
 from gdsl.io import ids as id_sets
 from gdsl.io.dataset import Dataset
-from gdsl.io.formats.edge_lists import end_columns
 from gdsl.io.options import Options
 from gdsl.io.sources import open_single
+from gdsl.io.tables.ends import end_columns
 from gdsl.io.tables.numbering import number_ids
 from gdsl.io.tables.table import read_table
 
@@ -21,9 +21,20 @@ def read_pairs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The vertices at the two ends of each row. The keywords are those for a table of edges."""
     options = Options.from_keywords(keywords)
-    ids = np.arange(data.graph.num_src) if data.ids is None else data.ids
+    first: dict[str, Any] = next(iter(data.schema.get("edges", {}).values()), {})
+    prefixes = data.schema.get("prefixes", ())
+    kinds = data.target_relation[::2] if data.is_typed else first["types"] if prefixes else [""] * 2
+    whole = np.arange(data.graph.num_src) if data.ids is None else data.ids
+    known = [data.ids[kind] if data.is_typed else whole for kind in kinds]
     source = open_single(path, options.max_bytes)
-    table = read_table(source, options.text("edges"), id_sets.membership(ids))
-    src, dst, _ = end_columns(table, options)
-    ends = number_ids([(table, src), (table, dst)], as_text=ids.dtype == object)
-    return ends[0].located(ids, "a vertex"), ends[1].located(ids, "a vertex")
+    table = read_table(source, options.text("edges"), id_sets.membership(known[0], prefixes))
+    columns = end_columns(table, options)[:2]
+    is_free = options.src_column is None and options.dst_column is None
+    if is_free and kinds[0] != kinds[1] and list(map(table.thing, columns)) == list(kinds[::-1]):
+        columns = columns[1], columns[0]
+    found = []
+    for column, kind, ids in zip(columns, kinds, known):
+        (rows,) = number_ids([(table, column)], as_text=ids.dtype == object and not prefixes)
+        rows = rows.with_prefix(kind) if prefixes else rows
+        found.append(rows.located(ids, f"a {kind or 'vertex'}"))
+    return found[0], found[1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,23 @@ from gdsl.errors import DataError
 from gdsl.graph.graph import Graph
 from gdsl.io.dataset import Dataset
 
+_OF_EDGES = ("edge_attr", "edge_type", "edge_time")
 
-def make_undirected(data: Dataset) -> None:
+
+def make_undirected(data: Dataset, only: np.ndarray | None = None) -> None:
+    """`only` is a mask of the edges that run both ways, where some do not."""
     before, graph = data.graph.num_edges, data.graph.undirected()
-    data.graph = graph
-    for name in ("edge_attr", "edge_type"):
+    kept: Any = (
+        slice(None)
+        if only is None
+        else graph.edge_values(only) | (np.arange(graph.num_edges) < before)
+    )
+    for name in _OF_EDGES:
         if (values := getattr(data, name)) is not None:
-            setattr(data, name, graph.edge_values(values))
+            setattr(data, name, graph.edge_values(values)[kept])
+    if only is not None:
+        graph = Graph(graph.src[kept], graph.dst[kept], graph.num_nodes)
+    data.graph = graph
     data.notes.append(f"Added the {graph.num_edges - before:,} reverse edges that were missing.")
     if data.node_offsets is not None:
         group_by_graph(data, np.repeat(np.arange(data.num_graphs), np.diff(data.node_offsets)))
@@ -34,7 +45,7 @@ def group_by_graph(
     vertices, edges = (np.argsort(keys, kind="stable") for keys in (graph_of, graph_of[src]))
     moved = np.argsort(vertices)
     data.graph = Graph(moved[src[edges]], moved[dst[edges]], len(graph_of))
-    orders = {"x": vertices, "ids": vertices, "edge_attr": edges, "edge_type": edges}
+    orders = {"x": vertices, "ids": vertices} | dict.fromkeys(_OF_EDGES, edges)
     for name, order in orders.items():
         if (values := getattr(data, name)) is not None:
             setattr(data, name, values[order])

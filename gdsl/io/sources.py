@@ -10,6 +10,8 @@ import io
 import lzma
 import os
 import re
+import subprocess
+import sys
 import tarfile
 import unicodedata
 import warnings
@@ -23,7 +25,7 @@ from typing import Any
 
 import chardet
 
-from gdsl.errors import DataError
+from gdsl.errors import DataError, import_extra
 from gdsl.graph.validation import MOST_IDS
 
 # By default, what is read from a file may take this much, or this many times the file's size.
@@ -32,6 +34,7 @@ _MOST_EXPANSION = 100
 _BYTES_PER_VERTEX = 16
 _MOST_FILES = 10_000
 _DEPTH = 4
+_IN_WORKBOOKS = ("[content_types].xml", "meta-inf/manifest.xml")
 _COMPRESSIONS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
@@ -79,6 +82,7 @@ class Source:
     limit: Limit
     _stored: Callable[[], bytes]
     depth: int = 0  # how many archives it is in
+    is_sheet: bool = False  # of a workbook, as UTF-8 with commas
 
     @property
     def name(self) -> str:
@@ -160,8 +164,19 @@ def line_at(content: bytes, offset: int) -> int:
     return content.count(b"\n", 0, offset) + 1
 
 
+def archive_above(path: Path) -> Path | None:
+    """`bundle.zip/ratings.csv` names a file in an archive, and `book.xlsx/Orders` a sheet."""
+    return next((parent for parent in path.parents if os.path.isfile(parent)), None)
+
+
 def open_file(path: str | os.PathLike[str], max_bytes: int | None = None) -> Source:
     file = Path(os.path.expanduser(path))
+    if (outer := archive_above(file)) and (archive := open_archive(open_file(outer, max_bytes))):
+        key = _key(file.relative_to(outer).as_posix())
+        if (member := archive.find(rf"{re.escape(key)}(\.csv)?")) is None:
+            held = ", ".join(source.name for source in archive.files.values())
+            raise DataError(f"There is no {file}. It holds {held[:200]}.")
+        return member
     if not file.exists() or file.is_dir():
         raise DataError(f"{file} is a folder." if file.is_dir() else f"There is no file {file}.")
     return Source(str(file), Limit(file.stat().st_size, max_bytes), file.read_bytes)
@@ -170,10 +185,13 @@ def open_file(path: str | os.PathLike[str], max_bytes: int | None = None) -> Sou
 def open_single(path: str | os.PathLike[str], max_bytes: int | None = None) -> Source:
     """A file, or the only file in an archive."""
     source = open_file(path, max_bytes)
-    if (archive := open_archive(source)) is None:
+    if source.name.lower().endswith(".npz") or (archive := open_archive(source)) is None:
         return source
     if len(archive.files) != 1:
-        raise DataError(f"{source.label} holds {len(archive.files)} files, where one is needed.")
+        raise DataError(
+            f"{source.label} holds {len(archive.files)} files, where one is needed."
+            + "".join(f" Name it, as in {file.label}" for file in list(archive.files.values())[:1])
+        )
     return next(iter(archive.files.values()))
 
 
@@ -190,9 +208,40 @@ def open_folder(root: Path, max_bytes: int | None = None) -> Folder:
     return Folder(str(root), files)
 
 
+def is_mat(source: Source) -> bool:
+    is_level_4 = source.name.lower().endswith(".mat") and b"\0" in source.content[:4]
+    return is_level_4 or bool(re.match(rb"MATLAB \d\.\d MAT-file", source.content))
+
+
 def open_archive(source: Source) -> Folder | None:
-    """The members of a zip or tar file, or None for any other file."""
-    content = source.content
+    """The members of a zip or tar file, a workbook's sheets or MATLAB's variables. Else None."""
+    if is_mat(source):
+        if source.content.startswith(b"MATLAB 7.3"):
+            raise DataError(f"{source.label} is in MATLAB's HDF5 format. Save it with -v7.")
+        return _members(source, _converted(source, "MATLAB"))
+    if not source.content.startswith(b"\xd0\xcf\x11\xe0"):  # as Excel's old files do
+        folder = _members(source, source.content)
+        if folder is None or not folder.files.keys() & _IN_WORKBOOKS:
+            return folder
+    import_extra("python_calamine", "tables", "Reading a workbook")
+    return _members(source, _converted(source, "a workbook"), are_sheets=True)
+
+
+def _converted(source: Source, kind: str) -> bytes:
+    script = Path(__file__).with_name("binary_readers.py")
+    command = [sys.executable, "-P", str(script), kind, str(source.limit.most)]
+    settings = os.environ | {"OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
+    done = subprocess.run(command, input=source.content, capture_output=True, env=settings)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()
+        reason = said.rpartition("\n")[2][:200] if done.returncode == 1 else "it is damaged"
+        if re.search("MemoryError|memory allocation", said):
+            source.limit.check(source.limit.most + 1, f"{source.label} expands")
+        raise DataError(f"Cannot read {source.label} as {kind}: {reason}.")
+    return done.stdout
+
+
+def _members(source: Source, content: bytes, are_sheets: bool = False) -> Folder | None:
     members: list[tuple[str, int, Callable[[], bytes]]]
     with _reported(source.label):
         if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
@@ -220,11 +269,8 @@ def open_archive(source: Source) -> Folder | None:
         if all(map(_is_shown, parts)):
             if (key := _key("/".join(parts))) in files:
                 raise DataError(f"{source.label} holds {name} twice.")
-            files[key] = Source(
-                "/".join([source.label, *parts]), source.limit, read, source.depth + 1
-            )
-    if "[content_types].xml" in files or "meta-inf/manifest.xml" in files:
-        raise DataError(f"{source.label} is a workbook. Save its sheet as CSV.")
+            label = "/".join([source.label, *parts]).removesuffix(".csv" * are_sheets)
+            files[key] = Source(label, source.limit, read, source.depth + 1, are_sheets)
     return Folder(source.label, files)
 
 

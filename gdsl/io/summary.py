@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from gdsl.io import typed
 from gdsl.io.dataset import SPLITS, Dataset
 
 _SHOWN = 12
 
 
 def facts(data: Dataset) -> dict[str, Any]:
+    if data.is_typed:
+        return _typed_facts(data)
     graph = data.graph
     degrees = {"in_degree": graph._degree("dst"), "out_degree": graph._degree("src")}
     found: dict[str, Any] = {"name": data.name, "format": data.format}
@@ -31,8 +34,31 @@ def facts(data: Dataset) -> dict[str, Any]:
         "num_relations": len(data.relation_names),
         "level": data.level,
     }
-    sizes = {name: len(part) for name in SPLITS if (part := getattr(data, name)) is not None}
-    return found | _labels(data) | {"split": sizes or None, "notes": data.notes}
+    return found | _labels(data) | {"split": _split(data), "notes": data.notes}
+
+
+def _split(data: Dataset) -> dict[str, int] | None:
+    return {name: len(part) for name in SPLITS if (part := getattr(data, name)) is not None} or None
+
+
+def _typed_facts(data: Dataset) -> dict[str, Any]:
+    """The counts leave out the reverses."""
+    vertices, relations, _ = typed.parts(data)
+    found: dict[str, Any] = {"name": data.name, "format": data.format}
+    found["num_nodes"] = sum(len(part.ids) for part in vertices.values())
+    found["num_edges"] = sum(part.graph.num_edges for part in relations.values())
+    found["types"] = {
+        name: {"num_nodes": len(part.ids), "num_features": part.num_features}
+        | {"feature_names": list(part.feature_names)}
+        for name, part in vertices.items()
+    }
+    found["relations"] = [
+        {"source": source, "name": name, "target": target, "num_edges": part.graph.num_edges}
+        | {"edge_feature_names": list(part.edge_feature_names), "timed": part.edge_time is not None}
+        for (source, name, target), part in relations.items()
+    ]
+    found |= {"target_type": data.target_type, "level": data.level}
+    return found | _labels(data) | {"split": _split(data), "notes": data.notes}
 
 
 def _structure(data: Dataset) -> dict[str, Any]:
@@ -86,11 +112,25 @@ def _labels(data: Dataset) -> dict[str, Any]:
     }
 
 
-def as_text(found: dict[str, Any]) -> str:
-    def some(items: Any) -> str:
-        items = list(items)
-        return f": {', '.join(items[:_SHOWN])}{', ...' * (len(items) > _SHOWN)}" if items else ""
+def _some(items: Any) -> str:
+    items = list(items)
+    return f": {', '.join(items[:_SHOWN])}{', ...' * (len(items) > _SHOWN)}" if items else ""
 
+
+def _typed_rows(found: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = [("format", found["format"])]
+    for name, each in found["types"].items():
+        sizes = "{num_nodes:,} vertices, {num_features:,} features".format(**each)
+        rows.append(("type", f"{name}, {sizes}{_some(each['feature_names'])}"))
+    for each in found["relations"]:
+        names = each["edge_feature_names"]
+        edges = "{source} -{name}-> {target}, {num_edges:,} edges".format(**each)
+        edges += f"{' with times' * each['timed']}, {len(names):,} features{_some(names)}"
+        rows.append(("relation", edges))
+    return rows
+
+
+def _graph_rows(found: dict[str, Any]) -> list[tuple[str, str]]:
     rows = {"format": found["format"]}
     if found["num_graphs"] != 1:
         rows["graphs"] = f"{found['num_graphs']:,}"
@@ -108,20 +148,28 @@ def as_text(found: dict[str, Any]) -> str:
         spread = "{min:,} to {max:,}, median {median:g}, mean {mean:.2f}"
         rows[f"{end}-degree"] = spread.format(**found[f"{end}_degree"])
     rows["features"] = f"{found['num_features']:,}{' (sparse)' * found['sparse_features']}"
-    rows["features"] += some(found["feature_names"])
+    rows["features"] += _some(found["feature_names"])
     if found["num_edge_features"]:
-        rows["edge features"] = f"{found['num_edge_features']:,}{some(found['edge_feature_names'])}"
+        rows["edge features"] = (
+            f"{found['num_edge_features']:,}{_some(found['edge_feature_names'])}"
+        )
     if found["num_relations"]:
         rows["relations"] = f"{found['num_relations']:,}"
+    return list(rows.items())
+
+
+def as_text(found: dict[str, Any]) -> str:
+    top, rows = (_typed_rows if "types" in found else _graph_rows)(found), {}
     if found["label_type"]:
         members = "graphs" if found["level"] == "graph" else "vertices"
+        members += f" of type {found['target_type']}" if "types" in found else ""
         rows["labels"] = f"{found['label_type']}, on {found['num_labelled']:,} {members}"
-        rows["labels"] += some(found["targets"])
+        rows["labels"] += _some(found["targets"])
     if classes := found["classes"]:
-        rows["classes"] = f"{len(classes):,}" + some(f"{k} ({n:,})" for k, n in classes.items())
+        rows["classes"] = f"{len(classes):,}" + _some(f"{k} ({n:,})" for k, n in classes.items())
     if found["split"]:
         rows["split"] = ", ".join(f"{size:,} {name}" for name, size in found["split"].items())
-    lines = [found["name"], *(f"  {name:<14}{value}" for name, value in rows.items())]
+    lines = [found["name"], *(f"  {name:<14}{value}" for name, value in (*top, *rows.items()))]
     if found["notes"]:
         lines += ["How it was read", *(f"  {note}" for note in found["notes"])]
     return "\n".join(lines)

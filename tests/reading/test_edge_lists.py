@@ -168,7 +168,6 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
         ("ann\nbob,cy\ncy,bob\n", "line 1 has 1 cell"),
         ("New York,Boston\nBoston,New York\nSan Jose\n", "line 3 has 1 cell"),
         ("1,2\n,,\n3,\n", "line 3: column 2 is empty"),
-        ("1,2,0.5\n2,3,\n", "line 2: column 3 is empty, so a feature is missing"),
         ("1,2,0.5\n2,3,1e99\n", "line 2.*not a finite"),
         ("1,2\n2,3 # late\n3,4\n", "line 2.*whole numbers"),
         ("1,2\n2,1.5\n", "line 2.*whole numbers"),
@@ -222,7 +221,6 @@ def test_another_code_page_or_a_damaged_byte_is_never_read_in_silence(file, edge
 def test_ids_that_look_alike_are_pointed_out(file):
     data = gdsl.load_dataset(file("from,to\nann,bob\nBob,ann\n"))
     assert data.graph.num_nodes == 3 and "'Bob' and 'bob' are two vertices" in data.notes[0]
-    assert "is one vertex" in gdsl.load_dataset(file("userId,movieId\n1,2\n2,9\n")).notes[-1]
 
 
 @pytest.mark.parametrize("spell", [int, lambda v: 7 * v + 1, lambda v: v * 10**12, "v{}".format])
@@ -322,7 +320,7 @@ def test_pairs_are_read_against_a_data_set(file):
         ({"src_column": "nope"}, "no column 'nope'"),
         ({"features": np.eye(3)}, "must be a path"),
         ({"labels": "absent.csv"}, "There is no file absent.csv"),
-        ({"schema": {"version": 2}}, "newer gdsl"),
+        ({"schema": {"version": 3}}, "newer gdsl"),
     ],
 )
 def test_a_wrong_option(file, options, message):

@@ -299,7 +299,7 @@ def test_converted_edges_are_grouped_both_ways(tmp_path):
         (lambda out: np.save(out / "train.npy", np.array([0, 7])), "train holds a number"),
         (lambda out: (out / "ids.json").write_text("[]"), "ids has 0 rows"),
         (lambda out: (out / "gdsl.json").write_text("[]"), "damaged"),
-        (lambda out: changed(out, version=2), "version 2, which needs a newer gdsl"),
+        (lambda out: changed(out, version=3), "version 3, which needs a newer gdsl"),
         (lambda out: changed(out, num_nodes=2 * 10**9), "damaged"),
     ],
 )

@@ -139,7 +139,6 @@ def test_known_ids_tell_a_row_from_a_header(load, header):
         ("id,a\n1,1\n2,1O\n3,1\n10,1\n", None, "line 3: column 'a' is '1O'"),
         ("id,a\n1,1 kg\n2,2 kg\n3,1 kg\n10,1 kg\n", None, "line 2.*not a plain number"),
         ("id;a\n1;1,5\n2;2.5\n3;1,25\n10;1\n", None, "line 3: column 'a' is '2.5'"),
-        ("id,a\n1,2020-01-01\n2,2020-01-01\n3,\n10,\n", None, "names or dates.*--ignore a"),
         ("id,a,b\n1,1,1\n2,1\n3,1,1\n10,1,1\n", None, r"features\.csv, line 3 has 2 cells"),
         ("id,a,a\n1,1,1\n", None, "two columns named 'a'"),
         ('{"1": [1],\n"2": [],\n"1": [2, 3]}', None, "line 3: the id 1 is a duplicate"),

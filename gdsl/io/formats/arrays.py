@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import math
 import warnings
 from collections.abc import Mapping
 from typing import IO, Any, Literal
@@ -14,12 +16,18 @@ from gdsl.errors import DataError, Error
 from gdsl.graph.graph import Graph
 from gdsl.graph.validation import checked_ids
 from gdsl.io.dataset import SPLITS, Dataset
+from gdsl.io.sources import Source
 
 _PARTS = {"train": ("train",), "val": ("val", "valid"), "test": ("test",)}
-SPLIT_KEYS = {
-    part: [form.format(word) for word in words for form in ("{}", "{}_mask", "{}_idx", "idx_{}")]
-    for part, words in _PARTS.items()
-}
+_FORMS = ("{}", "{}_mask", "{}_idx", "idx_{}")
+_NEWER_FORMS = (
+    "{}_masks", "{}_index", "{}_indices", "{}_ids", "{}_idxs", "{}_nodes", "mask_{}", "masks_{}",
+    "{}ing_mask", "{}ation_mask", "{}ation_masks", "{}ation_idx", "{}ation",
+)  # fmt: skip
+OLD_SPLIT_KEYS, SPLIT_KEYS = (
+    {part: [f.format(word) for word in words for f in forms] for part, words in _PARTS.items()}
+    for forms in (_FORMS, _FORMS + _NEWER_FORMS)
+)
 
 
 def npy_header(
@@ -36,6 +44,34 @@ def npy_header(
     except Exception as error:  # a damaged header can raise anything
         raise DataError(f"{label} is not a NumPy array: {str(error)[:200]}") from None
     return tuple(map(int, shape)), "F" if is_fortran else "C", dtype
+
+
+def npy_view(source: Source) -> np.ndarray | None:
+    """The array within the file's own bytes, or None if it is pickled."""
+    shape, order, dtype = npy_header(stream := io.BytesIO(source.content), source.label)
+    if dtype.hasobject:
+        return None
+    size, held = math.prod(shape) * dtype.itemsize, len(source.content) - stream.tell()
+    if size != held or not dtype.itemsize or min(shape, default=0) < 0:
+        raise DataError(
+            f"{source.label} claims the shape {shape} of {dtype}, but holds {held:,} bytes."
+        )
+    # An array without elements may still claim any number of rows.
+    source.limit.check(math.prod(max(n, 1) for n in shape), f"{source.label} has {shape},")
+    return np.ndarray(shape, dtype, source.content, stream.tell(), order=order)
+
+
+def read_npy(source: Source) -> np.ndarray:
+    if (view := npy_view(source)) is None:
+        raise DataError(f"{source.label} is pickled, and only plain arrays are loaded.")
+    return view.copy("K")
+
+
+def first_split(masks: np.ndarray, count: int, by_row: bool = False) -> np.ndarray:
+    """Several splits are rows or columns, whichever has `count` members. `by_row` breaks a tie."""
+    if masks.ndim != 2 or not masks.size:
+        return masks
+    return masks[0] if masks.shape[1] == count and (by_row or len(masks) != count) else masks[:, 0]
 
 
 def from_adjacency(matrix: Any, what: str, weighted: bool = True) -> Dataset:
@@ -66,22 +102,29 @@ def checked_features(given: Any, what: str, rows: int, of: str) -> Any:
     return matrix[:, None] if matrix.ndim == 1 else matrix
 
 
-def add_split(data: Dataset, arrays: Mapping[str, Any], label: str) -> set[str]:
+def add_split(data: Dataset, arrays: Mapping[str, Any], label: str, is_old: bool) -> set[str]:
     """Take the split from masks or ids under their usual names. Returns the names used."""
     count, used = data.graph.num_src, set()
+    keys = OLD_SPLIT_KEYS if is_old else SPLIT_KEYS
     for part in SPLITS:
-        if (key := next((key for key in SPLIT_KEYS[part] if key in arrays), None)) is None:
+        if (key := next((key for key in keys[part] if key in arrays), None)) is None:
             continue
         used.add(key)
         members = np.asarray(arrays[key])
-        if members.dtype == bool or key.endswith("_mask"):
-            if members.shape[:1] != (count,) or members.ndim > 2 or not members.size:
-                raise DataError(f"`{key}` of {label} has shape {members.shape}, not ({count},).")
+        is_mask, shape, size = members.dtype == bool or "mask" in key, members.shape, members.size
+        if members.ndim == 2 and size:
+            by_index = members[:, 0] if shape[1] == 1 else members[0]
+            members = first_split(members, count, "masks" in key) if is_mask else by_index
+            if size > len(members):
+                data.notes.append(
+                    f"`{key}` holds {size // len(members)} splits. The first is used."
+                )
+        if is_mask:
+            if members.shape != (count,) or not size:
+                raise DataError(f"`{key}` of {label} has shape {shape}, not ({count},).")
             if members.dtype.kind not in "fiub" or not np.isin(members, (0, 1)).all():
                 raise DataError(f"`{key}` of {label} is a mask, but holds more than 0 and 1.")
-            if members.ndim == 2:
-                data.notes.append(f"`{key}` holds {members.shape[1]} splits. The first is used.")
-            members = np.flatnonzero(members if members.ndim == 1 else members[:, 0])
+            members = np.flatnonzero(members)
         try:
             ids = np.sort(checked_ids(key, members, count)).astype(np.int64)
         except Error as error:

@@ -11,16 +11,16 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.io import ids as id_sets
-from gdsl.io.formats.edge_lists import end_columns
-from gdsl.io.options import Options, TextOptions, flag
+from gdsl.io.options import SCHEMA_VERSION, Options, TextOptions, flag
 from gdsl.io.sources import open_single
 from gdsl.io.tables import words
 from gdsl.io.tables.arrow import pc
+from gdsl.io.tables.ends import end_columns, is_known_pair
 from gdsl.io.tables.features import read_features
 from gdsl.io.tables.numbering import number_ids
 from gdsl.io.tables.numbers import read_numbers
 from gdsl.io.tables.table import Table, read_table
-from gdsl.io.tables.times import holds_clock_times, holds_dates, read_times
+from gdsl.io.tables.times import holds_dates, join_dates_and_clocks, read_times
 
 TEXT_LAYOUT = tuple(field.name for field in dataclasses.fields(TextOptions))
 LAYOUT = ("src_column", "dst_column", "time_column", "time_format", *TEXT_LAYOUT)
@@ -28,13 +28,11 @@ _OPTIONS = (
     *LAYOUT, "bipartite", "text_ids", "categorical", "ignore", "fill", "letter_case", "max_bytes",
     "schema",
 )  # fmt: skip
-_TIMES = frozenset("time timestamp ts t date datetime unixtime createdat when".split())
 # Its header has one name for all the features.
 _JODIE = re.compile(
     rb"(?im)\W*(\w+)\W+(\w+)\W+(\w+)\W+(state_label)\W+(?:comma.separated|\w*feat(?:ure)?s\W*$)"
 )
 _PREPROCESSED = ["u", "i", "ts", "label", "idx"]  # what TGAT's and TGN's scripts make of JODIE's
-_ITEMS = frozenset("item movie product book song track artist business game video page".split())
 _UNIX_TIMES_FROM = 1e8  # 1973
 
 
@@ -107,14 +105,13 @@ class EventFile:
         elif konect and not table.has_header and len(table.names) == 4:
             table.names[2:] = "weight", "time"
         _name_an_index(table)
-        _join_dates_and_clocks(table)
+        join_dates_and_clocks(table)
         self.time = _time_column(table, named)
         others = dataclasses.replace(options, ignore=(*options.ignore, self.time + 1))
         self.src, self.dst, _ = end_columns(table, others)
         if self.time in (self.src, self.dst):
             raise DataError(f"{table.title(self.time)} cannot be both the time and a vertex.")
-        kinds = [words.core(table.names[j]) for j in (self.src, self.dst)]
-        two_kinds = kinds[0] == "user" and kinds[1] in _ITEMS
+        two_kinds = is_known_pair(table, self.src, self.dst)
         if bipartite is None:
             bipartite = two_kinds or (konect is not None and konect[1] == "bip")
         self.bipartite = options.schema.get("bipartite", bool(bipartite))
@@ -152,6 +149,8 @@ class EventFile:
         notes += ["Sources and targets are different vertices."] * self.bipartite
         notes += ["The rows were sorted by time."] * bool((np.diff(order) < 0).any())
         schema = {"features": found.schema, "bipartite": self.bipartite, "dates": times.are_dates}
+        if not options.has_old_schema:
+            schema["version"] = SCHEMA_VERSION
         features = None if found.matrix is None else found.matrix[order]
         return Events(own, features, times.ticks, self.name, schema, notes + found.notes), asked
 
@@ -182,21 +181,12 @@ def _name_an_index(table: Table) -> None:
             table.names[0] = "Unnamed: 0"  # so it is passed over
 
 
-def _join_dates_and_clocks(table: Table) -> None:
-    """`2024-03-07` beside `09:05` is one time, which a space or a spreadsheet cut in two."""
-    for j in range(len(table.names) - 1):
-        if holds_dates(table, j) and holds_clock_times(table, j + 1):
-            table.columns[j] = pc.binary_join_element_wise(table.text(j), table.text(j + 1), " ")
-            table.columns[j + 1] = pc.utf8_slice_codeunits(table.text(j + 1), 0, 0)
-            table.names[j + 1] = f"column {j + 2}"  # nameless and empty, so it is passed over
-
-
 def _time_column(table: Table, named: Any) -> int:
     """By its name, or else by the surest sign that just one column shows."""
     if named is not None:
         return table.column(named, "--time-column")
     columns = table.unused()
-    found = table.called(_TIMES) or [j for j in columns if holds_dates(table, j)]
+    found = table.called(words.TIMES) or [j for j in columns if holds_dates(table, j)]
     if not found and len(table.names) == 3:
         is_other = words.core(table.names[2]) in words.MEASURES or _may_start_with_time(table)
         found = [] if is_other else [2]

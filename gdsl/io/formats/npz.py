@@ -1,8 +1,7 @@
-"""Graphs in NumPy's `.npz` files. In an adjacency matrix, the row is the source."""
+"""Graphs in `.npz` and MATLAB files. In an adjacency matrix, the row is the source."""
 
 from __future__ import annotations
 
-import io
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -15,11 +14,20 @@ from gdsl.errors import DataError
 from gdsl.graph.graph import Graph
 from gdsl.io import labels
 from gdsl.io.dataset import Dataset
-from gdsl.io.formats.arrays import add_split, checked_features, from_adjacency, npy_header
+from gdsl.io.formats.arrays import add_split, checked_features, from_adjacency, npy_view, read_npy
 from gdsl.io.ids import as_ids
 from gdsl.io.options import Options
-from gdsl.io.sources import Folder, Source
+from gdsl.io.sources import Folder, Source, is_mat, open_archive
 from gdsl.io.sparse_parts import matrix_from, storable
+
+_FEATURES = ("x", "attr", "attr_matrix", "features", "node_features", "feat", "node_feat")
+_LABELS = ("y", "labels", "label", "node_labels", "node_label", "target")
+_ADJACENCY = ("adj", "adj_matrix", "adjacency", "a", "")
+_IN_MATLAB = (
+    ("attributes", "attrb", "feature", "fea"),
+    ("group", "groups", "gnd", "class"),
+    ("network", "net", "graph"),
+)
 
 
 class _Arrays(Mapping[str, Any]):
@@ -39,30 +47,11 @@ class _Arrays(Mapping[str, Any]):
         return len(self.files)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.files and self._view(str(key)) is not None
-
-    def _view(self, key: str) -> np.ndarray | None:
-        """None for a pickled member."""
-        source = self.files[key]
-        shape, order, dtype = npy_header(stream := io.BytesIO(source.content), source.label)
-        if dtype.hasobject:
-            return None
-        size, held = math.prod(shape) * dtype.itemsize, len(source.content) - stream.tell()
-        if size != held or not dtype.itemsize or min(shape, default=0) < 0:
-            raise DataError(
-                f"{source.label} claims the shape {shape} of {dtype}, but holds {held:,} bytes."
-            )
-        # An array without elements may still claim any number of rows.
-        source.limit.check(math.prod(max(n, 1) for n in shape), f"{source.label} has {shape},")
-        return np.ndarray(shape, dtype, source.content, stream.tell(), order=order)
+        return key in self.files and npy_view(self.files[str(key)]) is not None
 
     def __getitem__(self, key: str) -> np.ndarray:
-        if (view := self._view(key)) is None:
-            raise DataError(
-                f"{self.files[key].label} is pickled, and only plain arrays are loaded."
-            )
         self.used.add(key)
-        return view.copy("K")
+        return read_npy(self.files[key])
 
     def first(self, *keys: str) -> Any:
         """The first of these that is there, as an array or as the parts of a sparse matrix."""
@@ -98,14 +87,51 @@ class _Arrays(Mapping[str, Any]):
         return matrix
 
 
+def is_array(source: Source) -> bool:
+    return source.content.startswith(b"\x93NUMPY") or source.name.lower().endswith(".npz")
+
+
+def read_array(source: Source) -> Any:
+    """An `.npy` file, or an `.npz` file that holds one array or one sparse matrix."""
+    if (folder := open_archive(source)) is None:
+        array = read_npy(source)
+    elif (array := (arrays := _Arrays(folder)).first("")) is None:
+        if len(arrays) != 1:
+            raise DataError(f"{source.label} holds {', '.join(arrays)}, where one array is needed.")
+        array = arrays[next(iter(arrays))]
+    if not array.ndim or not array.shape[0]:
+        raise DataError(f"{source.label} has shape {array.shape}, but needs a row for each id.")
+    return array
+
+
+def _only_square(arrays: _Arrays, label: str) -> Any:
+    """MATLAB's variables have any names, but the adjacency is the square one."""
+    names = {re.sub("_(data|indices|indptr|shape|format)$", "", key) for key in arrays}
+    used, found = set(arrays.used), {}
+    for name in sorted(names - {key.rpartition("_")[0] or key for key in used} - used):
+        matrix = arrays.first(name)
+        if np.ndim(matrix) == 2 and matrix.shape[0] == matrix.shape[1]:
+            found[name] = matrix
+    arrays.used = used
+    if len(found) > 1:
+        raise DataError(
+            f"In {label}, the graph may be {' or '.join(found)}. Save it under the name A."
+        )
+    return arrays.first(*found)
+
+
 def read(folder: Folder, source: Source, options: Options) -> Dataset:
-    arrays, label = _Arrays(folder), source.label
-    x = arrays.first("x", "attr", "attr_matrix", "features", "node_features", "feat", "node_feat")
-    y = arrays.first("y", "labels", "label", "node_labels", "node_label", "target")
+    arrays, label, is_matlab = _Arrays(folder), source.label, is_mat(source)
+    names = [_FEATURES, _LABELS, _ADJACENCY]
+    if is_matlab:
+        names = [usual + more for usual, more in zip(names, _IN_MATLAB)]
+    x, y = arrays.first(*names[0]), arrays.first(*names[1])
     if scipy.sparse.issparse(y):
         source.limit.check(8 * math.prod(y.shape), f"The labels in {label} have shape {y.shape},")
         y = y.toarray()
-    adjacency = arrays.first("adj", "adj_matrix", "adjacency", "a", "")
+    adjacency = arrays.first(*names[2])
+    if adjacency is None and is_matlab and not {"edges", "edge_index", "src"} & arrays.keys():
+        adjacency = _only_square(arrays, label)
     if adjacency is not None:
         if adjacency.ndim != 2 or adjacency.dtype.kind not in "fiub":
             raise DataError(f"The adjacency in {label} is not a matrix of numbers.")
@@ -115,11 +141,15 @@ def read(folder: Folder, source: Source, options: Options) -> Dataset:
             data.edge_attr, data.edge_feature_names = None, ()
     else:
         data = _from_edges(arrays, source, next((a for a in (x, y) if np.ndim(a)), None))
-    data.name, data.format, count = source.stem, "npz", data.graph.num_src
+    data.name, data.format, count = (
+        source.stem,
+        "MATLAB" if is_matlab else "npz",
+        data.graph.num_src,
+    )
     if x is not None:
         data.x = checked_features(x, f"the features in {label}", count, "vertices")
-        names = arrays.texts("attr_names", "feature_names") or ()
-        data.feature_names = tuple(names) if len(names) == data.num_features else ()
+        columns = arrays.texts("attr_names", "feature_names") or ()
+        data.feature_names = tuple(columns) if len(columns) == data.num_features else ()
     if y is not None:
         if y.shape[:1] != (count,):
             raise DataError(f"The labels in {label} have shape {y.shape}, for {count:,} vertices.")
@@ -129,7 +159,7 @@ def read(folder: Folder, source: Source, options: Options) -> Dataset:
             data.ids = as_ids(ids, options.text_ids)
         else:
             data.notes.append("The vertices' names are not one each, so their numbers are the ids.")
-    add_split(data, arrays, label)
+    add_split(data, arrays, label, options.has_old_schema)
     if unused := sorted(arrays.files.keys() - arrays.used):
         data.notes.append(f"{label}: left out {', '.join(unused)}.")
     return data

@@ -24,7 +24,7 @@ from gdsl.io.tables import words
 
 def read(given: Any, options: Options) -> Dataset:
     if _is_from(given, "networkx", "Graph"):
-        return _from_networkx(given, options)
+        return from_networkx(given, options)
     if _is_from(given, "torch_geometric", "Batch"):
         given = given.to_data_list()
     elif _is_from(given, "torch_geometric", "Dataset"):
@@ -96,7 +96,7 @@ def _from_pyg(graphs: Sequence[Any], options: Options) -> Dataset:
     if data.level == "node":
         names = {name for each in SPLIT_KEYS.values() for name in each} & keys
         masks = {name: joined(name) for name in names if len(graphs) == 1 or "mask" in name}
-        add_split(data, masks, "the Data")
+        add_split(data, masks, "the Data", options.has_old_schema)
     if unused := sorted(keys - used - {"adj_t"}):
         data.notes.append(f"Left out {', '.join(unused)}.")
     return data
@@ -114,7 +114,7 @@ def _pyg_graph(given: Any) -> Graph:
     return Graph(ends[0], ends[1], given.num_nodes)
 
 
-def _from_networkx(graph: Any, options: Options) -> Dataset:
+def from_networkx(graph: Any, options: Options) -> Dataset:
     """Vertices keep NetworkX's order. An undirected edge is listed in both directions."""
     nodes = list(graph)
     place = {node: k for k, node in enumerate(nodes)}
@@ -133,7 +133,10 @@ def _from_networkx(graph: Any, options: Options) -> Dataset:
     for name in options.label_column:
         if name not in keys:
             raise DataError(f"No node has the attribute {name!r}. They have {keys}.")
-    targets = options.label_column or [k for k in keys if words.plain(str(k)) in words.LABELS][:1]
+    named = [k for k in keys if words.plain(str(k)) in words.LABELS]
+    if not options.has_old_schema:
+        named = [k for k in named if not _is_no_label(k, rows)]
+    targets = options.label_column or named[:1]
     if targets:
         _add_labels(data, rows, list(targets), options)
     features = [key for key in keys if key not in targets]
@@ -145,6 +148,15 @@ def _from_networkx(graph: Any, options: Options) -> Dataset:
         data, rows, keys, [edge[:2] for edge in edges], "edge_features", options
     )
     return data
+
+
+def _is_no_label(key: Any, rows: list[Any]) -> bool:
+    """A `label` may be the name to display, and a `y` beside an `x` a position."""
+    values = [row[key] for row in rows if key in row]
+    if all(isinstance(value, str) for value in values):
+        return labels.are_names(len(set(values)), len(values))
+    is_place = (isinstance(row.get(axis), float) for row in rows for axis in "xy")
+    return key == "y" and all(is_place) and any(value % 1 for value in values)
 
 
 def _add_labels(data: Dataset, rows: list[Any], keys: list[str], options: Options) -> None:
@@ -174,14 +186,18 @@ def _attributes(
             data.notes.append(f"Left out the attribute {key!r}.")
             continue
         block = np.zeros((len(rows), sample.size))
+        # Most models read no edge features.
+        fills = options.fill == "zero" or options.auto or role == "edge_features"
+        if fills and (gaps := sum(value is None for value in given)):
+            data.notes.append(f"Filled in {gaps:,} values of the attribute {key!r} with 0.")
         for k, value in enumerate(given):
-            if value is None and options.fill == "zero":
+            if value is None and fills:
                 continue
             value = np.asarray(value)
             if value.dtype.kind not in "fiub" or value.size != sample.size:
                 raise DataError(
                     f"{shown(owners[k])} lacks the {sample.size} numbers that others have as "
-                    f"{key!r}. Add them, or pass fill='zero' or ignore={key!r}."
+                    f"{key!r}. Add them, or pass --fill zero or --ignore {key}."
                 )
             block[k] = value.ravel()
         blocks.append(checked_features(block, f"the attribute {key!r}", len(rows), "rows"))

@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError
+from gdsl.io.faults import Faults
 from gdsl.io.options import Options
 from gdsl.io.tables import words
 from gdsl.io.tables.numbers import looks_numeric, read_numbers
 from gdsl.io.tables.table import Table
+from gdsl.io.tables.times import read_seconds
 
 # A text column is a category if it has few values, or more that each occur twice on average.
 _FEW, _MOST_CATEGORIES, _MOST_CELLS = 20, 1000, 2**28
-_DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{2,4}.*")
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-./]\d\d?[-./]\d{2,4}.*")
+_SECONDS_IN_A_DAY = 86_400
 _FLOAT32 = np.finfo(np.float32)
 
 
@@ -35,20 +38,29 @@ def read_features(
     *,
     categorical: bool = False,
     optional: bool = False,
+    gaps: str | None = None,
 ) -> Features:
-    """With `optional`, columns of free text are noted and left out, rather than refused."""
+    """With `optional`, an empty column is left out, as free text always is.
+
+    `gaps` is "zero" or "mean" where a missing number is no fault. It is then filled in so, and
+    marked in a column of its own, unless `--fill` says what to do.
+    """
     ignored = {table.find(name) for name in options.ignore}
     chosen = {table.find(name) for name in options.categorical}
     categorical = categorical or "all" in options.categorical
-    reader = _Reader(table, options)
+    reader = _Reader(table, options, gaps)
     plan: list[tuple[int, Any]] = [(j, None) for j in columns if j not in ignored]
     if schema is not None:
         plan = list(zip(_matched(table, columns, schema), schema))
-    for j, spec in plan:
-        if spec["kind"] == "category" if spec else categorical or j in chosen:
-            reader.add_category(j, spec)
-        else:
-            reader.add_inferred(j, spec, optional)
+    with Faults() as faults:
+        for j, spec in plan:
+            with faults.noted():
+                if spec["kind"] == "category" if spec else categorical or j in chosen:
+                    reader.add_category(j, spec)
+                elif spec and spec["kind"] == "date":
+                    reader.add_dates(j, spec)
+                else:
+                    reader.add_inferred(j, spec, optional)
     if left := sorted(set(columns) - {j for j, _ in plan}):
         reader.notes.append(f"{table.label}: left out {table.listed(left)}.")
     matrix = np.hstack(reader.blocks, dtype=np.float32) if reader.blocks else None
@@ -60,12 +72,11 @@ def _matched(table: Table, columns: Sequence[int], schema: list[dict[str, Any]])
     nameless = all(spec["name"].startswith("column ") for spec in schema) or not table.has_header
     if None in found and nameless and len(columns) == len(schema):
         return list(columns)
-    for spec, j in zip(schema, found):
-        if j not in columns:
-            raise DataError(
-                f"{table.label} lacks the feature {spec['name']!r}, which the first data set had. "
-                f"It has {table.listed(columns) or 'none'}."
-            )
+    if lacking := [repr(spec["name"]) for spec, j in zip(schema, found) if j not in columns]:
+        raise DataError(
+            f"{table.label} lacks the feature {', '.join(lacking[:12])}, which the first data set "
+            f"had. It has {table.listed(columns) or 'none'}."
+        )
     return [j for j in found if j is not None]
 
 
@@ -118,9 +129,18 @@ def as_float32(table: Table, column: int, values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32)
 
 
+def _is_free_text(name: str, texts: list[str], cells: int) -> bool:
+    """Whether the different `texts` in that many cells are names or prose, and no categories."""
+    if len(texts) > min(_MOST_CATEGORIES, max(_FEW, cells // 2)) or any("\n" in t for t in texts):
+        return True
+    is_prose = sum(len(text.split()) for text in texts) >= 4 * len(texts)
+    is_named = not words.FREE_TEXT.isdisjoint([words.plain(name), *re.split("[_ ]", name.lower())])
+    return (is_prose and len(texts) > _FEW) or ((is_prose or is_named) and 2 * len(texts) > cells)
+
+
 class _Reader:
-    def __init__(self, table: Table, options: Options) -> None:
-        self.table, self.options = table, options
+    def __init__(self, table: Table, options: Options, gaps: str | None) -> None:
+        self.table, self.options, self.gaps = table, options, gaps
         self.blocks: list[np.ndarray] = []
         self.names: list[str] = []
         self.schema: list[dict[str, Any]] = []
@@ -138,17 +158,45 @@ class _Reader:
         row = int(is_text.argmax())
         if spec is not None:
             raise table.fault(row, j, "but it was a column of numbers in the first data set.")
-        if not np.isnan(values).all() and not self._only_truths(j, values):
-            raise table.fault(row, j, f"but other rows hold numbers. Correct it. Or: {advice}")
-        texts = table.distinct(j)[0] if not self._has_line_breaks(j) else None
-        if texts and all(looks_numeric(text) for text in texts if text):
+        numbers = np.count_nonzero(~np.isnan(values))
+        counts = table.text(j).filter(is_text).value_counts()
+        texts, filled = counts.field("values").to_pylist(), int(is_text.sum())
+        if all(map(_DATE.fullmatch, texts)) and not numbers:
+            return self._add_dates_if_used(j)
+        if not numbers and all(map(looks_numeric, texts)):
             raise table.fault(row, j, f"which is not a plain number. Correct it. Or: {advice}")
-        most = min(_MOST_CATEGORIES, max(_FEW, len(table) // 2))
-        if texts and len(texts) <= most and not any(map(_DATE.fullmatch, texts)):
-            return self.add_category(j, None)
-        if not optional:
-            raise table.fault(row, j, f"and the column looks like names or dates. {advice}")
-        self.notes.append(f"{table.label}: left out {table.title(j)}, which holds text or dates.")
+        if numbers < filled and (
+            _is_free_text(table.names[j], texts, filled) or any(map(_DATE.fullmatch, texts))
+        ):
+            return self.notes.append(f"{table.label}: left out {table.title(j)}, which holds text.")
+        if numbers and not self._only_truths(j, values):
+            raise table.fault(row, j, f"but other rows hold numbers. Correct it. Or: {advice}")
+        self.add_category(j, None)
+
+    def _add_dates_if_used(self, j: int) -> None:
+        left_out = f"{self.table.label}: left out {self.table.title(j)}"
+        if not self.options.auto:
+            return self.notes.append(f"{left_out}, which holds dates.")
+        try:
+            self.add_dates(j, None)
+        except DataError as error:
+            self.notes.append(f"Warning: {left_out}, since {error}")
+
+    def add_dates(self, j: int, spec: dict[str, Any] | None) -> None:
+        table = self.table
+        texts, codes = table.distinct(j)
+        given = np.array([text.casefold() not in words.MISSING for text in texts], bool)[codes]
+        days = np.full(len(table), np.nan)
+        if given.any():
+            dated = table.only(given)
+            try:
+                days[given] = read_seconds(dated, j, None) / _SECONDS_IN_A_DAY
+            except DataError:  # --time-format may be meant for another column
+                if self.options.time_format is None:
+                    raise
+                days[given] = read_seconds(dated, j, self.options.time_format) / _SECONDS_IN_A_DAY
+        self._add_numbers(j, days, spec, "date")
+        self.notes.append(f"{table.label}: {table.title(j)} is in days since 1970.")
 
     def _says_nothing(self, j: int, values: np.ndarray) -> bool:
         """NetworkX writes `{}` for an edge with no attributes."""
@@ -160,15 +208,19 @@ class _Reader:
         texts = self.table.text(j).filter(~np.isnan(values)).unique().to_pylist()
         return all(text.casefold() in words.TRUTHS for text in texts)
 
-    def _has_line_breaks(self, j: int) -> bool:
-        return any("\n" in text for text in self.table.text(j).unique()[:1000].to_pylist())
-
-    def _add_numbers(self, j: int, values: np.ndarray, spec: dict[str, Any] | None) -> None:
+    def _add_numbers(
+        self, j: int, values: np.ndarray, spec: dict[str, Any] | None, kind: str = "number"
+    ) -> None:
         table = self.table
         numbers, missing = as_float32(table, j, values), np.isnan(values)
         fill = spec["fill"] if spec else None
         if fill is None and self.options.fill:
             by_mean = self.options.fill == "mean" and not missing.all()
+            fill = float(values[~missing].mean()) if by_mean else 0.0
+        marks = spec.get("marks", False) if spec else fill is None and self.gaps and missing.any()
+        if fill is None and self.gaps:
+            # A mean over edges or graphs would hold a trace of those that are held out.
+            by_mean = (self.gaps == "mean" or not missing.any()) and not missing.all()
             fill = float(values[~missing].mean()) if by_mean else 0.0
         if missing.any():
             self._allow_missing(j, missing, fill is not None)
@@ -176,7 +228,12 @@ class _Reader:
         if (np.abs(values) > 2**24).any() and (numbers != values)[~missing].any():
             self.notes.append(f"{table.label}: {table.title(j)} is rounded to float32's 7 digits.")
         name = spec["name"] if spec else table.names[j]
-        self._add(numbers[:, None], [name], {"name": name, "kind": "number", "fill": fill})
+        self._add(numbers[:, None], [name], {"name": name, "kind": kind, "fill": fill})
+        if marks:
+            self.schema[-1]["marks"] = True
+            self.blocks.append(missing[:, None])
+            self.names.append(f"{name} missing")
+            self.notes.append(f"{table.label}: the feature '{name} missing' is 1 where it was.")
 
     def add_category(self, j: int, spec: dict[str, Any] | None) -> None:
         table = self.table
@@ -185,7 +242,7 @@ class _Reader:
             values = [value for value in found if value]
             spec = {"name": table.names[j], "kind": "category", "values": values, "fold": fold}
             spec["fill"] = 0.0 if self.options.fill else None
-        fills = spec["fill"] is not None or self.options.fill is not None
+        fills = spec["fill"] is not None or self.options.fill is not None or self.gaps is not None
         empty = np.array([not value for value in found], bool)[codes]
         codes = places(spec["values"], found, spec["fold"])[codes]
         if (unseen := (codes < 0) & ~empty).any() and not fills:

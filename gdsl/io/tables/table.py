@@ -6,7 +6,7 @@ import csv
 import itertools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Table:
     decimal: str | None = None
     kept: np.ndarray | None = None  # each row's place among all, if blank ones were removed
     memory: dict[str, Any] = field(default_factory=dict)
+    id_spaces: dict[int, str] = field(default_factory=dict)  # as Neo4j's headers name them
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -45,6 +46,20 @@ class Table:
     @property
     def comments(self) -> list[str]:
         return self.layout.comments if self.layout else []
+
+    @property
+    def header_line(self) -> int:
+        found = (re.fullmatch(r"header on line (\d+)", fact) for fact in self.facts)
+        return next((int(match[1]) for match in found if match), 1)
+
+    def thing(self, column: int) -> str | None:
+        """What a column of ids holds, if its name says."""
+        return self.id_spaces.get(column) or words.thing(self.names[column])
+
+    def only(self, rows: np.ndarray) -> Table:
+        """The rows that a mask picks, which still know their lines."""
+        kept = np.flatnonzero(rows) if self.kept is None else self.kept[rows]
+        return replace(self, columns=[column.filter(rows) for column in self.columns], kept=kept)
 
     def where(self, row: int) -> str:
         row = int(row if self.kept is None else self.kept[row])
@@ -159,6 +174,8 @@ def read_table(
     if source.content[:4] == b"PAR1" and source.content[4:5] == b"\x15":
         return _read_parquet(source)
     options = options or TextOptions()
+    if source.is_sheet:
+        options = replace(options, separator=",", encoding="utf-8")
     layout = find_layout(source, options, is_id)
     columns = _parsed(source.label, layout)
     given = unescaped(pa.array(layout.names or [""] * layout.width)).to_pylist()
@@ -166,6 +183,10 @@ def read_table(
     table = Table(
         source.label, names, columns, bool(layout.names), layout.facts, layout, options.decimal
     )
+    if any(map(words.NEO4J.fullmatch, names)):
+        _read_neo4j_header(table)
+    if names[1:2] == names[:1] and words.is_id_name(names[0]):  # the two ends of an edge
+        names[:2] = f"{names[0]} 1", f"{names[0]} 2"
     if len(set(names)) < len(names):
         twice = next(name for j, name in enumerate(names) if name in names[:j])
         raise DataError(
@@ -175,8 +196,22 @@ def read_table(
         filled = np.zeros(len(table), bool)
         for column in range(len(columns)):
             filled |= pc.not_equal(table.text(column), "").to_numpy()
-        table.columns, table.kept = [c.filter(filled) for c in columns], np.flatnonzero(filled)
+        return table.only(filled)
     return table
+
+
+def _read_neo4j_header(table: Table) -> None:
+    """`:START_ID(Shop)` is the source, with the ids of shops, and `km:int` is km."""
+    roles = {"START_ID": "source", "END_ID": "target", "ID": "id", "TYPE": "type", "LABEL": "label"}
+    for j, name in enumerate(table.names):
+        if not (match := words.NEO4J.fullmatch(name)):
+            table.names[j] = re.sub(r"(?<=.):\w+(\[\])?$", "", name)
+            continue
+        table.names[j] = roles.get(match[2], f"Unnamed: {j}")  # which is passed over
+        if match[2] == "IGNORE":
+            table.facts.append(f"{name} left out")
+        elif match[3]:
+            table.id_spaces[j] = match[3].casefold()
 
 
 def offsets_of(strings: Any) -> np.ndarray:

@@ -37,6 +37,15 @@ def holds_clock_times(table: Table, column: int) -> bool:
     return len(table) > 0 and bool(_CLOCK.match(_first(table, column)))
 
 
+def join_dates_and_clocks(table: Table) -> None:
+    """`2024-03-07` beside `09:05` is one time, which a space or a spreadsheet cut in two."""
+    for j in range(len(table.names) - 1):
+        if holds_dates(table, j) and holds_clock_times(table, j + 1):
+            table.columns[j] = pc.binary_join_element_wise(table.text(j), table.text(j + 1), " ")
+            table.columns[j + 1] = pc.utf8_slice_codeunits(table.text(j + 1), 0, 0)
+            table.names[j + 1] = f"column {j + 2}"  # nameless and empty, so it is passed over
+
+
 def _first(table: Table, column: int) -> str:
     return str(table.columns[column][0].as_py()).strip()
 
@@ -63,6 +72,14 @@ def read_times(columns: Sequence[tuple[Table, int]], forms: Sequence[str | None]
             problem = "which is exact only if every time is written as a whole number within int64."
             raise table.fault(int(rounded.argmax()), column, problem)
     return Times(floats, 1, False)
+
+
+def read_seconds(table: Table, column: int, form: str | None) -> np.ndarray:
+    """Dates as seconds since 1970, and numbers as they are: int64 if all are whole."""
+    (values,), ticks, _ = read_times([(table, column)], [form])
+    if ticks == 1:
+        return values
+    return values / ticks if (values % ticks).any() else values // ticks
 
 
 def _kind(dated: bool) -> str:
