@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -157,81 +156,10 @@ class Join:
         return table
 
     def _key(self, table: Table, role: str, ids: np.ndarray) -> tuple[int, Keyed]:
-        """The column of ids: the one so named, else the first, unless only another one fits."""
-        from gdsl.io.tables.numbering import number_ids
+        from gdsl.io.tables.keys import KeyFinder
 
-        options = self.options
-        grouped = None if options.graph_column is None else table.find(options.graph_column)
-        within = grouped if self.edge_graphs and role == "features" else None
-
-        def keyed(j: int) -> tuple[int, Keyed]:
-            (rows,) = number_ids([(table, j)], options.text_ids, within)
-            return j, self._with_prefix(table, j, rows, role) if self.prefixes else rows
-
-        if role == "labels" and grouped is not None:
-            return keyed(grouped)
-        if (given := options.for_table("id_column", role)) is not None:
-            return keyed(table.column(given, "--id-column"))
-        if (column := self._column_of_type(table, role)) is not None:
-            return keyed(column)
-        free = [j for j in range(len(table.names)) if j != grouped]
-        like_ids = [j for j in free if words.is_id_name(table.names[j])]
-        free.sort(key=lambda j: words.core(table.names[j]) in words.LABELS)
-        first = next(iter(table.called(words.IDS) + like_ids + free), 0)
-        if table.has_header and not like_ids and first == 0 and len(free) > 2:
-            # A nameless first column may be the row numbers that pandas writes, or the ids.
-            like_ids = free[1:2] if 0 not in table.unused() else free[1:50]
-        best = keyed(first)
-        if _fits(best[1], ids, role) and words.core(table.names[first]) in words.IDS:
-            return best
-        fitting = [best] * _fits(best[1], ids, role)
-        # A column that mostly fits is the right one, with a fault to report.
-        foreign = 2 * np.count_nonzero(id_sets.positions(ids, best[1].ids) >= 0) < len(table)
-        for j in like_ids if table.names[first] == "column 1" or (foreign and not fitting) else ():
-            try:
-                if j != first and _fits((other := keyed(j))[1], ids, role, exactly=True):
-                    fitting.append(other)
-            except DataError:  # it is not a column of ids
-                continue
-        if len({rows.ids[rows.codes].astype(str).tobytes() for _, rows in fitting}) > 1:
-            raise DataError(
-                f"In {table.label}, the ids may be in {table.listed([j for j, _ in fitting])}. "
-                f"Name the column: --id-column {role}={table.handle(fitting[-1][0])}"
-            )
-        return fitting[-1] if fitting else best
-
-    def _column_of_type(self, table: Table, role: str) -> int | None:
-        """The column that is named after the vertices' type, as `customer_id` is."""
-        wanted = [self.vertex_type] if self.vertex_type else self.prefixes
-        things = [words.plain(table.thing(j) or "") for j in range(len(table.names))]
-        found = [j for j, thing in enumerate(things) if thing in map(words.plain, wanted)]
-        found.sort(key=lambda j: not words.is_id_name(table.names[j]))  # before `customer_name`
-        is_surer = bool(found) and words.is_id_name(table.names[found[0]])
-        if found and (is_surer or not table.called(words.IDS)):
-            return found[0]
-        first = next(iter(table.unused()), 0)
-        others = {words.plain(kind) for kind in self.all_types if kind != self.vertex_type}
-        if (
-            things[first] in others
-            and not found
-            and (table.id_spaces or not table.called(words.IDS))
-        ):
-            raise DataError(
-                f"{table.label}, line {table.header_line}: its ids are in {table.title(first)}, "
-                f"but it is given for the type {self.vertex_type}. If that is meant, pass "
-                f"--id-column {self.vertex_type}={table.handle(first)}"
-            )
-        return None
-
-    def _with_prefix(self, table: Table, column: int, rows: Keyed, role: str) -> Keyed:
-        if (kind := table.thing(column)) in self.prefixes:
-            return rows.with_prefix(kind)
-        if str(rows.ids[0]).partition(":")[0] not in self.prefixes:
-            raise DataError(
-                f"{rows.where(0)}: the id may be a {' or a '.join(self.prefixes)}. "
-                f"Say which: --{role} {self.prefixes[0]}=FILE"
-            )
-        return rows
+        finder = KeyFinder(self.options, self.prefixes, self.vertex_type, self.all_types)
+        return finder.find(table, role, ids, per_graph=self.edge_graphs is not None)
 
     def _vertices_of(self, rows: Keyed, label: str, may_lack: bool) -> np.ndarray:
         """The vertex of each row of features. An id with no edges becomes an isolated vertex."""
@@ -248,8 +176,7 @@ class Join:
                 f"({lacking.sum():,} of {len(lacking):,} ids have none)."
                 f"{id_sets.near_miss(rows.ids, data.ids[vertex])} Add the row, name the column of "
                 "ids with --id-column, or pass --fill zero."
-                + " Each type may have its own table: --features TYPE=FILE"
-                * bool(self.prefixes)
+                + (" Or give each type its table: --features TYPE=FILE" if self.prefixes else "")
             )
         if lacking.any():
             data.notes.append(f"{lacking.sum():,} vertices have no row in {label}, and get zeros.")
@@ -293,7 +220,7 @@ class Join:
 
     def _add_labels(self, table: Table, shared: bool = False) -> set[str]:
         """Returns the names of the columns that it used, which must not be features too."""
-        from gdsl.io.tables.targets import read_labels
+        from gdsl.io.tables.targets import label_columns, read_labels
 
         data = self.data
         of_graphs = data.level == "graph"
@@ -308,7 +235,7 @@ class Join:
             advice = f"{_ID_ADVICE} A vertex with no edges needs a row of features."
             places = rows.located(members, "in the edges or the features", advice)
         parts = next((j for j in table.called(words.PARTS) if j != key), None)
-        columns = self._label_columns(table, table.unused([key, parts]), shared)
+        columns = label_columns(table, table.unused([key, parts]), shared, self.options, data.notes)
         read_labels(table, columns, self.options).give_to(data, places, len(members))
         if not data.labelled.any() and not self.options.schema:
             raise DataError(f"{table.label} holds no label in {table.listed(columns)}.")
@@ -325,47 +252,6 @@ class Join:
             self._add_split(table, parts, places)
         used = [table.names[j] for j in (*columns, parts) if j is not None]
         return {words.plain(name) for name in used if shared or table.has_header}
-
-    def _label_columns(self, table: Table, free: list[int], shared: bool) -> list[int]:
-        from gdsl.io.tables.numbers import read_numbers
-
-        options = self.options
-        if options.label_column:
-            return [table.column(name, "--label-column") for name in options.label_column]
-        free = [j for j in free if j not in {table.find(name) for name in options.ignore}]
-        before = [table.find(name) for name in options.schema.get("labels", {}).get("names", ())]
-        if len(before) > 1 and set(before) <= set(free) and table.has_header:
-            return [j for j in before if j is not None]
-        if len(named := [j for j in table.called(words.LABELS) if j in free]) == 1:
-            texts = [text for text in table.distinct(named[0])[0] if re.search(r"[^\W\de]", text)]
-            is_open = len(free) > 1 and not options.has_old_schema and options.label_type is None
-            if is_open and label_arrays.are_names(len(texts), len(table)):
-                raise DataError(
-                    f"{table.label}, line {table.header_line}: {table.title(named[0])} holds names "
-                    f"such as {texts[0][:40]!r}, not classes. Of {table.listed(free)}, name the "
-                    "one to predict: --label-column NAME"
-                )
-            return named
-        if not free:
-            raise DataError(f"{table.label} has ids, but no labels. Does it need --separator?")
-        if not shared:
-            if len(free) == 1 or options.label_type in ("multilabel", "regression"):
-                return free
-            parsed = (read_numbers(table, j) for j in free)
-            if all(
-                np.isin(np.nan_to_num(x), (0, 1)).all() and not text.any() for x, text in parsed
-            ):
-                return free
-            for j in (j for j in free if words.are_truths(table.text(j).unique()[:9].to_pylist())):
-                self.data.notes.append(
-                    f"Warning: no column of {table.label} is named like a label, so it is the "
-                    f"first of yes and no, {table.title(j)}. For another, pass --label-column."
-                )
-                return [j]
-        raise DataError(
-            f"{table.label} has the columns {table.listed(free)}. "
-            f"Name the one to predict: --label-column NAME"
-        )
 
     def _add_split(self, table: Table, column: int, places: np.ndarray) -> None:
         names, codes = table.distinct(column)
@@ -406,15 +292,6 @@ class Join:
 
 def _numbered_rows(source: Source, count: int) -> Keyed:
     return Keyed(np.arange(count), np.arange(count), lambda row: f"{source.label}, row {row}")
-
-
-def _fits(rows: Keyed, ids: np.ndarray, role: str, exactly: bool = False) -> bool:
-    if len(rows.ids) < len(rows.codes):
-        return False
-    shared = np.count_nonzero(id_sets.positions(ids, rows.ids) >= 0)
-    if role == "features":
-        return bool(shared == len(ids))
-    return bool(shared == len(rows.ids)) and bool(not exactly or shared > 2)
 
 
 def _placed(matrix: Any, vertices: np.ndarray, count: int) -> Any:

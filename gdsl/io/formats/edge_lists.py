@@ -34,8 +34,8 @@ class EdgeList(NamedTuple):
 def table_in(source: Source, name: str, options: Options, **layout: Any) -> Table:
     options = options.narrowed(name)
     if options.adjacency_list:
-        ends = graph_files.listed_pairs(source, options)
-        return _made_table(source.label, "adjacency lists", dict(zip(("source", "target"), ends)))
+        src, dst, alone = graph_files.listed_pairs(source, options)
+        return _made_table(source.label, "adjacency lists", {"source": src, "target": dst}, [alone])
     return read_table(source, options.text("edges", **layout))
 
 
@@ -49,12 +49,18 @@ def table_of(data: Dataset, label: str) -> Table:
     for k in range(0 if data.edge_attr is None else data.edge_attr.shape[1]):
         name = data.edge_feature_names[k] if data.edge_feature_names else f"feature {k}"
         columns[name] = data.edge_attr[:, k]
-    return _made_table(label, data.format, columns)
+    counts = data.graph.num_src, data.graph.num_dst
+    declared = [np.arange(count) if data.ids is None else data.ids for count in counts]
+    return _made_table(label, data.format, columns, declared)
 
 
-def _made_table(label: str, form: str, columns: dict[str, Any]) -> Table:
-    arrays = [pa.chunked_array([pa.array(column)]) for column in columns.values()]
-    return Table(label, list(columns), arrays, True, [form])
+def _made_table(label: str, form: str, columns: dict[str, Any], declared: list[Any]) -> Table:
+    def column(cells: Any) -> Any:
+        return pa.chunked_array([pa.array(cells, None if len(cells) else pa.string())])
+
+    table = Table(label, list(columns), list(map(column, columns.values())), True, [form])
+    table.declared = {j: column(ids) for j, ids in enumerate(declared) if len(ids)}
+    return table
 
 
 def relation_names(stems: Sequence[str], options: Options) -> list[str]:

@@ -170,6 +170,7 @@ def _main_file(folder: Folder, options: Options) -> Source:
     others = [
         file for file in folder.matching(f"[^/]+{_TABLE}") if file in files and file not in claimed
     ]
+    found: list[Source] = []
     # MovieLens keeps its edges in ratings.csv, and the ids that other sites use in links.csv.
     is_doubtful = main is None or ("link" in main.name.lower() and not options.has_old_schema)
     if is_doubtful and others and not (main and _names_ends(main, options, if_bare=True)):
@@ -179,7 +180,7 @@ def _main_file(folder: Folder, options: Options) -> Source:
         main = found[0] if len(found) == 1 else None if found else main
     if main is None:
         held = ", ".join(sorted(file.name for file in files)[:8]) + ", ..." * (len(files) > 8)
-        example = "".join(f", as in {file.label}" for file in (others or files)[:1])
+        example = "".join(f", as in {file.label}" for file in (found or others or files)[:1])
         raise DataError(
             f"{folder.label} holds {held or 'no files'}, which is not one data set in a format "
             f"that gdsl knows. Name the file of edges{example}."

@@ -65,9 +65,11 @@ def read(source: Source, form: str, options: Options) -> Dataset:
 
 
 def listed_pairs(source: Source, options: Options) -> list[list[str]]:
-    """The sources and the targets of adjacency lists, as they are written."""
+    """The sources and the targets of adjacency lists, as written, and the sources with none."""
     graph = _parsed(source, "adjacency lists", lambda nx: _lists(nx, source, options, nx.DiGraph))
-    return [[edge[end] for edge in graph.edges] for end in (0, 1)]
+    heads = [line.split()[0] for line in _list_lines(source, options)]
+    alone = [head for head in heads if not graph.out_degree(head)]
+    return [*([edge[end] for edge in graph.edges] for end in (0, 1)), alone]
 
 
 def _parsed(source: Source, form: str, parse: Callable[[Any], Any]) -> Any:
@@ -150,6 +152,10 @@ def _pajek(nx: Any, source: Source, options: Options) -> Any:
 
 
 def _lists(nx: Any, source: Source, options: Options, kind: Any = None) -> Any:
+    return nx.parse_adjlist(_list_lines(source, options), create_using=kind)
+
+
+def _list_lines(source: Source, options: Options) -> list[str]:
     separator = options.text("edges").separator or " "
     lines = [line.replace(separator, " ") for line in _lines(source, options)]
     for k, line in enumerate(lines):
@@ -158,7 +164,7 @@ def _lists(nx: Any, source: Source, options: Options, kind: Any = None) -> Any:
                 f"{source.label}, line {k + 1}: {line[:60]!r} is not a vertex and its neighbours "
                 "with spaces between them. Name any other mark with --separator."
             )
-    return nx.parse_adjlist(filter(None, lines), create_using=kind)
+    return [bare for line in lines if (bare := line.partition("#")[0].strip())]
 
 
 _PARSERS: dict[str, Callable[[Any, Source, Options], Any]] = {

@@ -126,7 +126,7 @@ def _without_row_ids(table: Table, columns: list[int], needed: int) -> list[int]
     ends = [j for j in others if words.names_a_thing(table.names[j])]
     if words.names_a_row(table.names[columns[0]]):
         if len(ends) >= needed:
-            return ends
+            return _likeliest(table, ends, needed)
         if len(others) >= needed and is_unique(table, columns[0]):
             raise DataError(f"{table.label} has the columns {table.listed()}. {_PICK}")
     elif needed == 2 < len(ends) and ends[0] == columns[0] and is_unique(table, ends[0]):
@@ -139,6 +139,14 @@ def _without_row_ids(table: Table, columns: list[int], needed: int) -> list[int]
                 f"number the rows. {_PICK}"
             )
     return columns
+
+
+def _likeliest(table: Table, ends: list[int], needed: int) -> list[int]:
+    """Among several things, ids come before names, and a customer's product before the store."""
+    ends = sorted(ends, key=lambda j: not words.is_id_name(table.names[j]))
+    pairs = [[a, b] for a in ends for b in ends if words.chooses(table.thing(a), table.thing(b))]
+    pairs.sort(key=lambda pair: table.thing(pair[1]) not in ("product", "item"))
+    return sorted(pairs[0]) if pairs and needed == 2 else ends
 
 
 def is_unique(table: Table, column: int) -> bool:

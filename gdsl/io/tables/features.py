@@ -165,7 +165,7 @@ class _Reader:
             return self._add_dates_if_used(j)
         if not numbers and all(map(looks_numeric, texts)):
             raise table.fault(row, j, f"which is not a plain number. Correct it. Or: {advice}")
-        if numbers < filled and (
+        if numbers <= filled and (
             _is_free_text(table.names[j], texts, filled) or any(map(_DATE.fullmatch, texts))
         ):
             return self.notes.append(f"{table.label}: left out {table.title(j)}, which holds text.")

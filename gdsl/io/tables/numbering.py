@@ -28,6 +28,12 @@ def number_ids(
     columns: Sequence[Column], as_text: bool = False, within: int | None = None
 ) -> list[Keyed]:
     """Number the ids of several columns together. `within` is a column that qualifies each id."""
+    declared = [
+        (Table(table.label, [table.names[j]], [table.declared[j]], False, []), 0)
+        for table, j in columns
+        if j in table.declared
+    ]
+    given, columns = len(columns), [*columns, *declared]
     cells = [table.columns[j] for table, j in columns]
     if within is not None:
         for column in columns:
@@ -37,7 +43,7 @@ def number_ids(
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         numbered = None if as_text else _integer_ids(cells, threads)
     ids, codes = numbered or _text_ids(columns, cells, as_text)
-    return [Keyed(ids, each, table.where) for each, (table, _) in zip(codes, columns)]
+    return [Keyed(ids, each, table.where) for each, (table, _) in zip(codes[:given], columns)]
 
 
 def _plain_integers(chunk: Any) -> np.ndarray | None:

@@ -35,6 +35,8 @@ class Table:
     kept: np.ndarray | None = None  # each row's place among all, if blank ones were removed
     memory: dict[str, Any] = field(default_factory=dict)
     id_spaces: dict[int, str] = field(default_factory=dict)  # as Neo4j's headers name them
+    # For a column, ids that the file declares though no row has them.
+    declared: dict[int, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.columns[0])

@@ -23,6 +23,46 @@ _NO_CLASS = words.MISSING - {"none", "nil", "missing", "-"}
 _DELIMITERS = ";|,"
 
 
+def label_columns(
+    table: Table, free: list[int], shared: bool, options: Options, notes: list[str]
+) -> list[int]:
+    """Those of `free` to predict. In a `shared` table, the others are features."""
+    if options.label_column:
+        return [table.column(name, "--label-column") for name in options.label_column]
+    free = [j for j in free if j not in {table.find(name) for name in options.ignore}]
+    before = [table.find(name) for name in options.schema.get("labels", {}).get("names", ())]
+    if len(before) > 1 and set(before) <= set(free) and table.has_header:
+        return [j for j in before if j is not None]
+    if len(named := [j for j in table.called(words.LABELS) if j in free]) == 1:
+        texts = [text for text in table.distinct(named[0])[0] if re.search(r"[^\W\de]", text)]
+        is_open = len(free) > 1 and not options.schema and options.label_type is None
+        if is_open and labels.are_names(len(set(map(words.loose, texts))), len(table)):
+            raise DataError(
+                f"{table.label}, line {table.header_line}: {table.title(named[0])} holds names "
+                f"such as {texts[0][:40]!r}, not classes. Of {table.listed(free)}, name the "
+                "one to predict: --label-column NAME"
+            )
+        return named
+    if not free:
+        raise DataError(f"{table.label} has ids, but no labels. Does it need --separator?")
+    if not shared:
+        if len(free) == 1 or options.label_type in ("multilabel", "regression"):
+            return free
+        parsed = (read_numbers(table, j) for j in free)
+        if all(np.isin(np.nan_to_num(x), (0, 1)).all() and not text.any() for x, text in parsed):
+            return free
+        for j in (j for j in free if words.are_truths(table.text(j).unique()[:9].to_pylist())):
+            notes.append(
+                f"Warning: no column of {table.label} is named like a label, so it is the "
+                f"first of yes and no, {table.title(j)}. For another, pass --label-column."
+            )
+            return [j]
+    raise DataError(
+        f"{table.label} has the columns {table.listed(free)}. "
+        f"Name the one to predict: --label-column NAME"
+    )
+
+
 def read_labels(
     table: Table, columns: Sequence[int], options: Options, usual: str | None = None
 ) -> Labels:
