@@ -19,7 +19,7 @@ import numpy as np
 
 import gdsl
 from gdsl.io.dataset import Dataset
-from gdsl.training import links
+from gdsl.training import holding_out
 from gdsl.training.recipes import recipe_for, train
 
 FOLDS, GIN_EPOCHS = 10, 350
@@ -63,7 +63,9 @@ def gin(name: str, epochs: int | None) -> list[Row]:
 def link(seeds: int, epochs: int | None) -> list[Row]:
     data, recipe = gdsl.load_dataset("cora"), recipe_for("gcn", task="link")
     recipe = dataclasses.replace(recipe, epochs=epochs or recipe.epochs)
-    runs = [train(recipe, links.with_edge_split(data, seed=s), s, False) for s in range(seeds)]
+    runs = [
+        train(recipe, holding_out.with_edge_split(data, seed=s), s, False) for s in range(seeds)
+    ]
     return [Row("GCN links on Cora, test AUC", [100 * r.result.test["auc"] for r in runs], 89)]
 
 

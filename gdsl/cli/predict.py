@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gdsl.cli.options import Balance, Data, Device, Edges, on_device
-from gdsl.cli.reading import EVENT_OPTIONS, with_event_options
+from gdsl.cli.reading import with_event_options
 from gdsl.errors import DataError
 
 if TYPE_CHECKING:
@@ -34,7 +34,10 @@ def predict(
     top: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=1, help="For links: new ones for each vertex.", show_default="10"
+            metavar="N",
+            min=1,
+            help="For links: new ones for each vertex.",
+            show_default="as in training, or 10",
         ),
     ] = None,
     model: Annotated[
@@ -64,8 +67,8 @@ def predict(
                 "A temporal run scores rows of a source, a target and a time, and has no "
                 "embeddings. Pass --pairs FILE --out FILE.csv"
             )
-    elif reading.keys() & EVENT_OPTIONS:
-        raise DataError(f"Options for times and events do not apply to the run's task, {task!r}.")
+    elif "bipartite" in reading:
+        raise DataError(f"--bipartite is for events, but the run's task is {task!r}.")
     elif task != "link" and (pairs is not None or top is not None):
         raise DataError(f"--pairs and --top are for links, but the run's task is {task!r}.")
     files = [settings.reading, given.get("reading", {})]

@@ -15,8 +15,9 @@ from gdsl.cli.reading import with_event_options
 from gdsl.errors import DataError
 
 _MODELS = (
+    "auto, which tries several and keeps the best; mlp, diffusion, res-sage, edge-aware, lightgcn; "
     "gcn, sgc, sage, gat, appnp, gcnii, gatv2, transformer, gated-gcn, cheb, gin, ggnn, edgeconv, "
-    "pna, or your own nn.Module as FILE.py:CLASS, made as CLASS(features, classes)."
+    "pna; or your own nn.Module as FILE.py:CLASS, made as CLASS(features, classes)."
 )
 
 
@@ -61,6 +62,12 @@ def train(
     checkpoint_every: Annotated[
         float, _option("SECONDS", "How often to save.", True, min=0, rich_help_panel="Run")
     ] = 10,
+    hidden: Annotated[int | None, _setting("N", "The width of the hidden layers.", min=1)] = None,
+    layers: Annotated[int | None, _setting("N", "How many graph layers.", min=1)] = None,
+    dropout: Annotated[float | None, _setting("P", "The share to drop.", min=0, max=1)] = None,
+    top: Annotated[
+        int | None, _setting("N", "For links: score recall and NDCG at N.", "10 with auto", min=1)
+    ] = None,
     epochs: Annotated[int | None, _setting("N", "The most epochs to run.", min=1)] = None,
     lr: Annotated[float | None, _setting("X", "Adam's learning rate.", min=0)] = None,
     weight_decay: Annotated[float | None, _setting("X", "Adam's weight decay.", min=0)] = None,
@@ -146,7 +153,8 @@ def train(
         task=task, epochs=epochs, lr=lr, weight_decay=weight_decay, patience=patience,
         select=select, batch_size=batch_size, fanouts=_counts(fanouts), seed=seed,
         class_weights=class_weights, standardize=standardize, walks=walks,
-        walk_length=walk_length, walk_method=walk_method, alpha=alpha,
+        walk_length=walk_length, walk_method=walk_method, alpha=alpha, hidden=hidden,
+        layers=layers, dropout=dropout, top=top,
     )  # fmt: skip
 
     from gdsl.cli import report, sources
@@ -186,7 +194,9 @@ def train(
                     "--patience and --select need validation examples, and there are none."
                 )
             sizes = ", ".join(f"{len(ids):,} {split}" for split, ids in splits.items())
-            print(f"  {sizes} examples.", file=sys.stderr)
+            print(f"  {sizes} examples.", *plan.notes, sep="\n  ", file=sys.stderr)
+            if not saved:
+                planning.require_something_to_score(plan, kept is not None)
             if kept:
                 stack.enter_context(kept.held())
                 if not (saved or overwrite):
@@ -204,6 +214,8 @@ def train(
         speaks = current_ranks.get().rank == 0
     if speaks:
         print(found.json if as_json else "\n".join(found.lines))
+        for warning in result.warnings if as_json else ():
+            print(warning, file=sys.stderr)
 
 
 def _counts(text: str | None) -> list[int] | None:

@@ -12,7 +12,7 @@ import numpy as np
 from gdsl.errors import DataError
 from gdsl.native.files import write_atomically
 
-_VERSIONS = {"weights": "1", "checkpoint": "1"}
+_VERSIONS = {"weights": ("1",), "checkpoint": ("1", "2")}  # the last is written
 
 
 def checksum(arrays: dict[str, np.ndarray]) -> str:
@@ -35,7 +35,7 @@ def save(
 
     metadata = {
         "gdsl_format": kind,
-        "gdsl_version": _VERSIONS[kind],
+        "gdsl_version": _VERSIONS[kind][-1],
         "gdsl_crc32": checksum(arrays),
         "gdsl_layout_crc32": _layout_checksum(arrays),
     }
@@ -58,7 +58,7 @@ def load(path: str | os.PathLike[str], kind: str = "weights") -> dict[str, np.nd
         raise DataError(f"Cannot read {path} as a safetensors file: {error}.") from None
     if (found := metadata.get("gdsl_format", "weights")) != kind:
         raise DataError(f"{path} is a {found} file, not a {kind} file.")
-    if (version := metadata.get("gdsl_version", _VERSIONS[kind])) != _VERSIONS[kind]:
+    if (version := metadata.get("gdsl_version", "1")) not in _VERSIONS[kind]:
         raise DataError(f"{path} has {kind} format {version}, which needs a newer gdsl.")
     if {"gdsl_format", "gdsl_version", "gdsl_crc32"} & metadata.keys():
         layout = _layout_checksum(arrays)  # which early files lack

@@ -16,6 +16,7 @@ from gdsl.frontend.layers import vertex
 from gdsl.graph.graph import Graph
 from gdsl.nn.basic import uniform
 
+WIDTH = 32
 _FREQUENCIES = 16
 
 
@@ -58,7 +59,7 @@ def pooled(query: Any, walks: Any) -> Any:
 class CAW(nn.Module):
     """Gives a logit for each query."""
 
-    def __init__(self, length: int, features: int = 0, width: int = 32) -> None:
+    def __init__(self, length: int, features: int = 0, width: int = WIDTH) -> None:
         self.position = _mlp(length + 1, width, width)
         self.age = CosineAge(_FREQUENCIES)
         self.step = nn.Linear(_FREQUENCIES, width, bias=False)

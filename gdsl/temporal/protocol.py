@@ -16,6 +16,7 @@ from gdsl.io.formats.events import Events, Pairs
 BLOCK = 200  # the published figures are taken on this many events at a time
 WINDOW = 0.15  # the share of the past that EdgeBank's forgetful form remembers
 _ONE_HELD_OUT_IN = 10
+_ATTEMPTS = 500  # to draw a pair that is no event
 
 
 class Split(NamedTuple):
@@ -53,12 +54,6 @@ def split_by_time(events: Events, shares: Sequence[float], seed: int) -> Split:
     return Split(train, val, test, inductive)
 
 
-def random_negatives(true: Pairs, targets: np.ndarray, rng: np.random.Generator) -> Pairs:
-    """Each event's source and time, with any other of `targets`, which are sorted and distinct."""
-    drawn = rng.integers(len(targets) - 1, size=len(true.dst))
-    return true._replace(dst=targets[drawn + (targets[drawn] >= true.dst)])
-
-
 class Memory:
     """When each ordered pair of a stream met."""
 
@@ -66,7 +61,7 @@ class Memory:
         self._events, self._vertices = events.pairs, events.num_vertices
         self._keys = self._key(events.pairs)
         self._distinct, first, pair = np.unique(self._keys, return_index=True, return_inverse=True)
-        self._in_order = np.sort(first)
+        self._in_order, self._targets = np.sort(first), np.unique(events.pairs.dst)
         self._meetings = np.sort(pair * len(events) + np.arange(len(events)))
 
     def _key(self, pairs: Pairs) -> np.ndarray:
@@ -74,11 +69,41 @@ class Memory:
 
     def edgebank(self, pairs: Pairs, share: float = 1.0) -> np.ndarray:
         """1 for a pair that met in the latest `share` of the events before its time, and else 0."""
-        keys, earlier = self._key(pairs), np.searchsorted(self._events.time, pairs.time)
+        earlier = np.searchsorted(self._events.time, pairs.time)
+        return self._met(pairs, ((1 - share) * earlier).astype(np.int64), earlier).astype(
+            np.float32
+        )
+
+    def meet(self, pairs: Pairs) -> np.ndarray:
+        """Whether each pair is an event at its time."""
+        times = self._events.time
+        return self._met(pairs, *(np.searchsorted(times, pairs.time, s) for s in ("left", "right")))
+
+    def _met(self, pairs: Pairs, first: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """Whether each pair is among those events of the stream."""
+        keys = self._key(pairs)
         pair = np.searchsorted(self._distinct, keys).clip(max=len(self._distinct) - 1)
-        window = pair * len(self._keys) + [((1 - share) * earlier).astype(np.int64), earlier]
-        low, high = np.searchsorted(self._meetings, window)
-        return ((self._distinct[pair] == keys) & (low < high)).astype(np.float32)
+        low, high = np.searchsorted(self._meetings, pair * len(self._keys) + [first, end])
+        return (self._distinct[pair] == keys) & (low < high)
+
+    def random_negatives(self, true: Pairs, rng: np.random.Generator) -> Pairs:
+        """Each event's source and time, with any target that the source does not meet then.
+
+        A source that meets all of them, or nearly, gives way to another.
+        """
+        targets = self._targets
+        drawn = rng.integers(len(targets) - 1, size=len(true.dst))
+        false = Pairs(true.src.copy(), targets[drawn + (targets[drawn] >= true.dst)], true.time)
+        rows = np.arange(len(drawn))
+        for attempt in range(_ATTEMPTS):
+            if not len(rows := rows[self.meet(false.take(rows))]):
+                return false
+            false.dst[rows] = rng.choice(targets, len(rows))
+            if attempt >= _ATTEMPTS // 10:
+                false.src[rows] = rng.choice(self._events.src, len(rows))
+        raise DataError(
+            "At one time every source meets every target, so there is no link to predict then."
+        )
 
     def historical_negatives(
         self, ids: np.ndarray, otherwise: Pairs, rng: np.random.Generator

@@ -15,19 +15,19 @@ from gdsl.runtime.devices import current_limit
 from gdsl.runtime.streaming.ranks import current_ranks
 from gdsl.temporal import protocol, task
 from gdsl.temporal.histories import History, Walking, mean_gap
-from gdsl.temporal.model import CAW
+from gdsl.temporal.model import CAW, WIDTH
 from gdsl.training import predicting
 from gdsl.training.checkpoint import Checkpoint, Meaning, fingerprint_of
 from gdsl.training.encoding import Encoding
 from gdsl.training.loop import Schedule, Trainer
 from gdsl.training.objectives import Columns
-from gdsl.training.planning import Plan
+from gdsl.training.plan import Plan
 from gdsl.training.progress import announce, say
-from gdsl.training.settings import SPLITTING, TEMPORAL_MODEL, Settings, without
+from gdsl.training.settings import AUTO, SPLITTING, TEMPORAL_MODEL, Settings, without
 from gdsl.training.task import Options
 
 _DEFAULTS = {
-    "model": TEMPORAL_MODEL, "epochs": 8, "lr": 0.003, "weight_decay": 0.0,
+    "epochs": 8, "lr": 0.003, "weight_decay": 0.0,
     "batch_size": task.EVENTS_IN_A_BATCH, "walks": 32, "walk_length": 2, "walk_method": "exact",
 }  # fmt: skip
 _HALVE_LR_EVERY = 2
@@ -48,8 +48,11 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
         )
     if settings.data is None:
         raise DataError("The temporal task needs a file of events: --data FILE")
-    if settings.model not in (None, TEMPORAL_MODEL):
+    if settings.model not in (None, AUTO, TEMPORAL_MODEL):
         raise DataError(f"The temporal task has one model, {TEMPORAL_MODEL}. Leave out --model.")
+    for name in ("layers", "dropout", "top"):
+        if getattr(settings, name) is not None:
+            raise DataError(f"--{name} does not apply to the temporal task.")
     raw = EventFile(settings.data, **without(settings.reading, SPLITTING)).events()
     shares = checked_shares(settings.reading.get("split", SHARES))
     split = protocol.split_by_time(raw, shares, settings.reading.get("split_seed", 0))
@@ -61,7 +64,7 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
     gap = mean_gap(known)
     defaults: dict[str, Any] = _DEFAULTS | {"alpha": 1 / (_GAPS_REMEMBERED * gap)}
     unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    settings = dataclasses.replace(settings, **unset)
+    settings = dataclasses.replace(settings, **unset, model=TEMPORAL_MODEL)
     walking = _walking(settings, gap)
     _describe(raw)
     say(
@@ -72,7 +75,7 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
     options = Options(settings.batch_size, settings.fanouts, settings.class_weights, settings.seed)
     job = task.TemporalTask(_encoded(raw, encoding), split, walking, options)
     state.seed(settings.seed)
-    model = CAW(walking.length, encoding.width)
+    model = _model(settings, encoding)
     chosen: dict[str, Any] = vars(settings)
     optimizer = nn.Adam(model.parameters(), chosen["lr"], weight_decay=chosen["weight_decay"])
     schedule = Schedule(chosen["epochs"], settings.patience, settings.select, _HALVE_LR_EVERY)
@@ -81,7 +84,9 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
         schema=raw.schema | {"mean_gap": gap}, fingerprint=fingerprint,
     )  # fmt: skip
     trainer = Trainer(model, optimizer, job, schedule)
-    return Plan(settings, encoding, meaning, trainer, functools.partial(_comparison, job, model))
+    return Plan(
+        settings, encoding, meaning, trainer, (), functools.partial(_comparison, job, model)
+    )
 
 
 def predictions(checkpoint: Checkpoint, given: dict[str, Any], pairs: str) -> Columns:
@@ -98,11 +103,15 @@ def predictions(checkpoint: Checkpoint, given: dict[str, Any], pairs: str) -> Co
     if strangers := ((queries.src >= raw.num_vertices) | (queries.dst >= raw.num_vertices)).sum():
         say(f"  {strangers:,} of the rows to score name an id with no events.")
     walking = _walking(settings, meaning.schema["mean_gap"])
-    model = predicting.with_weights(CAW(walking.length, checkpoint.encoding.width), checkpoint)
+    model = predicting.with_weights(_model(settings, checkpoint.encoding), checkpoint)
     walked_on = History(_encoded(raw, checkpoint.encoding), walking)
     scores = task.logits(model, walked_on, queries, settings.batch_size or task.EVENTS_IN_A_BATCH)
     columns = zip(("source", "target", "time"), asked.written())
     return [*columns, *meaning.made_objective().columns(scores, ())]
+
+
+def _model(settings: Settings, encoding: Encoding) -> CAW:
+    return CAW(settings.walk_length or 0, encoding.width, settings.hidden or WIDTH)
 
 
 def _walking(settings: Settings, gap: float) -> Walking:
@@ -118,7 +127,7 @@ def _encoded(events: Events, encoding: Encoding) -> Events:
 
 def _describe(events: Events) -> None:
     sizes = {"vertices": events.num_vertices, "events": len(events)}
-    announce(events.name, events.notes, **sizes, features=events.num_features)
+    announce(events.name, events.notes, sizes | {"features": events.num_features})
 
 
 def _comparison(job: task.TemporalTask, model: CAW) -> tuple[dict[str, Any], str]:

@@ -39,6 +39,7 @@ class TemporalTask(Task):
     """Training walks on the training events alone. Scoring walks on all that precede a query."""
 
     forward = staticmethod(called)
+    baseline_name = "EdgeBank"
 
     def __init__(
         self, events: Events, split: protocol.Split, walking: Walking, options: Options
@@ -50,7 +51,7 @@ class TemporalTask(Task):
         parts = {"train": np.arange(len(split.train)), "val": split.val, "test": split.test}
         self.splits = {name: ids for name, ids in parts.items() if len(ids)}
         self.training = History(events.take(split.train), walking)
-        self._targets = np.unique(self.training.events.pairs.dst)
+        self._memory, self._training_memory = map(protocol.Memory, (events, self.training.events))
         self._period = self.batch_size or EVENTS_IN_A_BATCH
         self._epoch: list[Minibatch] = []
         self._walked = 0  # how many of those batches the pool has served
@@ -92,24 +93,30 @@ class TemporalTask(Task):
 
     def _examples(self, batch: Minibatch) -> Examples:
         true = self.training.events.pairs.take(batch.ids)
-        false = protocol.random_negatives(true, self._targets, np.random.default_rng(batch.key))
+        false = self._training_memory.random_negatives(true, np.random.default_rng(batch.key))
         walked = self.training.walked(_joined([true, false]), batch.key)
         return Examples(_truth(len(batch.ids)), (walked,))
 
     def _with_random_negatives(self, split: str) -> tuple[Pairs, Pairs]:
-        true, targets = self.events.pairs.take(self.splits[split]), np.unique(self.events.pairs.dst)
+        true = self.events.pairs.take(self.splits[split])
         rng = np.random.default_rng([_SEED, split == "test"])
-        return true, protocol.random_negatives(true, targets, rng)
+        return true, self._memory.random_negatives(true, rng)
 
     def evaluate(self, model: Module, split: str) -> tuple[np.ndarray, np.ndarray]:
         queries = _joined(self._with_random_negatives(split))
         return logits(model, self._whole, queries, self._period), _truth(len(self.splits[split]))
 
+    def baseline(self, split: str) -> dict[str, float]:
+        true, false = self._with_random_negatives(split)
+        stale = protocol.block_starts(true.time)
+        met = self._memory.edgebank(_joined(part._replace(time=stale) for part in (true, false)))
+        return self.objective.scores(self.metrics, 2 * met - 1, _truth(len(stale)))
+
     def table(self, model: Module) -> Table:
         """The model and EdgeBank on the test period, in each setting and with each negative."""
         if "test" not in self.splits:
             return {}
-        memory, (true, random) = protocol.Memory(self.events), self._with_random_negatives("test")
+        memory, (true, random) = self._memory, self._with_random_negatives("test")
         rng = np.random.default_rng([_SEED, 2])
         historical = memory.historical_negatives(self.split.test, random, rng)
         parts, stale = (true, random, historical), protocol.block_starts(true.time)

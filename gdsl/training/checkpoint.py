@@ -19,9 +19,10 @@ from gdsl.runtime.streaming.shares import checksum
 from gdsl.training.encoding import Encoding
 from gdsl.training.loop import Snapshot
 from gdsl.training.objectives import OBJECTIVES, Objective
-from gdsl.training.settings import Settings
+from gdsl.training.settings import Settings, without
 
 _GROUPS = ("weights", "best", "optimizer")
+_ENCODING_ARRAYS = ("ids", "shift", "scale")
 
 
 class Meaning(NamedTuple):
@@ -35,6 +36,12 @@ class Meaning(NamedTuple):
     data_name: str  # a recipe may depend on it
     schema: dict[str, Any]
     fingerprint: str
+    target_type: str | None = None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The option by which files are read as they were for training."""
+        return {"schema": self.schema} if self.schema else {}
 
     @classmethod
     def of(cls, objective: Objective, **fields: Any) -> Meaning:
@@ -60,21 +67,17 @@ class Checkpoint:
             )
 
     def save(self, path: Path) -> None:
-        encoding = vars(self.encoding)
+        arrays: dict[str, Any] = {}
         record = {
             "settings": self.settings.stored(),
-            "encoding": {name: encoding[name] for name in ("kind", "width")},
+            "encoding": _stored(self.encoding, "encoding", arrays),
             "meaning": self.meaning._asdict(),
             "progress": self.snapshot.progress,
         }
         # JSON goes in as bytes: the checksum then covers it, and a header's size is limited.
-        arrays = {"record": _packed(record)}
+        arrays["record"] = _packed(record)
         for group in _GROUPS:
             arrays |= {f"{group}/{name}": a for name, a in getattr(self.snapshot, group).items()}
-        for name in ("ids", "shift", "scale"):
-            if (array := encoding[name]) is not None:
-                is_text = array.dtype.kind not in "iuf"
-                arrays[f"encoding/{name}"] = _packed(array.tolist()) if is_text else array
         weights.save(path, {k: np.asarray(a, order="C") for k, a in arrays.items()}, "checkpoint")
 
     @classmethod
@@ -85,23 +88,48 @@ class Checkpoint:
             return {k.partition("/")[2]: a for k, a in arrays.items() if k.startswith(f"{name}/")}
 
         try:
-            record, encoding = json.loads(arrays["record"].tobytes()), group("encoding")
-            if "ids" in encoding and encoding["ids"].dtype == np.uint8:
-                encoding["ids"] = np.array(json.loads(encoding["ids"].tobytes()), dtype=object)
+            record = json.loads(arrays["record"].tobytes())
             return cls(
                 Settings(**record["settings"]),
-                Encoding(**record["encoding"], **encoding),
+                _restored(record["encoding"], "encoding", arrays),
                 Meaning(**record["meaning"]),
                 Snapshot(group("weights"), group("best"), group("optimizer"), record["progress"]),
             )
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise DataError(f"{path} is not a whole checkpoint: {error!r}.") from None
+
+
+def _stored(encoding: Encoding, path: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """What is JSON of it. The rest goes into `arrays`, under `path`."""
+    for name in _ENCODING_ARRAYS:
+        if (array := getattr(encoding, name)) is not None:
+            is_text = array.dtype.kind not in "iuf"
+            arrays[f"{path}/{name}"] = _packed(array.tolist()) if is_text else array
+    types = enumerate(encoding.types.items())
+    return without(vars(encoding), _ENCODING_ARRAYS) | {
+        "types": {name: _stored(part, f"{path}/{i}", arrays) for i, (name, part) in types},
+        "edges": encoding.edges and _stored(encoding.edges, f"{path}/edges", arrays),
+    }
+
+
+def _restored(record: dict[str, Any], path: str, arrays: dict[str, Any]) -> Encoding:
+    fields: dict[str, Any] = {name: arrays.get(f"{path}/{name}") for name in _ENCODING_ARRAYS}
+    if fields["ids"] is not None and fields["ids"].dtype == np.uint8:
+        fields["ids"] = np.array(json.loads(fields["ids"].tobytes()), dtype=object)
+    types = enumerate(dict(record.get("types", {})).items())
+    fields["types"] = {name: _restored(part, f"{path}/{i}", arrays) for i, (name, part) in types}
+    fields["edges"] = record.get("edges") and _restored(record["edges"], f"{path}/edges", arrays)
+    return Encoding(**record | fields)
 
 
 def fingerprint(data: Dataset) -> str:
     """A checksum of all that training reads, by which a changed file is noticed."""
-    x = data.x.tocsr() if is_sparse(data.x) else data.x
-    features = (x.indptr, x.indices, x.data) if is_sparse(x) else (x,)
+    features = []
+    for x in [data.x[name] for name in sorted(data.x)] if isinstance(data.x, dict) else [data.x]:
+        x = x.tocsr() if is_sparse(x) else x
+        features += [x.indptr, x.indices, x.data] if is_sparse(x) else [x]
+    # No run that read its files by the first schema had a model that tells edge types apart.
+    features += [data.edge_time, data.edge_type if data.schema.get("version", 1) > 1 else None]
     splits = (getattr(data, name) for name in SPLITS)
     bound = data.graph._bound("src"), data.graph._bound("dst")
     ends = (end.unchecked if isinstance(end, UnreadEnd) else end for end in bound)

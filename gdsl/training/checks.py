@@ -28,8 +28,11 @@ def checked_dataset(data: Any) -> Dataset:
             f"`data` is a {type(data).__name__}, with no `gdsl.Graph` as its `graph`. "
             "Use `gdsl.load_dataset`, or make a `gdsl.Dataset`."
         )
-    if isinstance(graph.num_nodes, tuple):
-        raise DataError("`data.graph` is bipartite, but training needs one set of vertices.")
+    if isinstance(graph.num_nodes, tuple) and getattr(data, "graphs", None) is None:
+        raise DataError(
+            "`data.graph` is bipartite, but training needs one set of vertices, or types: see "
+            "`gdsl.Dataset.typed`."
+        )
     if isinstance(data, Dataset):
         return data
     fields = [name for name in Dataset.__dataclass_fields__ if hasattr(data, name)]

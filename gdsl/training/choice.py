@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import inspect
 import os
 from pathlib import Path
+from typing import Any
 
 from gdsl.errors import DataError, DataTypeError
 from gdsl.native import cache
 from gdsl.nn.module import Module
 from gdsl.training import recipes, user_code
-from gdsl.training.settings import TEMPORAL_MODEL
+from gdsl.training.inputs import Reads
+from gdsl.training.settings import AUTO, TEMPORAL_MODEL
 
 
 def whole_model(model: str) -> str:
     """A known name, or FILE.py:CLASS with a whole path."""
     if not is_users(model):
-        if model != TEMPORAL_MODEL:
-            recipes.recipe_for(model)
+        if model not in (TEMPORAL_MODEL, AUTO):
+            recipes.recipe_for(model, task="link")
         return model
     path, name = user_code.split_target(model, "class")
     with contextlib.suppress(OSError):  # it then has to be named again
@@ -56,7 +59,8 @@ def is_users(model: str) -> bool:
 def recipe(model: str, data_name: str, task: str) -> recipes.Recipe:
     if not is_users(model):
         return recipes.recipe_for(model, data_name, task)
-    return recipes.plain_recipe(_users_builder(*user_code.split_target(model, "class")), task)
+    plain = recipes.plain_recipe(_users_builder(*user_code.split_target(model, "class")), task)
+    return dataclasses.replace(plain, reads=Reads(by_type=True))
 
 
 def errors_reported(model: str | None) -> contextlib.AbstractContextManager[None]:
@@ -78,8 +82,14 @@ def _users_builder(path: Path, name: str) -> recipes.Builder:
             f"`{name}` must be a class that is made as `{name}(features, classes)`."
         )
 
-    def build(data: recipes.Sizes) -> Module:
-        model = make(data.num_features, data.num_classes)
+    def build(data: recipes.Sizes, **shape: Any) -> Module:
+        options = {"layers" if key == "depth" else key: value for key, value in shape.items()}
+        for option in options:
+            try:
+                inspect.signature(make).bind("features", "classes", **{option: None})
+            except TypeError:
+                raise DataError(f"--{option} needs `{name}` to take `{option}=`.") from None
+        model = make(data.num_features, data.num_classes, **options)
         if not isinstance(model, Module):
             raise DataTypeError(f"`{name}` must derive from `gdsl.nn.Module`.")
         return model

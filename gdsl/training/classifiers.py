@@ -11,35 +11,60 @@ from typing import Any
 import numpy as np
 
 from gdsl import nn
+from gdsl.errors import DataError
 
 # Makes a graph layer from its input and output widths.
 LayerMaker = Callable[[int, int], Any]
 
 
 class TwoLayers(nn.Module):
-    """Two graph layers with a ReLU between them, and dropout before each (Kipf and Welling)."""
+    """Graph layers with a ReLU between them, and dropout before each (Kipf and Welling)."""
 
     def __init__(
-        self, layer: LayerMaker, features: int, classes: int, hidden: int = 64, dropout: float = 0.5
+        self,
+        layer: LayerMaker,
+        features: int,
+        classes: int,
+        hidden: int = 64,
+        dropout: float = 0.5,
+        depth: int = 2,
     ) -> None:
-        self.first, self.second = layer(features, hidden), layer(hidden, classes)
+        self.first = layer(features, hidden) if depth > 1 else None
+        self.second = self._last(layer, hidden if depth > 1 else features, classes)
+        self.between = [layer(hidden, hidden) for _ in range(depth - 2)]
         self.dropout = nn.Dropout(dropout)
 
+    _activation = staticmethod(nn.relu)
+
+    def _last(self, layer: LayerMaker, inputs: int, classes: int) -> Any:
+        return layer(inputs, classes)
+
     def embeddings(self, graph: Any, x: Any) -> Any:
-        return nn.relu(self.first(graph, self.dropout(x)))
+        if self.first is None:  # there is no hidden layer
+            return self.second(graph, x)
+        for layer in (self.first, *self.between):
+            x = self._activation(layer(graph, self.dropout(x)))
+        return x
 
     def forward(self, graph: Any, x: Any) -> Any:
-        return self.second(graph, self.dropout(self.embeddings(graph, x)))
+        x = x if self.first is None else self.embeddings(graph, x)
+        return self.second(graph, self.dropout(x))
 
 
 class Embedded(nn.Module):
-    """Two graph layers between dense ones, for layers whose messages are as wide as their input."""
+    """Graph layers between dense ones, for layers whose messages are as wide as their input."""
 
     def __init__(
-        self, layer: LayerMaker, features: int, classes: int, hidden: int = 64, dropout: float = 0.5
+        self,
+        layer: LayerMaker,
+        features: int,
+        classes: int,
+        hidden: int = 64,
+        dropout: float = 0.5,
+        depth: int = 2,
     ) -> None:
         self.embed, self.classify = nn.Linear(features, hidden), nn.Linear(hidden, classes)
-        self.layers = [layer(hidden, hidden), layer(hidden, hidden)]
+        self.layers = [layer(hidden, hidden) for _ in range(depth)]
         self.dropout = nn.Dropout(dropout)
 
     def embeddings(self, graph: Any, x: Any) -> Any:
@@ -55,36 +80,49 @@ class Embedded(nn.Module):
 class SGC(nn.Module):
     """Wu et al. 2019."""
 
-    def __init__(self, features: int, classes: int, hops: int = 2) -> None:
-        self.layer = nn.SGConv(features, classes, K=hops)
+    def __init__(self, features: int, classes: int, depth: int = 2) -> None:
+        self.layer = nn.SGConv(features, classes, K=depth)
 
     def forward(self, graph: Any, x: Any) -> Any:
         return self.layer(graph, x)
 
 
-class GAT(nn.Module):
-    """Velickovic et al. 2018: 8 heads of 8, then output heads that are averaged."""
+class GAT(TwoLayers):
+    """Velickovic et al. 2018: 8 heads that share the hidden width, then heads that are averaged."""
 
     def __init__(
-        self, features: int, classes: int, output_heads: int = 1, dropout: float = 0.6
+        self,
+        features: int,
+        classes: int,
+        output_heads: int = 1,
+        dropout: float = 0.6,
+        hidden: int = 64,
+        depth: int = 2,
     ) -> None:
-        self.first = nn.GATConv(features, 8, heads=8, dropout=dropout)
-        self.second = nn.GATConv(64, classes, heads=output_heads, concat=False, dropout=dropout)
-        self.dropout = nn.Dropout(dropout)
+        if hidden % 8:
+            raise DataError(f"--hidden is {hidden}, which GAT cannot share among its 8 heads.")
 
-    def embeddings(self, graph: Any, x: Any) -> Any:
-        return nn.elu(self.first(graph, self.dropout(x)))
+        def layer(inputs: int, outputs: int, heads: int = 8, concat: bool = True) -> nn.Module:
+            width = outputs // heads if concat else outputs
+            return nn.GATConv(inputs, width, heads, concat, dropout=dropout)
 
-    def forward(self, graph: Any, x: Any) -> Any:
-        return self.second(graph, self.dropout(self.embeddings(graph, x)))
+        self.output_heads = output_heads
+        super().__init__(layer, features, classes, hidden, dropout, depth)
+
+    _activation = staticmethod(nn.elu)
+
+    def _last(self, layer: Any, inputs: int, classes: int) -> Any:
+        return layer(inputs, classes, self.output_heads, False)
 
 
 class APPNP(nn.Module):
     """Gasteiger et al. 2019: predict, then propagate by personalised PageRank."""
 
-    def __init__(self, features: int, classes: int, hidden: int = 64, dropout: float = 0.5) -> None:
+    def __init__(
+        self, features: int, classes: int, hidden: int = 64, dropout: float = 0.5, depth: int = 10
+    ) -> None:
         self.first, self.second = nn.Linear(features, hidden), nn.Linear(hidden, classes)
-        self.propagate = nn.APPNP(K=10, alpha=0.1)
+        self.propagate = nn.APPNP(K=depth, alpha=0.1)
         self.dropout = nn.Dropout(dropout)
 
     def embeddings(self, graph: Any, x: Any) -> Any:
@@ -121,12 +159,17 @@ class Pooled(nn.Module):
     def __init__(self, inner: nn.Module, width: int, classes: int) -> None:
         self.inner, self.classify = inner, nn.Linear(2 * width, classes)
 
-    def embeddings(self, batch: Any, x: Any) -> Any:
-        x = nn.relu(self.inner(batch.graph, x))
+    def embeddings(self, batch: Any, x: Any, *edge_attr: Any) -> Any:
+        x = nn.relu(self.inner(batch.graph, x, *edge_attr))
         return np.concatenate([nn.readout(batch, x, "mean"), nn.readout(batch, x, "max")], -1)
 
     def forward(self, batch: Any, x: Any) -> Any:
         return self.classify(self.embeddings(batch, x))
+
+
+class PooledWithEdges(Pooled):
+    def forward(self, batch: Any, x: Any, edge_attr: Any) -> Any:  # type: ignore[override]
+        return self.classify(self.embeddings(batch, x, edge_attr))
 
 
 class GIN(nn.Module):

@@ -14,13 +14,17 @@ from gdsl.frontend.inputs import constant, is_sparse
 from gdsl.graph.mapped import is_read_only_file, slabs, spilled
 from gdsl.io.dataset import Dataset
 from gdsl.runtime.streaming.shares import scanned
+from gdsl.training.checks import checked_splits
+from gdsl.training.joining import labelled_vertices
 
 _MOST_DEGREE = 63  # higher in-degrees share a column
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """`kind` is "given", or what stands in for missing features: a one-hot "id" or "degree"."""
+    """`kind` is "given", or what stands in for missing features: a one-hot "id" or "degree", or
+    "none". A "typed" one has an encoding for each of its `types`.
+    """
 
     kind: str
     width: int
@@ -28,16 +32,32 @@ class Encoding:
     # A given feature becomes `(x - shift) * scale`.
     shift: np.ndarray | None = None
     scale: np.ndarray | None = None
+    types: dict[str, Encoding] = dataclasses.field(default_factory=dict)
+    relations: list[str] | None = None  # where the model tells them apart
+    # For a model that reads the edges: their features, and the deviation of their times.
+    edges: Encoding | None = None
+    time_unit: float | None = None
 
     @classmethod
-    def of(cls, data: Dataset, standardize: bool) -> Encoding:
+    def of(cls, data: Dataset, standardize: bool, by_id: bool = True) -> Encoding:
+        seen = training_vertices(data)
         if data.x is None and data.level == "graph":
-            degree = int(data.graph._degree("dst").max(initial=0))
+            degree = int(data.graph._degree("dst").max(initial=0, where=seen is None or seen))
             return cls("degree", min(degree, _MOST_DEGREE) + 1)
         if data.x is None:
-            return cls("id", data.graph.num_dst, data.ids)
-        shift, scale = _statistics(data.x) if standardize else (None, None)
+            return cls("id", data.graph.num_dst, data.ids) if by_id else cls("none", 0)
+        shift, scale = _statistics(data.x, seen) if standardize else (None, None)
         return cls("given", data.num_features, data.ids, shift, scale)
+
+    @classmethod
+    def of_columns(cls, x: np.ndarray, standardize: bool) -> Encoding:
+        """For a table with NaN where a column does not apply."""
+        shift, scale = np.zeros(x.shape[1], np.float32), np.ones(x.shape[1], np.float32)
+        for i, column in enumerate(x.T if standardize else ()):
+            found = _statistics(column[~np.isnan(column), None])
+            if found[0] is not None:
+                shift[i : i + 1], scale[i : i + 1] = found
+        return cls("given", x.shape[1], None, shift, scale)
 
     @classmethod
     def of_rows(cls, x: np.ndarray | None, standardize: bool) -> Encoding:
@@ -54,6 +74,8 @@ class Encoding:
             x, note = self._scaled(data.x)
         elif data.x is not None:
             raise DataError("The model was trained without features, but this data has some.")
+        elif self.kind == "none":
+            x, note = np.zeros((data.graph.num_dst, 0), np.float32), ""
         elif self.kind == "degree":
             degree = np.minimum(data.graph._degree("dst"), self.width - 1)
             x = np.eye(self.width, dtype=np.float32)[degree]
@@ -101,23 +123,47 @@ def names_or_numbers(ids: Any, count: int) -> np.ndarray:
     return np.arange(count) if ids is None else np.asarray(ids)
 
 
-def _statistics(x: Any) -> tuple[Any, Any]:
-    """Columns within -1 to 1 are left alone. A sparse one is not shifted, which would fill it."""
-    if is_sparse(x):
-        peak = abs(x).max(0).toarray().ravel()
+def training_vertices(data: Dataset) -> np.ndarray | None:
+    """A mask without the validation and test vertices, or those of such graphs. None for all."""
+    if data.level == "edge" or data.train is None:
+        return None
+    if data.level == "graph":
+        splits, seen = (
+            checked_splits(data, data.num_graphs, "graph"),
+            np.ones(data.num_graphs, bool),
+        )
     else:
-        peaks = scanned(x, lambda _, slab: np.maximum(slab.max(0), -slab.min(0)))
+        splits = checked_splits(data, labelled_vertices(data), "vertex")
+        seen = np.ones(data.graph.num_dst, bool)
+    for name in splits.keys() - {"train"}:
+        seen[splits[name]] = False
+    if data.level == "graph" and data.node_offsets is not None:
+        return seen[
+            np.searchsorted(data.node_offsets[1:-1], np.arange(data.graph.num_dst), "right")
+        ]
+    return seen
+
+
+def _statistics(x: Any, rows: np.ndarray | None = None) -> tuple[Any, Any]:
+    """Of the mask `rows`. Columns within -1 to 1 are left alone, and sparse ones not shifted."""
+
+    def part(start: int, slab: np.ndarray) -> np.ndarray:
+        return slab if rows is None else slab[rows[start : start + len(slab)]]
+
+    if is_sparse(x):
+        peak = abs(x if rows is None else x.tocsr()[rows]).max(0).toarray().ravel()
+    else:
+        peaks = scanned(x, lambda *slab: np.abs(np.float32(part(*slab))).max(0, initial=0))
         peak = functools.reduce(np.maximum, peaks, np.zeros(x.shape[1:]))
     # A column that is not finite is left for the checks to name.
     wide = (peak > 1) & np.isfinite(peak)
     if not wide.any():
         return None, None
-    with np.errstate(invalid="ignore"):
-        shift, spread = (0, peak) if is_sparse(x) else _mean_and_deviation(x)
+    shift, spread = 0, peak
+    if not is_sparse(x):
+        count = len(x) if rows is None else np.count_nonzero(rows)
+        with np.errstate(invalid="ignore"):
+            shift = sum(part(*slab).sum(0, "f8") for slab in slabs(x)) / count
+            spread = np.sqrt(sum(((part(*slab) - shift) ** 2).sum(0) for slab in slabs(x)) / count)
     scale = 1 / np.where(wide & (spread > 0), spread, 1)
     return np.where(wide, shift, 0).astype(np.float32), scale.astype(np.float32)
-
-
-def _mean_and_deviation(x: np.ndarray) -> tuple[Any, Any]:
-    mean = sum(slab.sum(0, "f8") for _, slab in slabs(x)) / len(x)
-    return mean, np.sqrt(sum(((slab - mean) ** 2).sum(0) for _, slab in slabs(x)) / len(x))

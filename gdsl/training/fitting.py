@@ -12,8 +12,10 @@ from gdsl.nn.module import Module
 from gdsl.nn.optim import Adam, Optimizer
 from gdsl.runtime import devices
 from gdsl.training.checks import checked_dataset
+from gdsl.training.joining import joined
 from gdsl.training.links import LinkTask
 from gdsl.training.loop import Result, Schedule, Trainer
+from gdsl.training.progress import say
 from gdsl.training.task import GraphTask, NodeTask, Options
 
 TASKS: dict[str, Any] = {"node": NodeTask, "graph": GraphTask, "link": LinkTask}
@@ -33,6 +35,7 @@ def fit(
     batch_size: int | None = None,
     fanouts: Sequence[int] | None = None,
     class_weights: bool = False,
+    top: int | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Result:
@@ -45,8 +48,8 @@ def fit(
     if not isinstance(model, Module):
         raise DataTypeError(f"`model` must be an instance of `nn.Module`, but it is {model!r}.")
     schedule = Schedule(epochs, patience, select)
-    options = Options(batch_size, fanouts, class_weights, seed)
-    data = checked_dataset(data)
+    options = Options(batch_size, fanouts, class_weights, seed, top)
+    data = joined(checked_dataset(data))
     task = task_name(data, task)
     if optimizer is None:
         decay = (5e-4 if task == "node" else 0.0) if weight_decay is None else weight_decay
@@ -56,7 +59,12 @@ def fit(
     elif lr is not None or weight_decay is not None:
         raise DataError("With an `optimizer`, give `lr` and `weight_decay` to it, not to `fit`.")
     with on_best_device():
-        return Trainer(model, optimizer, TASKS[task](model, data, options), schedule).run(progress)
+        result = Trainer(model, optimizer, TASKS[task](model, data, options), schedule).run(
+            progress
+        )
+    for warning in result.warnings if progress else ():
+        say(warning)
+    return result
 
 
 def task_name(data: Dataset, given: str | None) -> str:

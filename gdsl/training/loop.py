@@ -39,6 +39,14 @@ class Epoch:
     val_accuracy = _score("val", "accuracy")
 
 
+class Baseline(NamedTuple):
+    """The scores of the simplest rule, on the same examples."""
+
+    name: str
+    val: Scores
+    test: Scores
+
+
 @dataclass(frozen=True)
 class Result:
     """The scores are those of `best_epoch`. The times are None if no epoch was left to run."""
@@ -51,6 +59,8 @@ class Result:
     epoch_ms: float | None  # the median after the first, without validation
     compile_s: float | None  # what the first epoch took beyond a later one
     device: str
+    baseline: Baseline
+    warnings: list[str]  # why the model should not be trusted
 
     val_loss = _score("val", "loss")
     val_accuracy = _score("val", "accuracy")
@@ -83,13 +93,13 @@ class Snapshot(NamedTuple):
 class Trainer:
     def __init__(self, model: Module, optimizer: Optimizer, task: Task, schedule: Schedule) -> None:
         self.model, self.optimizer, self.task, self.schedule = model, optimizer, task, schedule
-        objective, select = task.objective, schedule.select
-        if select not in (None, "loss", *objective.metrics):
-            choices = ", ".join(map(repr, objective.metrics))
+        select = schedule.select
+        if select not in (None, "loss", *task.metrics):
+            choices = ", ".join(map(repr, task.metrics))
             raise DataError(f"`select` is {select!r}. Use {choices} or 'loss'.")
         if schedule.patience is not None and "val" not in task.splits:
             raise DataError("`patience` needs validation examples, but `data.val` holds none.")
-        self.metric = objective.usual if select in (None, "loss") else str(select)
+        self.metric = task.usual_metric if select in (None, "loss") else str(select)
         self.history: list[Epoch] = []
         self._best, self._clock = _Best(self.metric, select == "loss"), _Clock()
         self._steps, self._loss = 0, 0.0  # of the epoch under way
@@ -103,25 +113,57 @@ class Trainer:
     def best_epoch(self) -> int:
         return self._best.number
 
-    def run(self, progress: bool = True, after_step: Callable[[], None] = lambda: None) -> Result:
-        """Train to the end, and leave the model in eval mode with the best epoch's weights.
+    @property
+    def best_rank(self) -> tuple[float, float]:
+        return self._best.rank
+
+    def train(
+        self,
+        progress: bool = True,
+        after_step: Callable[[], None] = lambda: None,
+        epochs: float = math.inf,
+    ) -> None:
+        """To the end, or until so many `epochs` are done.
 
         `after_step` may take a snapshot, or raise. An epoch's last step includes its validation.
         """
+        most = int(min(self.schedule.epochs, epochs))
+        with progress_bar(most, progress and not self.finished, len(self.history)) as advance:
+            while not self.finished and len(self.history) < most:
+                for _ in self._epoch():
+                    after_step()
+                advance(_status(self.history[-1], self.metric))
+
+    def run(self, progress: bool = True, after_step: Callable[[], None] = lambda: None) -> Result:
+        """Train to the end, and leave the model in eval mode with the best epoch's weights."""
         try:
-            with progress_bar(self.schedule.epochs, progress, len(self.history)) as advance:
-                while not self.finished:
-                    for _ in self._epoch():
-                        after_step()
-                    advance(_status(self.history[-1], self.metric))
+            self.train(progress, after_step)
         finally:
             self.model.eval()
             if self._best.weights:
                 self.model.load_state_dict(self._best.weights)
-        metrics = self.task.objective.metrics
-        val, test = (self.task.scores(self.model, split, metrics) for split in ("val", "test"))
-        times, device = self._clock.summary(), devices.current_device()
-        return Result(self.history, self.best_epoch, self.metric, val, test, *times, device)
+        task, splits = self.task, ("val", "test")
+        val, test = (task.scores(self.model, split, task.metrics) for split in splits)
+        rule = (task.baseline(split) if split in task.splits else {} for split in splits)
+        baseline = Baseline(task.baseline_name, *rule)
+        judged = ("test", test, baseline.test) if test else ("val", val, baseline.val)
+        return Result(
+            self.history, self.best_epoch, self.metric, val, test, *self._clock.summary(),
+            devices.current_device(), baseline, list(self._warnings(*judged)),
+        )  # fmt: skip
+
+    def _warnings(self, split: str, scores: Scores, baseline: Scores) -> Iterator[str]:
+        if not scores:
+            return
+        metric, name = self.metric, "test" if split == "test" else "validation"
+        if math.isnan(scores[metric]):
+            yield f"The {name} examples are too few or too alike to give the model's {metric}."
+        elif rank(scores, metric)[0] >= rank(baseline, metric)[0]:
+            ours, theirs = (shown(metric, of[metric]) for of in (scores, baseline))
+            rule = self.task.baseline_name
+            yield f"The model does not beat the baseline ({rule}): {name} {ours}, against {theirs}."
+        if self.task.predicts_one_class(self.model, split):
+            yield f"The model predicts a single class: the same one for every {name} example."
 
     def snapshot(self) -> Snapshot:
         progress = {
@@ -163,7 +205,7 @@ class Trainer:
             yield
 
     def _end_epoch(self, number: int) -> None:
-        val = self.task.scores(self.model.eval(), "val", [self.metric])
+        val = self.task.scores(self.model.eval(), "val", [self.metric], quick=True)
         _finite(val.get("loss", 0.0), number)
         self.history.append(Epoch(number, self._loss, val))
         if self._best.consider(self.history[-1]):
@@ -200,7 +242,7 @@ class _Best:
 
     def __init__(self, metric: str, by_loss: bool) -> None:
         self._metric, self._by_loss = metric, by_loss
-        self._rank, self._lowest = (math.inf, math.inf), [math.inf, math.inf]
+        self.rank, self._lowest = (math.inf, math.inf), [math.inf, math.inf]
         self.weights: dict[str, Any] = {}
         self.number = self.stale_epochs = 0
 
@@ -213,8 +255,8 @@ class _Best:
         lowest = list(map(min, costs, self._lowest))
         self.stale_epochs = self.stale_epochs + 1 if lowest == self._lowest else 0
         self._lowest = lowest
-        if costs < self._rank:
-            self._rank, self.number = costs, epoch.number
+        if costs < self.rank:
+            self.rank, self.number = costs, epoch.number
         return self.number == epoch.number
 
 

@@ -65,8 +65,10 @@ def _defined_mean(scores: Iterable[float]) -> float:
     return sum(defined) / len(defined) if defined else math.nan
 
 
-def shown(metric: str, score: float) -> str:
+def shown(metric: str, score: float, top: int | None = None) -> str:
     """As in "accuracy 81.5%"."""
+    if top and metric in ("recall", "ndcg"):
+        metric = f"{metric}@{top}"
     if math.isnan(score):
         return f"{metric} undefined"
     return f"{metric} {score:.1%}" if metric == "accuracy" else f"{metric} {score:.4g}"

@@ -32,6 +32,10 @@ class Objective(abc.ABC):
     def columns(self, outputs: np.ndarray, names: Sequence[str]) -> Columns:
         """`names` are those of the classes or targets."""
 
+    def chosen(self, outputs: np.ndarray) -> np.ndarray | None:
+        """The class or the labels that each example is given, if it is given any."""
+        return None
+
     def state(self) -> dict[str, Any]:
         """As JSON, the constructor's arguments on which `columns` depends."""
         return {}
@@ -74,8 +78,11 @@ class Classes(Objective):
         return metrics.by_column(getattr(metrics, metric), scores[:, kept], truth[:, kept])
 
     def columns(self, outputs: np.ndarray, names: Sequence[str]) -> Columns:
-        chosen = np.array(names, dtype=object)[outputs.argmax(1)]
+        chosen = np.array(names, dtype=object)[self.chosen(outputs)]
         return [("prediction", chosen), *_named("p_", names, softmax(outputs, 1))]
+
+    def chosen(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(1)
 
 
 class Labels(Objective):
@@ -109,8 +116,10 @@ class Labels(Objective):
         return metrics.by_column(getattr(metrics, metric), outputs, targets)
 
     def columns(self, outputs: np.ndarray, names: Sequence[str]) -> Columns:
-        chosen = (outputs > 0).astype(np.int8)
-        return [*_named("", names, chosen), *_named("p_", names, expit(outputs))]
+        return [*_named("", names, self.chosen(outputs)), *_named("p_", names, expit(outputs))]
+
+    def chosen(self, outputs: np.ndarray) -> np.ndarray:
+        return (outputs > 0).astype(np.int8)
 
 
 class Regression(Objective):
@@ -164,6 +173,15 @@ class Links(Objective):
         return [("probability", expit(outputs)), ("score", outputs)]
 
 
+class Rankings(Links):
+    """Which of several targets a source is linked to: a softmax, with the linked one first."""
+
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        if outputs.ndim == 1:  # the links that are scored, and then a negative for each
+            outputs = outputs.reshape(2, -1).T
+        return -nn.log_softmax(outputs)[:, 0].mean()
+
+
 class Meetings(Links):
     """Whether a pair meets at a time."""
 
@@ -176,6 +194,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "multilabel": Labels,
     "regression": Regression,
     "links": Links,
+    "rankings": Rankings,
     "meetings": Meetings,
 }
 

@@ -11,7 +11,7 @@ def say(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def announce(name: str, notes: Iterable[str], **counts: int) -> None:
+def announce(name: str, notes: Iterable[str], counts: dict[str, int]) -> None:
     sizes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     say("\n  ".join([f"{name}: {sizes}", *notes]))
 

@@ -16,15 +16,16 @@ from pathlib import Path
 from typing import Any
 
 from gdsl.errors import DataError, MissingExtraError
+from gdsl.frontend import trees
 from gdsl.io.csv_writer import write_csv
 from gdsl.native.files import write_atomically
 from gdsl.runtime.streaming.ranks import current_ranks
 from gdsl.training import choice, plot
 from gdsl.training.checkpoint import Checkpoint
 from gdsl.training.loop import Result, Trainer
-from gdsl.training.planning import Plan
+from gdsl.training.plan import Plan
 from gdsl.training.progress import say
-from gdsl.training.settings import Settings
+from gdsl.training.settings import AUTO, Settings, without
 
 CHECKPOINT, SETTINGS, METRICS = "checkpoint.safetensors", "settings.json", "metrics.csv"
 PLOT, WEIGHTS, RESULT = "metrics.png", "weights.safetensors", "result.json"
@@ -97,6 +98,8 @@ class Run:
         """The settings, of which the user has `given` some, and the checkpoint to go on from."""
         if resume and (self.has_checkpoint or not given):
             saved = self.checkpoint()
+            if saved.settings.candidates and given.get("model") == AUTO:  # which has chosen
+                given = without(given, ["model"])
             model = choice.saved_model(str(saved.settings.model), given.get("model"))
             return saved.settings.resumed_with(given | {"model": model}), saved
         if not overwrite:
@@ -182,7 +185,7 @@ class Run:
 
 def as_json(facts: dict[str, Any], indent: int | None = None) -> str:
     """With null for a score that is undefined, since JSON has no NaN."""
-    plain = {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in facts.items()}
+    plain = trees.mapped(lambda v: None if isinstance(v, float) and math.isnan(v) else v, facts)
     return json.dumps(plain, indent=indent)
 
 

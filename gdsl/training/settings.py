@@ -10,19 +10,20 @@ from gdsl.errors import DataError
 from gdsl.io.options import flag
 from gdsl.training.recipes import Recipe
 
-TEMPORAL_MODEL = "caw"
+TEMPORAL_MODEL, AUTO = "caw", "auto"
 WALKING = ("walks", "walk_length", "walk_method", "alpha")
 SPLITTING = ("split", "split_seed")
 # On resuming, the first two only move the end. The others may name the same things in a new place.
 _MAY_CHANGE = ("epochs", "patience", "data", "reading", "model")
-_IN_RECIPE = ("epochs", "lr", "patience", "select", "batch_size", "fanouts", "class_weights")
+_IN_RECIPE = ("epochs", "lr", "patience", "select", "batch_size", "fanouts", "class_weights", "top")
+_STORED_IF_SET = (*WALKING, "hidden", "layers", "dropout", "top", "candidates")
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """None leaves the choice to the data or to the model's recipe."""
 
-    data: str | None = None
+    data: Any = None  # a name or a path, or a path for each relation
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `load_dataset`
     task: str | None = None
     model: str | None = None
@@ -36,6 +37,11 @@ class Settings:
     fanouts: list[int] | None = None
     class_weights: bool | None = None
     standardize: bool = True
+    hidden: int | None = None
+    layers: int | None = None
+    dropout: float | None = None
+    top: int | None = None
+    candidates: list[dict[str, Any]] | None = None  # what "auto" compared, before it chose `model`
     # Only for the temporal task.
     walks: int | None = None
     walk_length: int | None = None
@@ -43,14 +49,20 @@ class Settings:
     alpha: float | None = None
 
     def stored(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in WALKING or v is not None}
+        return {k: v for k, v in vars(self).items() if k not in _STORED_IF_SET or v is not None}
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """What a recipe's `build` is given."""
+        given = {"hidden": self.hidden, "depth": self.layers, "dropout": self.dropout}
+        return {name: value for name, value in given.items() if value is not None}
 
     def laid_over(self, recipe: Recipe) -> Recipe:
         given = {name: v for name in _IN_RECIPE if (v := getattr(self, name)) is not None}
         if self.weight_decay is not None:
             given["weight_decays"] = (self.weight_decay,)
         given["class_weights"] = self.class_weights  # None leaves it to the data here too
-        return dataclasses.replace(recipe, **given)
+        return dataclasses.replace(recipe, **given, shape=self.shape)
 
     def filled_from(self, recipe: Recipe, decay: float) -> Settings:
         chosen = {name: getattr(recipe, name) for name in _IN_RECIPE}

@@ -115,3 +115,13 @@ def cli(capsys):
         return SimpleNamespace(code=stop.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def ok(cli):
+    def run(*arguments):
+        done = cli(*arguments)
+        assert done.code == 0, done.err
+        return done
+
+    return run

@@ -1,11 +1,11 @@
 """From a user's own tables to a table of predictions."""
 
-import csv
 import json
 import shutil
 
 import numpy as np
 import pytest
+from app.tables import read, write
 
 import gdsl
 from gdsl.io.synthetic import community_dataset
@@ -18,16 +18,6 @@ IDS = ["=1+1", *(f"user {i}" for i in range(1, 300))]
 CLASSES = ["cat", "dog", "eel"]
 FILES = "--edges", "edges.csv", "--features", "features.csv", "--undirected"
 LINKED = {(IDS[u], IDS[v]) for u, v in zip(DATA.graph.src, DATA.graph.dst)}
-
-
-def write(name, header, rows):
-    with open(name, "w", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
-
-
-def read(name):
-    with open(name, newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def by_id(name):
@@ -46,16 +36,6 @@ def tables(tmp_path, monkeypatch):
     write("edges.csv", ["from", "to"], sorted((u, v) for u, v in LINKED if u < v))
     write("features.csv", ["id", *"abcdefgh"], ([IDS[v], *x[v]] for v in order))
     write("labels.csv", ["id", "pet"], ([IDS[v], CLASSES[DATA.y[v]]] for v in range(269, -1, -1)))
-
-
-@pytest.fixture
-def ok(cli):
-    def run(*arguments):
-        done = cli(*arguments)
-        assert done.code == 0, done.err
-        return done
-
-    return run
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from gdsl.training.recipes import RECIPES
+from gdsl.training.recipes import NEWER, RECIPES
 
 MODELS = """
 import numpy as np
@@ -143,4 +143,4 @@ def test_help_lists_every_model_without_importing_the_compiler():
     """
     command = [sys.executable, "-c", textwrap.dedent(script)]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert set(RECIPES) <= set(re.findall(r"[\w-]+", text))
+    assert {*RECIPES, *NEWER} <= set(re.findall(r"[\w-]+", text))

@@ -182,7 +182,7 @@ def test_a_damaged_or_later_checkpoint_is_refused(cli, tmp_path):
     ):
         path.write_bytes(bad)
         assert message in cli("train", "--resume", tmp_path).err
-    save_file(arrays, path, {"gdsl_format": "checkpoint", "gdsl_version": "2"})
+    save_file(arrays, path, {"gdsl_format": "checkpoint", "gdsl_version": "3"})
     assert "needs a newer gdsl" in cli("train", "--resume", tmp_path).err
 
 

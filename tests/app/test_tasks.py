@@ -11,7 +11,7 @@ import gdsl
 from gdsl import nn
 from gdsl.graph.generators import community_graph
 from gdsl.io.dataset import Dataset
-from gdsl.training import links, metrics, task
+from gdsl.training import holding_out, links, metrics, task
 from gdsl.training.classifiers import GIN, TwoLayers
 from gdsl.training.objectives import Classes, Labels, Regression
 from gdsl.training.recipes import Recipe, recipe_for, sized, train, trainer_for
@@ -159,7 +159,7 @@ def test_no_held_out_edge_reaches_the_model_in_either_direction(directed, fanout
     rng = np.random.default_rng(0)
     graph = gdsl.Graph(*rng.integers(30, size=(2, 400)))  # with loops, repeats and two-way pairs
     graph = graph if directed else graph.undirected()
-    data = links.with_edge_split(Dataset(graph, rng.random((30, 8), "f4")))
+    data = holding_out.with_edge_split(Dataset(graph, rng.random((30, 8), "f4")))
     made = links.LinkTask(net(outputs=4), data, Options(fanouts=fanouts))
     edges, held_out = pairs(graph.src, graph.dst), []
     for ends, is_edge in made._scored.values():
@@ -181,7 +181,7 @@ def test_training_is_the_same_whichever_edges_the_test_set_holds(small):
     def history(data):
         return train(replace(recipe_for("gcn", task="link"), epochs=5), data, 0, False).result
 
-    data = links.with_edge_split(small, (0.8, 0, 0.2))
+    data = holding_out.with_edge_split(small, (0.8, 0, 0.2))
     src, dst, taken = data.graph.src.copy(), data.graph.dst.copy(), pairs(*data.graph._ids.values())
     free = (p for p in itertools.combinations(range(400), 2) if p not in taken)
     others = np.array(list(itertools.islice(free, len(data.test) // 2)))

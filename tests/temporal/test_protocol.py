@@ -33,10 +33,19 @@ def test_a_stream_with_one_time_cannot_be_split(events):
         protocol.split_by_time(Events(events.pairs._replace(time=np.zeros(3000))), SHARES, 0)
 
 
-def test_a_random_negative_is_any_other_target(rng):
-    true = Pairs(np.zeros(3000, int), np.full(3000, 5), np.arange(3000))
-    counts = np.bincount(protocol.random_negatives(true, np.array([2, 5, 6, 9]), rng).dst)
-    assert np.flatnonzero(counts).tolist() == [2, 6, 9] and counts[[2, 6, 9]].min() > 900
+def test_a_random_negative_is_any_target_that_its_source_does_not_meet_then(rng):
+    """Vertex 0 meets 5 and 6 at every time, vertex 1 meets every target, and 3 meets only 9."""
+    src, dst = np.tile([[0, 0, 1, 1, 1, 1, 3], [5, 6, 2, 5, 6, 9, 9]], 1500)
+    events = Events(Pairs(src, dst, np.arange(len(src)) // 7))
+    false = protocol.Memory(events).random_negatives(events.pairs, rng)
+    assert (
+        not set(zip(*false)) & set(zip(*events.pairs)) and (false.time == events.pairs.time).all()
+    )
+    assert (false.src == src)[src != 1].all()
+    counts = np.bincount(false.dst[src == 0])
+    assert np.flatnonzero(counts).tolist() == [2, 9] and counts[[2, 9]].min() > 1300
+    with pytest.raises(gdsl.Error, match="every source meets every target"):
+        protocol.Memory(events.take(src == 1)).random_negatives(events.pairs.take(src == 1), rng)
 
 
 def test_a_historical_negative_met_before_its_block_and_not_in_it(events, rng):
@@ -69,7 +78,7 @@ def test_edgebank_is_near_its_published_figures_on_the_uci_messages(rng):
     events = EventFile(path).events()
     memory, test = protocol.Memory(events), protocol.split_by_time(events, SHARES, 0).test
     true = events.pairs.take(test)
-    random = protocol.random_negatives(true, np.unique(events.pairs.dst), rng)
+    random = memory.random_negatives(true, rng)
     historical = memory.historical_negatives(test, random, rng)
     for false, share, published in ((random, 1, 0.762), (historical, protocol.WINDOW, 0.655)):
         stale = [part._replace(time=protocol.block_starts(true.time)) for part in (true, false)]
