@@ -71,9 +71,8 @@ def predict(
         raise DataError(f"--bipartite is for events, but the run's task is {task!r}.")
     elif task != "link" and (pairs is not None or top is not None):
         raise DataError(f"--pairs and --top are for links, but the run's task is {task!r}.")
-    files = [settings.reading, given.get("reading", {})]
-    read = [pairs, settings.data, given.get("data")]
-    read += [options.get(name) for options in files for name in ("features", "labels")]
+    read = [pairs, *sources.paths_in(settings.data, settings.reading)]
+    read += sources.paths_in(given.get("data"), given.get("reading", {}))
     targets = _targets(folder, read, out=out, embeddings=embeddings)
     given["model"] = choice.saved_model(str(settings.model), model and choice.whole_model(model))
     with on_device(device, balance), choice.errors_reported(given["model"]):

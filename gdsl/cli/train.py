@@ -159,7 +159,7 @@ def train(
 
     from gdsl.cli import report, sources
     from gdsl.runtime.devices import current_device
-    from gdsl.runtime.streaming.ranks import current_ranks
+    from gdsl.runtime.ranks import current_ranks
     from gdsl.training import choice, planning
     from gdsl.training.run import Interrupted, Run
     from gdsl.training.settings import Settings

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend.functions import jit
+from gdsl.frontend.api.functions import jit
+from gdsl.io.dataset import Relation
 from gdsl.nn.arguments import checked_choice, checked_function
 from gdsl.nn.module import Module
-
-Relation = tuple[str, str, str]
 
 
 class HeteroConv(Module):

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 
 from gdsl.errors import DataError
-from gdsl.frontend.state import randomness
+from gdsl.frontend.program.randomness import randomness
 from gdsl.io.dataset import Dataset
 from gdsl.training import holding_out
 from gdsl.training.joining import Joined

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend.inputs import is_sparse
+from gdsl.frontend.program.inputs import is_sparse
 from gdsl.graph.indexed import UnreadEnd
 from gdsl.io import weights
 from gdsl.io.dataset import SPLITS, Dataset
-from gdsl.runtime.streaming.shares import checksum
+from gdsl.streaming.shares import checksum
 from gdsl.training.encoding import Encoding
 from gdsl.training.loop import Snapshot
 from gdsl.training.objectives import OBJECTIVES, Objective
@@ -41,7 +41,7 @@ class Meaning(NamedTuple):
     @property
     def reading(self) -> dict[str, Any]:
         """The option by which files are read as they were for training."""
-        return {"schema": self.schema} if self.schema else {}
+        return {"schema": self.schema or {"version": 1}}  # at first, some formats had none
 
     @classmethod
     def of(cls, objective: Objective, **fields: Any) -> Meaning:

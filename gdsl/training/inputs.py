@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from gdsl.errors import DataError
-from gdsl.frontend.inputs import is_sparse
+from gdsl.frontend.program.inputs import is_sparse
 from gdsl.graph.graph import Graph
 from gdsl.io.dataset import Dataset
 from gdsl.training import holding_out, structure

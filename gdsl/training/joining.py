@@ -14,8 +14,7 @@ import numpy as np
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.graph import Graph
 from gdsl.graph.host_views import as_array
-from gdsl.io.dataset import Dataset
-from gdsl.nn.hetero import Relation
+from gdsl.io.dataset import Dataset, Relation
 from gdsl.nn.module import Module
 from gdsl.training.checks import checked_features
 from gdsl.training.feeds import Arguments, OneGraph, takes_edge_features

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.frontend.functions import jit
+from gdsl.frontend.api.functions import jit
 from gdsl.graph.graph import Graph
 from gdsl.io.dataset import SPLITS, Dataset
 from gdsl.nn.module import Module

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.io.dataset import Dataset
+from gdsl.io.dataset import Dataset, reverse_name
 from gdsl.io.datasets import load_dataset
 from gdsl.io.options import flag
 from gdsl.io.splits import checked_shares
@@ -103,8 +103,9 @@ def dataset(source: Any, reading: dict[str, Any], task: str | None) -> Dataset:
         }
     else:
         counts = {f"{name} vertices": len(ids) for name, ids in data.ids.items()}
+        forward = data.graphs.keys() - set(map(reverse_name, data.graphs))
         counts |= {
-            f"{r[1]} edges": g.num_edges for r, g in data.graphs.items() if r[1][:4] != "rev_"
+            f"{r[1]} edges": graph.num_edges for r, graph in data.graphs.items() if r in forward
         }
     announce(data.name, data.notes, counts | {outputs: data.num_classes})
     return data

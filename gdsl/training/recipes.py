@@ -11,7 +11,7 @@ import numpy as np
 
 from gdsl import nn
 from gdsl.errors import DataError
-from gdsl.frontend import state
+from gdsl.frontend.program.randomness import seed as set_seed
 from gdsl.graph.graph import Graph
 from gdsl.io.dataset import Dataset
 from gdsl.nn.optim import Optimizer
@@ -237,7 +237,7 @@ def num_outputs(data: Dataset, task: str) -> int:
 
 def trainer_for(recipe: Recipe, data: Dataset, seed: int, decay: float) -> Trainer:
     """A new model, ready to train."""
-    state.seed(seed)
+    set_seed(seed)
     data, prepare = checked_dataset(data), recipe.reads.prepared
     for field in ("x",) if recipe.task == "link" else ("x", "y"):
         required(data, field)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gdsl import nn
-from gdsl.frontend.layers import vertex
+from gdsl.frontend.api.layers import vertex
 from gdsl.nn.spectral import smooth
 
-_TEMPERATURE = 0.1
+_LARGEST_LOGIT = 10
 
 
 class Residual(nn.Module):
@@ -86,6 +86,7 @@ class _EdgeMean(nn.Module):
             edge_attr[e][-1] * nn.relu(rows[e.src] + self.edge(edge_attr[e][:-1]))
             for e in v.in_edges
         )
+        total = total / (self.depth + 1)
         return total / max(sum(edge_attr[e][-1] for e in v.in_edges), 1e-9)
 
     def forward(self, graph: Any, x: Any, edge_attr: Any) -> Any:
@@ -93,10 +94,10 @@ class _EdgeMean(nn.Module):
 
 
 class LightGCN(nn.Module):
-    """He et al. 2020: the sum of a vector for each id and of its smoothings over the graph.
+    """He et al. 2020: the mean of a vector for each id and of its smoothings over the graph.
 
-    All rows have one length, so a logit is a cosine over a temperature. With nothing to gain from
-    long rows, it needs no weight decay that suits the size of the data.
+    A row's length is bounded. Short rows meet in a dot product, which learns popularity and broad
+    tastes first. Long ones meet in a cosine, so no weight decay has to suit the size of the data.
     """
 
     def __init__(self, ids: int, hidden: int = 64, depth: int = 3, dropout: float = 0.0) -> None:
@@ -109,4 +110,5 @@ class LightGCN(nn.Module):
         for _ in range(self.depth):
             rows = smooth(graph, rows)
             total = total + rows
-        return total / np.sqrt(_TEMPERATURE * (total * total).sum(-1, keepdims=True) + 1e-12)
+        total = total / (self.depth + 1)
+        return total / np.sqrt(1 + (total * total).sum(-1, keepdims=True) / _LARGEST_LOGIT)

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from gdsl.errors import DataError, MissingExtraError
-from gdsl.frontend import trees
+from gdsl.frontend.program import trees
 from gdsl.io.csv_writer import write_csv
 from gdsl.native.files import write_atomically
-from gdsl.runtime.streaming.ranks import current_ranks
+from gdsl.runtime.ranks import current_ranks
 from gdsl.training import choice, plot
 from gdsl.training.checkpoint import Checkpoint
 from gdsl.training.loop import Result, Trainer

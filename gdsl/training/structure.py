@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gdsl.frontend.inputs import is_sparse
+from gdsl.frontend.program.inputs import is_sparse
 from gdsl.io.dataset import Dataset
 from gdsl.training.joining import Joined
 
