@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
-from gdsl.frontend.inputs import array_from, constant, is_constant, is_sparse, stored_dtype
+from gdsl.frontend.program.inputs import array_from, constant, is_constant, is_sparse, stored_dtype
 from gdsl.graph.graph import Graph
 from gdsl.graph.mapped import is_read_only_file
 from gdsl.graph.validation import checked_ids
 from gdsl.io.dataset import LABEL_TYPES, SPLITS, Dataset
-from gdsl.runtime.streaming.shares import scanned
+from gdsl.streaming.shares import scanned
 
 Splits = dict[str, np.ndarray]  # those that are not empty
 
@@ -28,8 +28,11 @@ def checked_dataset(data: Any) -> Dataset:
             f"`data` is a {type(data).__name__}, with no `gdsl.Graph` as its `graph`. "
             "Use `gdsl.load_dataset`, or make a `gdsl.Dataset`."
         )
-    if isinstance(graph.num_nodes, tuple):
-        raise DataError("`data.graph` is bipartite, but training needs one set of vertices.")
+    if isinstance(graph.num_nodes, tuple) and getattr(data, "graphs", None) is None:
+        raise DataError(
+            "`data.graph` is bipartite, but training needs one set of vertices, or types: see "
+            "`gdsl.Dataset.typed`."
+        )
     if isinstance(data, Dataset):
         return data
     fields = [name for name in Dataset.__dataclass_fields__ if hasattr(data, name)]
