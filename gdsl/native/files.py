@@ -43,7 +43,7 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
         try:
             (new := draft / "new").mkdir()
             yield new
-            for path in new.iterdir():
+            for path in filter(Path.is_file, new.rglob("*")):
                 with path.open("r+b") as file:
                     _flush(file)
             if folder.exists():

@@ -105,6 +105,7 @@ def checked_features(given: Any, what: str, rows: int, of: str) -> Any:
 def add_split(data: Dataset, arrays: Mapping[str, Any], label: str, is_old: bool) -> set[str]:
     """Take the split from masks or ids under their usual names. Returns the names used."""
     count, used = data.graph.num_src, set()
+    are_rows = False  # whether each row of ids is a split, which a single column does not show
     keys = OLD_SPLIT_KEYS if is_old else SPLIT_KEYS
     for part in SPLITS:
         if (key := next((key for key in keys[part] if key in arrays), None)) is None:
@@ -113,7 +114,8 @@ def add_split(data: Dataset, arrays: Mapping[str, Any], label: str, is_old: bool
         members = np.asarray(arrays[key])
         is_mask, shape, size = members.dtype == bool or "mask" in key, members.shape, members.size
         if members.ndim == 2 and size:
-            by_index = members[:, 0] if shape[1] == 1 else members[0]
+            are_rows |= shape[1] > 1
+            by_index = members[:, 0] if shape[1] == 1 and not are_rows else members[0]
             members = first_split(members, count, "masks" in key) if is_mask else by_index
             if size > len(members):
                 data.notes.append(

@@ -76,9 +76,9 @@ def long_columns(table: Table, key: int, rows: Keyed) -> tuple[int, int | None] 
     values = [j for j in table.called(_VALUES) if j in free]
     if len(names) != 1 or len(values) > 1 or len(free) != 1 + len(values):
         return None
-    if len(rows.ids) == len(table) and not (values and words.is_id_name(table.names[names[0]])):
-        return None
-    if not values and not words.is_id_name(table.names[names[0]]):
+    is_id, repeats = words.is_id_name(table.names[names[0]]), len(rows.ids) < len(table)
+    is_plain = words.plain(table.names[names[0]]) == "featureid"
+    if not is_plain and is_id + repeats + len(values) < 2:
         return None
     return names[0], values[0] if values else None
 
