@@ -47,6 +47,7 @@ class Join:
         self.data, self.options, self.ends, self.edge_graphs = data, options, ends, graphs
         self.vertex_type, self.all_types = vertex_type, all_types
         self.prefixes: Sequence[str] = data.schema.get("prefixes", ())
+        self.taken = set(map(words.plain, options.label_column))  # by labels, so never features
 
     def with_tables(self, features: Source | None = None, labels: Source | None = None) -> Dataset:
         """The tables that the options name take the place of those that were found."""
@@ -90,16 +91,16 @@ class Join:
         same = labels is not None and features is not None and labels.label == features.label
         shared = table is not None and (same or (labels is None and bool(options.label_column)))
         with Faults() as faults:
-            vertices, taken = None, {words.plain(name) for name in options.label_column}
+            vertices = None
             with faults.noted():
                 if features is not None:
                     vertices = self._vertices_of(rows, features.label, is_sparse)
                 graph_of = self._graph_of_vertices(table, graph_column, vertices)
             if not faults.messages:  # labels may belong to the vertices that features add
                 with faults.noted():
-                    taken = self._join_labels(table if shared else None, labels, layout)
+                    self._join_labels(table if shared else None, labels, layout)
             if table is not None:
-                encoded = self._encoded(table, [key, graph_column], taken)
+                encoded = self._encoded(table, [key, graph_column])
         if vertices is not None:
             matrix, data.feature_names, data.schema["features"], notes = encoded
             data.x = None if matrix is None else _placed(matrix, vertices, len(data.ids))
@@ -109,7 +110,7 @@ class Join:
 
     def _join_labels(
         self, shared: Table | None, labels: Source | None, layout: dict[str, Any]
-    ) -> set[str]:
+    ) -> None:
         data = self.data
         members = data.graph_names if data.level == "graph" else data.ids
         if shared is not None:
@@ -125,7 +126,6 @@ class Join:
             data.level = "graph" if data.level == "graph" else "node"
             data.train = data.val = data.test = None
             data.notes.append(f"Labels come from {labels.label}, as {found.type}.{_ROW_ADVICE}")
-        return set()
 
     def _array_features(self, source: Source) -> tuple[Keyed, tuple[Any, ...]]:
         given = npz.read_array(source)
@@ -218,8 +218,7 @@ class Join:
         data.y = data.train = data.val = data.test = None
         return graph_of
 
-    def _add_labels(self, table: Table, shared: bool = False) -> set[str]:
-        """Returns the names of the columns that it used, which must not be features too."""
+    def _add_labels(self, table: Table, shared: bool = False) -> None:
         from gdsl.io.tables.targets import label_columns, read_labels
 
         data = self.data
@@ -236,6 +235,8 @@ class Join:
             places = rows.located(members, "in the edges or the features", advice)
         parts = next((j for j in table.called(words.PARTS) if j != key), None)
         columns = label_columns(table, table.unused([key, parts]), shared, self.options, data.notes)
+        used = [table.names[j] for j in (*columns, parts) if j is not None]
+        self.taken = {words.plain(name) for name in used if shared or table.has_header}
         read_labels(table, columns, self.options).give_to(data, places, len(members))
         if not data.labelled.any() and not self.options.schema:
             raise DataError(f"{table.label} holds no label in {table.listed(columns)}.")
@@ -250,8 +251,6 @@ class Join:
             data.notes.append(f"{table.label}: left out {table.listed(rest)}.")
         if parts is not None:
             self._add_split(table, parts, places)
-        used = [table.names[j] for j in (*columns, parts) if j is not None]
-        return {words.plain(name) for name in used if shared or table.has_header}
 
     def _add_split(self, table: Table, column: int, places: np.ndarray) -> None:
         names, codes = table.distinct(column)
@@ -263,11 +262,11 @@ class Join:
             setattr(self.data, name, np.sort(places[(parts == k) & labelled]))
         self.data.notes.append(f"The split of the labelled rows comes from {table.title(column)}.")
 
-    def _encoded(self, table: Table, keys: list[int | None], taken: set[str]) -> tuple[Any, ...]:
+    def _encoded(self, table: Table, keys: list[int | None]) -> tuple[Any, ...]:
         from gdsl.io.tables.features import read_features
         from gdsl.io.tables.packed import spread_lists
 
-        labelled = [j for j, name in enumerate(table.names) if words.plain(name) in taken]
+        labelled = [j for j, name in enumerate(table.names) if words.plain(name) in self.taken]
         if not self.options.has_old_schema:
             spread_lists(table, self.options, keys + labelled)
         free, schema = table.unused(keys), self.options.schema.get("features")
@@ -279,10 +278,9 @@ class Join:
         leaks = [j for j in free if j in labelled]
         if not (columns := [j for j in free if j not in leaks]) and not leaks:
             raise DataError(f"{table.label} has ids, but no features. Does it need --separator?")
-        auto = self.options.auto
-        gaps = ("zero" if self.data.level == "graph" else "mean") if auto else None
+        gaps = ("zero" if self.data.level == "graph" else "mean") if self.options.auto else None
         *encoded, notes = read_features(
-            table, columns, self.options, schema, optional=auto, gaps=gaps
+            table, columns, self.options, schema, optional=True, gaps=gaps
         )
         note = f"Features are joined by the ids in {table.title(keys[0] or 0)}."
         if leaks:

@@ -111,7 +111,10 @@ class Source:
             compat_names=False, no_match_encoding=None,
         )["encoding"]  # fmt: skip
         if found is None:
-            raise DataError(f"{self.label} is not text, nor in another format that gdsl reads.")
+            raise DataError(
+                f"{self.label} is not text, nor in another format that gdsl reads. If it is text "
+                "with control characters, name its --encoding."
+            )
         try:
             if encoding or found != "ascii":
                 text = content.decode(found).removeprefix("\ufeff")

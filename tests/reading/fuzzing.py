@@ -166,8 +166,9 @@ def _market(kind, body):
 
 
 def _stored(path):
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    return {file.name: file.read_bytes() for file in files}
+    files = sorted(path.rglob("*.*")) if path.is_dir() else [path]
+    root = path if path.is_dir() else path.parent
+    return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
 
 
 _EDGES = {"edges.csv": b"source,target,weight\n1,2,0.5\n2,3,1.5\n3,1,2\n4,1,-1\n"}
@@ -175,6 +176,12 @@ _TABLES = _EDGES | {
     "features.csv": b'id;age;team\n1;30,5;red\n2;41;"blue"\n3;27;red\n4;8;blue\n',
     "labels.csv": b"id,label,split\n1,cat,train\n2,dog,train\n3,cat,val\n4,dog,test\n",
 }
+_GEXF = (
+    b'<gexf xmlns="http://www.gexf.net/1.2draft"><graph><attributes class="node">'
+    b'<attribute id="0" title="y" type="double"/></attributes><nodes><node id="1"><attvalues>'
+    b'<attvalue for="0" value="0.5"/></attvalues></node><node id="2"/></nodes>'
+    b'<edges><edge source="1" target="2" weight="3"/></edges></graph></gexf>'
+)
 _ADJACENCY = scipy.sparse.coo_matrix((SRC + 1.0, (SRC, DST)))
 
 # Each is a folder's files. Those of `_stored` are the fixtures of the stored formats.
@@ -233,6 +240,17 @@ DATA_SETS = {
         "g.content": b"1\t0\t1\tcat\n2\t1\t1\tdog\n3\t1\t0\tcat\n",
     },
     "converted": lambda: _stored(TESTS / "reading" / "converted_format_1"),
+    "converted types": lambda: _stored(TESTS / "reading" / "converted_format_2"),
+    "types": lambda: {
+        "edges.csv": b"order_id,user_id,item_id,date,type,paid\n7,1,1,2024-01-31,a,\n8,2,1,2024-02-01,b,3\n",
+        "features.csv": b'user_id,since,v\n1,2020-01-01,"1,2,3"\n2,,"4,5,6"\n',
+        "labels.csv": b"user_id,label\n1,x\n2,y\n",
+    },
+    "gexf": lambda: {"g.gexf": _GEXF},
+    **{
+        name: lambda name=name: _stored(TESTS / "reading" / "ordinary" / name)
+        for name in "tiny.graphml tiny.gml tiny.net tiny.adjlist gephi geom long_features neo4j_rels.tsv several_splits.npz".split()
+    },
 }
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import json
 import os
 import re
@@ -16,7 +17,7 @@ import scipy.sparse
 from reading import fuzzing
 
 import gdsl
-from gdsl.io import summary, weights
+from gdsl.io import summary, typed, weights
 from gdsl.io.dataset import SPLITS
 from gdsl.runtime import tuning
 from gdsl.training.checkpoint import Checkpoint, fingerprint
@@ -71,6 +72,11 @@ def test_the_memory_bound_holds_below_an_earlier_peak(tmp_path):
 
 
 def check_fields(data):
+    if data.is_typed:
+        vertices, relations, _ = typed.parts(data)
+        for part in (*vertices.values(), *relations.values()):
+            check_fields(dataclasses.replace(part, format=data.format))
+        return summary.as_text(json.loads(json.dumps(summary.facts(data))))
     vertices, edges = data.graph.num_src, data.graph.num_edges
     members = {"node": vertices, "edge": edges, "graph": data.num_graphs}[data.level]
     for array, rows in ((data.x, vertices), (data.edge_attr, edges)):
@@ -112,7 +118,7 @@ def check_rows(data, content):
 
 def read_damaged(kind, folder, files, intact):
     with sound_or_refused(folder, files) as path:
-        data = gdsl.load_dataset(path, max_bytes=2**22)
+        data = gdsl.load_dataset(path, max_bytes=2**22, auto=kind == "types")
         check_fields(data)
         if kind.startswith("mtx"):
             check_entries(data, path.read_bytes())

@@ -57,6 +57,8 @@ def test_orders(edges_of):
         "order_id,customer_id,store_id,product_id\n1,a,7,x\n2,b,7,y\n",
         "order_id,customer_id,customer_name,product_id\n1,a,Ann,x\n2,b,Bo,y\n",
         "date,customer_id,product_id\n2024-01-01,a,x\n2024-01-01,b,y\n",
+        "returned,quantity,product_id,customer_id,order_id\n0,1,x,a,1.0\n0,1,y,b,2.0\n",
+        "campaign_id,user_id,product_id\n7,a,x\n7,b,y\n",
         "id,patient_id,drug_id\n1,a,x\n2,b,y\n",
         "ticket_id,customer_id,product_id\n1,a,x\n2,b,y\n",
         "order_id,product_id,quantity\na,x,1\nb,y,1\n",

@@ -127,6 +127,17 @@ def test_times_and_a_given_split_of_one_graph(file):
         gdsl.load_dataset(edges, **options)
 
 
+@pytest.mark.parametrize("day", ["2 Feb 1970", "February 2, 1970", "02-feb-1970 00:00", "1970/2/2"])
+def test_dates_with_the_name_of_a_month(file, day):
+    data = gdsl.load_dataset(file(f'src,dst,sent\n1,2,"{day}"\n'), auto=True)
+    assert data.edge_time.tolist() == [32 * 86_400]
+
+
+def test_the_types_that_are_named_choose_the_direction():
+    data = gdsl.load_dataset("purchases.csv", src_type="product")
+    assert pairs(data, ("product", "purchases", "customer")) == [(1, 2), (1, 1), (2, 1)]
+
+
 def test_lists_of_items_in_a_split(file):
     file("0 0 1\n1 1\n2\n", "visits/train.txt")
     file("0 2\n1 0\n", "visits/test.txt")

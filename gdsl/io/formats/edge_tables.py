@@ -36,7 +36,7 @@ class EdgeTable:
         self.options = options = options.narrowed(name)
         self.before: dict[str, Any] = options.schema.get("edges", {}).get(name, {})
         self.notes: list[str] = []
-        if not len(table) and options.features is None and part is None:
+        if not len(table) and (options.features is None or options.names_types) and part is None:
             raise DataError(f"{table.label} holds no edges.")
         if len(table) and len(table.names) > 2 and str(table.columns[2][0]).startswith("{'"):
             raise DataError(
@@ -75,17 +75,16 @@ class EdgeTable:
         src, dst, relation = end_columns(table, options, taken, triples=self.part is not None)
         if self.time in (src, dst):
             raise DataError(f"{table.title(self.time)} cannot be both the time and a vertex.")
-        is_free = options.src_column is None and options.dst_column is None
-        is_free = is_free and options.src_type is None and options.dst_type is None
-        by_name = not table.id_spaces and not words.has_direction(table.names[src])
-        if (
-            options.auto
-            and is_free
-            and by_name
-            and words.chooses(table.thing(dst), table.thing(src))
-        ):
-            src, dst = dst, src  # products are recommended to customers, whichever comes first
+        if options.src_column is None and options.dst_column is None and self._is_turned(src, dst):
+            src, dst = dst, src
         return src, dst, relation
+
+    def _is_turned(self, src: int, dst: int) -> bool:
+        """Whether --src-type and --dst-type mean the two ends the other way round."""
+        given = [words.plain(kind or "") for kind in (self.options.src_type, self.options.dst_type)]
+        first, second = (words.plain(self.table.thing(j) or "?") or None for j in (src, dst))
+        is_turned = given[0] == second or given[1] == first
+        return is_turned and given[0] != first and given[1] != second
 
     def _time(self, is_needed: bool) -> tuple[int | None, np.ndarray | None]:
         table, options = self.table, self.options
@@ -121,10 +120,14 @@ class EdgeTable:
                 known = [text.casefold() in codes for text in texts]
                 if any(texts) and all(known):
                     return j, np.array([codes[text.casefold()] for text in texts])[rows]
-                if any(text and fits for text, fits in zip(texts, known)):
-                    row = int(np.array(known)[rows].argmin())
-                    wanted = " or ".join({code: None for code in codes if code})
-                    raise table.fault(row, j, f"but the other rows hold {wanted}.")
+                fits = np.array([bool(text) and ok for text, ok in zip(texts, known)], bool)[rows]
+                if 2 * fits.sum() > len(table):
+                    raise table.fault(
+                        int(np.array(known)[rows].argmin()),
+                        j,
+                        f"but most rows hold words such as {texts[rows[fits.argmax()]]!r}. Correct "
+                        f"it, or pass --categorical {table.handle(j)} to make it a feature.",
+                    )
         return None, None
 
     def features(self) -> Features:
@@ -148,7 +151,7 @@ class EdgeTable:
         table, name = self.table, self.table.names[column]
         if not words.is_id_name(name) or column in map(table.find, self.options.categorical):
             return False
-        if pc.any(pc.match_substring(table.text(column)[:100], ".")).as_py():
+        if pc.any(pc.match_substring_regex(table.text(column)[:100], r"\.\d*[1-9]")).as_py():
             return False
         return words.names_a_row(name) or is_unique(table, column)
 

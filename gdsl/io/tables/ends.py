@@ -58,12 +58,10 @@ def end_columns(
             f"{table.label} is not an edge list, which has a column for each end of an edge. It "
             f"has {table.listed()}, starting with {first!r}. Does it need --separator? {_PICK}"
         )
-    if (
-        (needed := (src is None) + (dst is None))
-        and table.has_header
-        and not options.has_old_schema
-    ):
-        guessable = _without_row_ids(table, guessable, needed)
+    if None in (src, dst) and table.has_header and not options.has_old_schema:
+        guessable = _likely_ends(
+            table, guessable, [j for j in (src, dst) if j is not None], options
+        )
     if (
         src is None
         and len(guessable) > 2
@@ -118,35 +116,43 @@ def _is_triple(table: Table, free: list[int], likely: bool) -> bool:
     )
 
 
-def _without_row_ids(table: Table, columns: list[int], needed: int) -> list[int]:
-    """In `order_id,customer_id,product_id`, the first names the row and is no end."""
-    others = [j for j in columns if not words.names_a_row(table.names[j])]
-    others = [j for j in others if words.plain(table.names[j]) not in words.AMOUNTS]
-    others = [j for j in others if not holds_dates(table, j)]
-    ends = [j for j in others if words.names_a_thing(table.names[j])]
-    if words.names_a_row(table.names[columns[0]]):
-        if len(ends) >= needed:
-            return _likeliest(table, ends, needed)
-        if len(others) >= needed and is_unique(table, columns[0]):
-            raise DataError(f"{table.label} has the columns {table.listed()}. {_PICK}")
-    elif needed == 2 < len(ends) and ends[0] == columns[0] and is_unique(table, ends[0]):
-        first, second = (table.names[j] for j in ends[:2])
-        if words.is_known_pair(*(words.thing(table.names[j]) for j in ends[1:3])):
-            return ends[1:]
-        if not words.are_roles(first, second) and not is_known_pair(table, *ends[:2]):
-            raise DataError(
-                f"{table.label} has the columns {table.listed()}, of which {first} may only "
-                f"number the rows. {_PICK}"
-            )
+def _likely_ends(table: Table, columns: list[int], known: list[int], options: Options) -> list[int]:
+    """The columns that may be ends, likeliest first. `known` holds an end that is settled.
+
+    In `order_id,customer_id,product_id`, the first names the row and is no end.
+    """
+    names, needed, first = table.names, 2 - len(known), columns[0]
+    others = [j for j in columns if not words.names_a_row(names[j]) and not holds_dates(table, j)]
+    others = [j for j in others if words.plain(names[j]) not in words.AMOUNTS]
+    things = [j for j in others if words.names_a_thing(names[j])]
+    things.sort(key=lambda j: not words.is_id_name(names[j]))  # before `customer_name`
+    usual = [*known, *columns][:2]
+    if set(usual) <= {*known, *others} and words.are_roles(*(names[j] for j in usual)):
+        return columns
+    every = known + things
+    pairs = [[a, b] for a in every for b in every if words.chooses(table.thing(a), table.thing(b))]
+    pairs = [pair for pair in pairs if set(known) <= set(pair)]
+    # A customer's product comes before the store, unless the file starts with that pair.
+    pairs.sort(
+        key=lambda p: (
+            set(p) != set(usual[:2]) or first not in others,
+            table.thing(p[1]) not in ("product", "item"),
+        )
+    )
+    if pairs:
+        return [j for j in pairs[0] if j not in known]
+    if len(things) >= needed and (first not in others or (options.auto and first not in things)):
+        return things
+    if words.names_a_row(names[first]):
+        is_open = len(others) >= needed
+    else:
+        is_open = needed == 2 < len(things) and things[0] == first
+    if is_open and is_unique(table, first):
+        raise DataError(
+            f"{table.label} has the columns {table.listed()}, of which {names[first]} may only "
+            f"number the rows. {_PICK}"
+        )
     return columns
-
-
-def _likeliest(table: Table, ends: list[int], needed: int) -> list[int]:
-    """Among several things, ids come before names, and a customer's product before the store."""
-    ends = sorted(ends, key=lambda j: not words.is_id_name(table.names[j]))
-    pairs = [[a, b] for a in ends for b in ends if words.chooses(table.thing(a), table.thing(b))]
-    pairs.sort(key=lambda pair: table.thing(pair[1]) not in ("product", "item"))
-    return sorted(pairs[0]) if pairs and needed == 2 else ends
 
 
 def is_unique(table: Table, column: int) -> bool:

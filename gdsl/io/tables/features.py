@@ -14,11 +14,10 @@ from gdsl.io.options import Options
 from gdsl.io.tables import words
 from gdsl.io.tables.numbers import looks_numeric, read_numbers
 from gdsl.io.tables.table import Table
-from gdsl.io.tables.times import read_seconds
+from gdsl.io.tables.times import DATE, read_seconds
 
 # A text column is a category if it has few values, or more that each occur twice on average.
 _FEW, _MOST_CATEGORIES, _MOST_CELLS = 20, 1000, 2**28
-_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-./]\d\d?[-./]\d{2,4}.*")
 _SECONDS_IN_A_DAY = 86_400
 _FLOAT32 = np.finfo(np.float32)
 
@@ -161,12 +160,12 @@ class _Reader:
         numbers = np.count_nonzero(~np.isnan(values))
         counts = table.text(j).filter(is_text).value_counts()
         texts, filled = counts.field("values").to_pylist(), int(is_text.sum())
-        if all(map(_DATE.fullmatch, texts)) and not numbers:
+        if all(map(DATE.match, texts)) and not numbers:
             return self._add_dates_if_used(j)
         if not numbers and all(map(looks_numeric, texts)):
             raise table.fault(row, j, f"which is not a plain number. Correct it. Or: {advice}")
         if numbers <= filled and (
-            _is_free_text(table.names[j], texts, filled) or any(map(_DATE.fullmatch, texts))
+            _is_free_text(table.names[j], texts, filled) or any(map(DATE.match, texts))
         ):
             return self.notes.append(f"{table.label}: left out {table.title(j)}, which holds text.")
         if numbers and not self._only_truths(j, values):

@@ -204,12 +204,12 @@ def read_table(
 
 def _read_neo4j_header(table: Table) -> None:
     """`:START_ID(Shop)` is the source, with the ids of shops, and `km:int` is km."""
-    roles = {"START_ID": "source", "END_ID": "target", "ID": "id", "TYPE": "type", "LABEL": "label"}
+    roles = {"startid": "source", "endid": "target", "id": "id", "type": "type", "label": "label"}
     for j, name in enumerate(table.names):
         if not (match := words.NEO4J.fullmatch(name)):
             table.names[j] = re.sub(r"(?<=.):\w+(\[\])?$", "", name)
             continue
-        table.names[j] = roles.get(match[2], f"Unnamed: {j}")  # which is passed over
+        table.names[j] = roles.get(words.plain(match[2]), f"Unnamed: {j}")  # which is passed over
         if match[2] == "IGNORE":
             table.facts.append(f"{name} left out")
         elif match[3]:

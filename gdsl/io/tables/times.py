@@ -17,7 +17,12 @@ from gdsl.io.tables.table import Table
 _NANOSECONDS = 10**9
 _YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
-_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d{4}-\d\d-\d\dT|\d\d?[-/.]\d\d?[-/.]\d{2,4}\b")
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+DATE = re.compile(
+    r"(?i)\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d{4}-\d\d-\d\dT|\d\d?[-/.]\d\d?[-/.]\d{2,4}\b|"
+    rf"(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}\b"
+)
 _CLOCK = re.compile(r"\d\d?:\d\d")
 _ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
 _FORMAT = "Give its form with --time-format, as in '%d/%m/%Y %H:%M'."
@@ -30,7 +35,7 @@ class Times(NamedTuple):
 
 
 def holds_dates(table: Table, column: int) -> bool:
-    return len(table) > 0 and bool(_DATE.match(_first(table, column)))
+    return len(table) > 0 and bool(DATE.match(_first(table, column)))
 
 
 def holds_clock_times(table: Table, column: int) -> bool:
@@ -128,7 +133,7 @@ def _dates(columns: Sequence[tuple[Table, int]], forms: Sequence[str | None]) ->
             raise fault(int(last.argmax()), f"whose day and month may be in any order. {_FORMAT}")
         order = r"\3-\1-\2" if month_first else r"\3-\2-\1"
         texts = pc.replace_substring_regex(texts, _YEAR_LAST, order)
-    texts = _as_iso(texts)
+    texts = _as_iso(_with_numbered_months(texts))
     zoned = _matching(texts, _ZONE)
     stamp = pa.timestamp("ns", "UTC" if zoned[0] else None)
     try:
@@ -156,6 +161,14 @@ def _month_comes_first(texts: Any) -> bool | None:
     above_12 = r"(1[3-9]|[23]\d)[-/.]"
     day_first, day_second = (_matching(texts, at + above_12).any() for at in ("^", r"^\d+[-/.]"))
     return None if day_first == day_second else bool(day_second)
+
+
+def _with_numbered_months(texts: Any) -> Any:
+    """`7 Mar 2024` and `March 7, 2024` are `2024-3-7`."""
+    for number, month in enumerate(_MONTHS if _matching(texts, f"(?i){_MONTH}").any() else (), 1):
+        for form in (rf"(\d\d?)[- ]{month}[a-z]*\.?[- ]", rf"{month}[a-z]*\.? (\d\d?),? "):
+            texts = pc.replace_substring_regex(texts, rf"(?i)^{form}(\d{{4}})", rf"\2-{number}-\1")
+    return texts
 
 
 def _as_iso(texts: Any) -> Any:

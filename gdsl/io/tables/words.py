@@ -62,7 +62,7 @@ _ROLES = _DIRECTED | _words(
     "debtor creditor predecessor successor departure arrival mentor mentee orig rater ratee"
 )
 _ID_WORDS = _words("id ids nid uid uuid idx index key code no nr num number name node vertex")
-NEO4J = re.compile(r"(.*):(START_ID|END_ID|ID|IGNORE|TYPE|LABEL)(?:\((.+)\))?")
+NEO4J = re.compile(r"(.*):((?i:START[_ ]ID|END[_ ]ID)|ID|IGNORE|TYPE|LABEL)(?: ?[(（](.+)[)）])?")
 
 MISSING = _words("na n/a nan null none nil ? - -- . #n/a <na> \\n missing") | {""}
 SPREADSHEET_ERROR = r"#(N/A|REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!)"
