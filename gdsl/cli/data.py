@@ -53,7 +53,7 @@ def convert(
     from gdsl.io import converted, summary
 
     if out is None and edges and path is not None:
-        path, out = None, Path(path)
+        out, path = Path(path), None
     if out is None:
         raise typer.BadParameter("Name the data and the folder to write: PATH FOLDER")
     converted.refuse_to_replace(out, overwrite)

@@ -46,7 +46,9 @@ def given_files(
     elif data is not None:
         given["data"] = data if data.lower() in downloads.CHECKSUMS else _whole(data)
     if reading:
-        tables = {name: _whole(reading[name]) for name in ("features", "labels") if name in reading}
+        tables: dict[str, Any] = {
+            name: _whole(reading[name]) for name in ("features", "labels") if name in reading
+        }
         if files := splits.names_files(reading.get("split")):
             tables["split"] = list(map(_whole, files))
         given["reading"] = reading | tables

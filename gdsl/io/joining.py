@@ -166,17 +166,20 @@ class Join:
         data = self.data
         rows.refuse_repeats()
         lacking = id_sets.positions(rows.ids, data.ids) < 0
-        if lacking.any() and (not (may_lack or self.options.fill == "zero") or lacking.all()):
-            place, vertex = data.name, lacking.argmax()
-            if named := [end for end in self.ends if lacking[end.codes].any()]:
-                row, k = min((int(lacking[end.codes].argmax()), k) for k, end in enumerate(named))
+        needed = lacking
+        if self.prefixes:  # a table of customers says nothing of the products
+            kinds = tuple({each.partition(":")[0] + ":" for each in rows.ids})
+            needed = lacking & [each.startswith(kinds) for each in data.ids]
+        if needed.any() and (not (may_lack or self.options.fill == "zero") or lacking.all()):
+            place, vertex = data.name, needed.argmax()
+            if named := [end for end in self.ends if needed[end.codes].any()]:
+                row, k = min((int(needed[end.codes].argmax()), k) for k, end in enumerate(named))
                 place, vertex = named[k].where(row), named[k].codes[row]
             raise DataError(
                 f"{place}: the id {id_sets.shown(data.ids[vertex])} has no row in {label} "
-                f"({lacking.sum():,} of {len(lacking):,} ids have none)."
+                f"({needed.sum():,} of {len(needed):,} ids have none)."
                 f"{id_sets.near_miss(rows.ids, data.ids[vertex])} Add the row, name the column of "
                 "ids with --id-column, or pass --fill zero."
-                + (" Or give each type its table: --features TYPE=FILE" if self.prefixes else "")
             )
         if lacking.any():
             data.notes.append(f"{lacking.sum():,} vertices have no row in {label}, and get zeros.")

@@ -64,7 +64,7 @@ def of_ends(edges: EdgeTable, options: Options) -> Types:
         first = second = first if second else None  # `user_id,friend_id` joins users
     elif first and second and not is_named and words.are_roles(first, second):
         first = second = own.src_type or own.dst_type or first
-    names = []
+    names: list[Any] = []
     for given, name in ((own.src_type, first), (own.dst_type, second)):
         if given is None and name is None:
             raise DataError(

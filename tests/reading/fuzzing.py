@@ -242,14 +242,16 @@ DATA_SETS = {
     "converted": lambda: _stored(TESTS / "reading" / "converted_format_1"),
     "converted types": lambda: _stored(TESTS / "reading" / "converted_format_2"),
     "types": lambda: {
-        "edges.csv": b"order_id,user_id,item_id,date,type,paid\n7,1,1,2024-01-31,a,\n8,2,1,2024-02-01,b,3\n",
+        "edges.csv": b"order_id,user_id,item_id,date,type,paid\n"
+        b"7,1,1,2024-01-31,a,\n8,2,1,2024-02-01,b,3\n",
         "features.csv": b'user_id,since,v\n1,2020-01-01,"1,2,3"\n2,,"4,5,6"\n',
         "labels.csv": b"user_id,label\n1,x\n2,y\n",
     },
     "gexf": lambda: {"g.gexf": _GEXF},
     **{
         name: lambda name=name: _stored(TESTS / "reading" / "ordinary" / name)
-        for name in "tiny.graphml tiny.gml tiny.net tiny.adjlist gephi geom long_features neo4j_rels.tsv several_splits.npz".split()
+        for name in "tiny.graphml tiny.gml tiny.net tiny.adjlist".split()
+        + "gephi geom long_features neo4j_rels.tsv several_splits.npz".split()
     },
 }
 

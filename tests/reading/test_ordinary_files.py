@@ -99,6 +99,8 @@ def test_tables_join_prefixed_ids_by_their_column(file):
 
     data = load("shared_ids.csv", labels=file("product_id,label\n2,a\n1,b\n"))
     assert data.y.tolist() == [-1, -1, -1, 1, 0]
+    sizes = load("shared_ids.csv", features=file("product_id,size\n2,7\n1,8\n")).x
+    assert sizes.ravel().tolist() == [0, 0, 0, 8, 7]
     for text in ("3,1\n", "source,target\ncustomer:3,product:1\n", "product,customer\n1,3\n"):
         assert [end.tolist() for end in read_pairs(file(text), data)] == [[2], [3]]
     with pytest.raises(gdsl.Error, match=r"line 2.*--labels customer=FILE"):

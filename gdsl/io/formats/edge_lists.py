@@ -128,8 +128,8 @@ def one_graph(tables: Sequence[EdgeTable], options: Options) -> EdgeList:
             for each in tables:
                 each.features()
     ids = ends[0].ids
-    src, dst = ([end.codes for end in ends[k::2]] for k in (0, 1))
-    src, dst = (part[0] if len(part) == 1 else np.concatenate(part) for part in (src, dst))
+    sides = ([end.codes for end in ends[k::2]] for k in (0, 1))
+    src, dst = (part[0] if len(part) == 1 else np.concatenate(part) for part in sides)
     data = combined(tables, Graph(src, dst, len(ids)), options.schema.get("relations"))
     data.name, data.ids, data.notes = first.name, ids, id_sets.warnings(ids) + data.notes
     data.format = "KONECT" if first.konect else "edge list" if first.relation is None else "triples"

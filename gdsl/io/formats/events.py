@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +88,8 @@ class EventFile:
         named, self.form = keywords.pop("time_column", None), keywords.pop("time_format", None)
         bipartite = keywords.pop("bipartite", None)
         self.options = options = Options.from_keywords(keywords)
+        if isinstance(path, Mapping):
+            raise DataError("Events come from one file. Give it as --edges FILE, with no name.")
         source = open_single(path, options.max_bytes)
         jodie = _JODIE.match(source.content)
         layout = {"skip_rows": 1, "header": False} if jodie else {}

@@ -89,7 +89,7 @@ class KeyFinder:
         return None
 
     def _with_prefix(self, table: Table, column: int, rows: Keyed, role: str) -> Keyed:
-        if (kind := table.thing(column)) in self.prefixes:
+        if (kind := table.thing(column) or "") in self.prefixes:
             return rows.with_prefix(kind)
         if str(rows.ids[0]).partition(":")[0] not in self.prefixes:
             raise DataError(
