@@ -19,7 +19,7 @@ from gdsl.training.objectives import Links, Rankings
 from gdsl.training.sampling import distinct, negative_edges, num_unlinked
 from gdsl.training.task import SEEDS_IN_A_BATCH, Examples, Minibatch, Options, Task, called
 
-_NEGATIVES_IN_A_RANKING = 16
+_NEGATIVES_IN_A_RANKING = 8
 # Every step runs the model on the whole graph, so an epoch is a few large ones.
 _STEPS_IN_AN_EPOCH, _BATCH_SIZES = 10, (256, 1 << 17)
 _SCORES_IN_AN_EPOCH, _FEWEST_RANKED = 1 << 26, 2000  # to choose an epoch, a sample of lists will do

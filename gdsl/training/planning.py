@@ -53,8 +53,8 @@ def _plan(raw: Dataset, saved: Checkpoint | None, checksum: str, settings: Setti
     else:
         encoding = inputs.encoding_of(raw, recipe.reads, settings.standardize)
     data = inputs.encoded(raw, encoding, recipe.reads)
-    decay = recipe.weight_decays[0]
-    if len(recipe.weight_decays) > 1:  # the search is short, and only its winner is saved
+    decay, *others = recipe.decays_for(data)
+    if others:  # the search is short, and only its winner is saved
         decay = recipes.train(recipe, data, settings.seed, False).weight_decay
     trainer = recipes.trainer_for(recipe, data, settings.seed, decay)
     meaning = Meaning.of(

@@ -79,10 +79,17 @@ class Recipe:
     batch_size: int | None = None
     fanouts: Sequence[int] | None = None
     class_weights: bool | None = False
+    # A prior on the weights counts for less as examples grow: the decay is this over their number.
+    total_decay: float | None = None
     top: int | None = None
     ranks: bool = False  # as in `Options`
     reads: Reads = _AS_PUBLISHED
     shape: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `build`
+
+    def decays_for(self, data: Dataset) -> tuple[float, ...]:
+        if self.total_decay is None or data.train is None:
+            return self.weight_decays
+        return (self.total_decay / len(data.train),)
 
 
 class Trained(NamedTuple):
@@ -169,7 +176,8 @@ NEWER = {
     "edge-aware": _deep(_edge_aware, Reads("none", "with structure")),
     "lightgcn": Recipe(
         lambda data, **shape: LightGCN(data.num_features, **shape),
-        lr=0.02,
+        lr=0.03,
+        total_decay=0.15,
         reads=Reads("all", "both ways"),
     ),
 }
@@ -270,7 +278,7 @@ def train(recipe: Recipe, data: Dataset, seed: int = 0, progress: bool = True) -
     """Train from `seed` with each of the recipe's decays, and keep the best on validation."""
     runs = []
     with on_best_device():
-        for decay in recipe.weight_decays:
+        for decay in recipe.decays_for(data):
             trainer = trainer_for(recipe, data, seed, decay)
             runs.append(Trained(trainer.model, trainer.optimizer, decay, trainer.run(progress)))
     best = min(runs, key=lambda run: rank(run.result.val, run.result.metric))

@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from gdsl import nn
 from gdsl.frontend.api.layers import vertex
 from gdsl.nn.spectral import smooth
-
-_LARGEST_LOGIT = 10
 
 
 class Residual(nn.Module):
@@ -86,7 +82,6 @@ class _EdgeMean(nn.Module):
             edge_attr[e][-1] * nn.relu(rows[e.src] + self.edge(edge_attr[e][:-1]))
             for e in v.in_edges
         )
-        total = total / (self.depth + 1)
         return total / max(sum(edge_attr[e][-1] for e in v.in_edges), 1e-9)
 
     def forward(self, graph: Any, x: Any, edge_attr: Any) -> Any:
@@ -94,11 +89,7 @@ class _EdgeMean(nn.Module):
 
 
 class LightGCN(nn.Module):
-    """He et al. 2020: the mean of a vector for each id and of its smoothings over the graph.
-
-    A row's length is bounded. Short rows meet in a dot product, which learns popularity and broad
-    tastes first. Long ones meet in a cosine, so no weight decay has to suit the size of the data.
-    """
+    """He et al. 2020: the mean of a vector for each id and of its smoothings over the graph."""
 
     def __init__(self, ids: int, hidden: int = 64, depth: int = 3, dropout: float = 0.0) -> None:
         self.table, self.depth = nn.Linear(ids, hidden, bias=False), depth
@@ -110,5 +101,4 @@ class LightGCN(nn.Module):
         for _ in range(self.depth):
             rows = smooth(graph, rows)
             total = total + rows
-        total = total / (self.depth + 1)
-        return total / np.sqrt(1 + (total * total).sum(-1, keepdims=True) / _LARGEST_LOGIT)
+        return total / (self.depth + 1)

@@ -60,7 +60,7 @@ class Settings:
     def laid_over(self, recipe: Recipe) -> Recipe:
         given = {name: v for name in _IN_RECIPE if (v := getattr(self, name)) is not None}
         if self.weight_decay is not None:
-            given["weight_decays"] = (self.weight_decay,)
+            given |= {"weight_decays": (self.weight_decay,), "total_decay": None}
         given["class_weights"] = self.class_weights  # None leaves it to the data here too
         return dataclasses.replace(recipe, **given, shape=self.shape)
 

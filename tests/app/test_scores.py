@@ -71,7 +71,20 @@ def test_recall_and_ndcg_are_those_of_the_lists_that_the_past_gives(ok, train, m
     rows = write_shop(customers=120)
     past, future = rows[: len(rows) * 9 // 10], rows[len(rows) * 9 // 10 :]
     features = ("--features", "product=products.csv") if types else ()
-    facts = train("--edges", "purchases.csv", *types, *features, *BY_TIME, *SMALL, "--model", model, "--epochs", 25, "--out", "run")  # fmt: skip
+    facts = train(
+        "--edges",
+        "purchases.csv",
+        *types,
+        *features,
+        *BY_TIME,
+        *SMALL,
+        "--model",
+        model,
+        "--epochs",
+        25,
+        "--out",
+        "run",
+    )
     write_purchases("past.csv", past)
     ok("predict", "run", "--edges", "past.csv", *features, "--out", "top.csv")
     lists = collections.defaultdict(list)
@@ -95,7 +108,19 @@ def test_the_test_period_shapes_neither_the_model_nor_its_choice(train):
         [[c, 41 - p, t.replace(year=2030), 1, 9e4] for c, p, t, *_ in rows[-96:]],
     ):
         write_purchases("purchases.csv", rows[:-96] + future)
-        facts = train("--edges", "purchases.csv", *BY_TIME, *SMALL, "--model", "auto", "--epochs", 2, "--out", "run", "--overwrite")  # fmt: skip
+        facts = train(
+            "--edges",
+            "purchases.csv",
+            *BY_TIME,
+            *SMALL,
+            "--model",
+            "auto",
+            "--epochs",
+            2,
+            "--out",
+            "run",
+            "--overwrite",
+        )
         found.append((learned(), facts["candidates"], facts["test_loss"]))
     assert found[0][:2] == found[1][:2] and found[0][2] != found[1][2]
 
@@ -114,7 +139,24 @@ def test_a_test_graph_does_not_shape_the_model(ok, train, model):
             edges + [(outlier, outlier + 2, 9e4)] * 5 * (outlier >= 0),
         )
         write("y.csv", "graph kind", [(g, "ab"[g % 2]) for g in range(20)])
-        train("--edges", "edges.csv", "--features", "x.csv", "--labels", "y.csv", "--graph-column", "graph", "--model", model, *SMALL, "--epochs", 2, "--out", "run", "--overwrite")  # fmt: skip
+        train(
+            "--edges",
+            "edges.csv",
+            "--features",
+            "x.csv",
+            "--labels",
+            "y.csv",
+            "--graph-column",
+            "graph",
+            "--model",
+            model,
+            *SMALL,
+            "--epochs",
+            2,
+            "--out",
+            "run",
+            "--overwrite",
+        )
         return learned()
 
     clean = trained(-1)
@@ -128,7 +170,13 @@ def test_a_test_vertex_does_not_shape_the_scaling(train, small):
     def trained(value):
         x = np.vstack([5 * small.x, np.full((1, 8), value, "f4")])
         splits = {"train": small.train, "val": small.val, "test": np.append(small.test, 400)}
-        np.savez("data.npz", edge_index=[small.graph.src, small.graph.dst], x=x, y=np.append(small.y, 0), **{f"{k}_mask": np.isin(range(401), v) for k, v in splits.items()})  # fmt: skip
+        np.savez(
+            "data.npz",
+            edge_index=[small.graph.src, small.graph.dst],
+            x=x,
+            y=np.append(small.y, 0),
+            **{f"{k}_mask": np.isin(range(401), v) for k, v in splits.items()},
+        )
         train("--data", "data.npz", "--epochs", 3, "--out", "run", "--overwrite")
         return learned()
 

@@ -16,7 +16,15 @@ from gdsl.training.metrics import auc
 pytest.importorskip("pyarrow", reason="needs the tables extra")
 
 FEATURES = "--features", "customer=customers.csv", "--features", "product=products.csv"
-CHURN = "--edges", "purchases.csv", *FEATURES, "--labels", "customer=customers.csv", "--label-column", "churned"  # fmt: skip
+CHURN = (
+    "--edges",
+    "purchases.csv",
+    *FEATURES,
+    "--labels",
+    "customer=customers.csv",
+    "--label-column",
+    "churned",
+)
 BUYS, BOUGHT = ("user", "buys", "item"), ("item", "rev_buys", "user")
 
 
@@ -158,7 +166,20 @@ def test_a_typed_run_resumes_bit_for_bit_and_notices_changed_times(ok, cli, purc
 
 def test_new_tables_are_encoded_as_the_old_ones_were(ok, purchases):
     """The same shop a year later under other ids, beside a customer who would shift every mean."""
-    ok("train", *CHURN, "--model", "edge-aware", "--hidden", 16, "--layers", 1, "--epochs", 9, "--out", "run")  # fmt: skip
+    ok(
+        "train",
+        *CHURN,
+        "--model",
+        "edge-aware",
+        "--hidden",
+        16,
+        "--layers",
+        1,
+        "--epochs",
+        9,
+        "--out",
+        "run",
+    )
     later = [[c + 500, p, t.replace(year=2028), *rest] for c, p, t, *rest in purchases]
     write_purchases("new.csv", [*later, [1, 99, later[5][2], 1, 90000.5]])
     people = [(r["age"], int(r["customer_id"]) + 500) for r in read("customers.csv")]
@@ -169,7 +190,18 @@ def test_new_tables_are_encoded_as_the_old_ones_were(ok, purchases):
         [*(r.values() for r in read("products.csv")), (99, "a")],
     )
     ok("predict", "run", "--out", "old.csv")
-    ok("predict", "run", "--edges", "new.csv", "--features", "customer=people.csv", "--features", "product=things.csv", "--out", "p.csv")  # fmt: skip
+    ok(
+        "predict",
+        "run",
+        "--edges",
+        "new.csv",
+        "--features",
+        "customer=people.csv",
+        "--features",
+        "product=things.csv",
+        "--out",
+        "p.csv",
+    )
     old, new = ([float(row["p_yes"]) for row in read(name)] for name in ("old.csv", "p.csv"))
     np.testing.assert_allclose(new[1:], old, atol=1e-4)
     assert np.ptp(old) > 0.01
@@ -187,8 +219,30 @@ def test_a_published_model_and_ones_own_take_typed_data(ok):
     )
     for model in ("gcn", "mine.py:Net"):
         for task, rows, embedded in (("node", 240, 240), ("link", 240 * 3, 280)):
-            ok("train", *CHURN, "--task", task, "--model", model, "--hidden", 8, "--epochs", 2, "--out", "run", "--overwrite")  # fmt: skip
-            ok("predict", "run", "--out", "p.csv", "--embeddings", "e.csv", *["--top", 3] * (task == "link"))  # fmt: skip
+            ok(
+                "train",
+                *CHURN,
+                "--task",
+                task,
+                "--model",
+                model,
+                "--hidden",
+                8,
+                "--epochs",
+                2,
+                "--out",
+                "run",
+                "--overwrite",
+            )
+            ok(
+                "predict",
+                "run",
+                "--out",
+                "p.csv",
+                "--embeddings",
+                "e.csv",
+                *["--top", 3] * (task == "link"),
+            )
             assert (len(read("p.csv")), len(read("e.csv"))) == (rows, embedded)
         rows = {(r.pop("type"), r.pop("id")): np.float32(list(r.values())) for r in read("e.csv")}
         write("pairs.csv", "customer_id product_id", [(7, 7), (200, 1)])
@@ -201,8 +255,8 @@ def test_a_published_model_and_ones_own_take_typed_data(ok):
 @pytest.mark.parametrize(
     ("fixture", "column", "expected"),
     [
-        ("link_run_format_1", "score", EXPECTED_1),
-        ("typed_run_format_2", "p_yes", EXPECTED_2),
+        ("link_run_format_1", "score", [0.24750, -0.15302, 0.34633]),
+        ("typed_run_format_2", "p_yes", [0.44856, 0.41839, 0.35719]),
     ],
 )
 def test_a_stored_run_predicts_and_resumes_as_it_was_trained(ok, fixture, column, expected):
