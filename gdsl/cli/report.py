@@ -83,7 +83,8 @@ def _comparison(settings: Settings) -> list[str]:
         lines.append(
             f"  {tried['model']:<11} {', '.join(scores[::-1])} ({tried['epochs']} epochs){chosen}"
         )
-    return ["Models compared on validation:", *lines] if lines else []
+    by = f", by {settings.select}" if settings.select else ""
+    return [f"Models compared on validation{by}:", *lines] if lines else []
 
 
 def _summary(settings: Settings, data_name: str, result: Result) -> list[str]:

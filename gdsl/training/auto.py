@@ -9,7 +9,7 @@ from gdsl.errors import DataError
 from gdsl.frontend.program.randomness import randomness
 from gdsl.io.dataset import Dataset
 from gdsl.training import holding_out
-from gdsl.training.joining import Joined
+from gdsl.training.joining import Joined, has_edge_types
 from gdsl.training.loop import Trainer
 from gdsl.training.metrics import shown
 from gdsl.training.plan import Plan
@@ -26,10 +26,9 @@ def candidates(data: Dataset, task: str) -> list[str]:
     """The simplest first, which wins a tie."""
     if isinstance(data, Joined):
         has_features = data.target_type in data.x if task == "node" else bool(data.x)
-        has_types = len(data.relations) > 2  # one and its reverse say no more than the vertices do
     else:
-        has_features, has_types = data.x is not None, data.edge_type is not None
-    edges_differ = has_types or data.edge_attr is not None or data.edge_time is not None
+        has_features = data.x is not None
+    edges_differ = has_edge_types(data) or data.edge_attr is not None or data.edge_time is not None
     usual = {"node": "diffusion", "graph": "gin", "link": "lightgcn"}[task]
     return [*["mlp"] * has_features, usual, "res-sage", *["edge-aware"] * edges_differ]
 

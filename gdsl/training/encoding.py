@@ -113,7 +113,7 @@ class Encoding:
                 "this graph has none of them."
             )
         entries = np.ones(len(rows), np.float32), (rows, columns[rows])
-        note = "There are no features, so the model learns a vector for each id."
+        note = "In place of features, the model learns a vector for each id."
         if new := count - len(rows):
             note = f"{new:,} ids are new to the model, which knows only their neighbours."
         return scipy.sparse.csr_matrix(entries, (count, self.width)), note

@@ -96,6 +96,11 @@ def _of_edges(data: Any, field: str, relation: Relation) -> np.ndarray:
     return array
 
 
+def has_edge_types(data: Dataset) -> bool:
+    """One relation and its reverse say no more than the vertices' types do."""
+    return len(data.relations) > 2 if isinstance(data, Joined) else data.edge_type is not None
+
+
 def labelled_vertices(data: Dataset) -> int:
     """How many of the first vertices `y` and the splits are about."""
     if not isinstance(data, Joined):

@@ -116,7 +116,7 @@ class LinkTask(Task):
         self._links, self._earlier = {"train": distinct(earlier)}, {}
         # Training avoids only the edges that it may see: to avoid the others would reveal them.
         self._negatives = _Negatives(self.ends, self._links["train"])
-        self._scored: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self.scored: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         every, drawn = self.ends.pairs(data, edges), earlier[:0]
         for split in (split for split in HELD_OUT if split in given):
             own = self.ends.pairs(data, given[split])
@@ -125,7 +125,7 @@ class LinkTask(Task):
                 self._links[split], self._earlier[split] = new, earlier
                 real = so_far if self.by_time else every
                 negatives = _fixed_negatives(self.ends, new, real, drawn, SPLITS.index(split))
-                self._scored[split] = self._labelled(new, negatives)
+                self.scored[split] = self._labelled(new, negatives)
                 drawn = negatives
             earlier = so_far
         self.splits = {split: np.arange(len(keys)) for split, keys in self._links.items()}
@@ -165,7 +165,7 @@ class LinkTask(Task):
         return Examples(targets, (src - first[0], dst - first[1], self._roles, *inputs))
 
     def evaluate(self, model: Module, split: str) -> tuple[np.ndarray, np.ndarray]:
-        vertices, targets = self._scored[split]
+        vertices, targets = self.scored[split]
         inputs = self._feeds[split].whole
         return pair_logits(model, *(vertices - self._first), self._roles, *inputs), targets
 
@@ -183,7 +183,7 @@ class LinkTask(Task):
 
     def baseline(self, split: str) -> dict[str, float]:
         """By the number of earlier edges at the target, and unless it recommends, at the source."""
-        ends, (vertices, truth) = self.ends, self._scored[split]
+        ends, (vertices, truth) = self.ends, self.scored[split]
         earlier = ends.graph(self._earlier[split])
         counts = (earlier._degree(end) + 1.0 for end in ("src", "dst"))
         of_source, of_target = (np.log(count / count.mean()) for count in counts)
@@ -234,6 +234,12 @@ def _fixed_negatives(
     negatives = _Negatives(ends, real).draw(links, key)[:, 0]
     taken = ends.graph(used)
     if (shared := np.isin(negatives, taken.src * len(ends.targets) + taken.dst)).any():
-        others = _Negatives(ends, np.concatenate([real, used]))
+        try:
+            others = _Negatives(ends, np.concatenate([real, used]))
+        except DataError:
+            raise DataError(
+                "Too few pairs are unlinked to give validation and the test negatives of their "
+                "own. Do without validation: --split 0.9,0,0.1"
+            ) from None
         negatives[shared] = others.draw(links[shared], key + len(SPLITS))[:, 0]
     return negatives

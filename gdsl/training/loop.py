@@ -17,7 +17,7 @@ from gdsl.nn.module import Module
 from gdsl.nn.optim import Optimizer
 from gdsl.runtime import devices
 from gdsl.training.metrics import LOWER_IS_BETTER, shown
-from gdsl.training.progress import progress_bar
+from gdsl.training.progress import progress_bar, say
 from gdsl.training.task import Task
 
 Scores = dict[str, float]  # the loss and some metrics. Empty for a split that the data lacks
@@ -159,7 +159,9 @@ class Trainer:
         if math.isnan(scores[metric]):
             yield f"The {name} examples are too few or too alike to give the model's {metric}."
         elif rank(scores, metric)[0] >= rank(baseline, metric)[0]:
-            ours, theirs = (shown(metric, of[metric]) for of in (scores, baseline))
+            ours, theirs = (
+                shown(metric, of[metric], self.task.options.top) for of in (scores, baseline)
+            )
             rule = self.task.baseline_name
             yield f"The model does not beat the baseline ({rule}): {name} {ours}, against {theirs}."
         if self.task.predicts_one_class(self.model, split):
@@ -179,14 +181,38 @@ class Trainer:
         progress = snapshot.progress
         if (done := len(progress["history"])) > self.schedule.epochs:
             raise DataError(f"The run has done {done} epochs, so --epochs cannot be fewer.")
-        self.model.load_state_dict(snapshot.weights)
         self.optimizer.load_state_dict(snapshot.optimizer)
         self.history = [Epoch(**fields) for fields in progress["history"]]
-        for epoch in self.history:
-            self._best.consider(epoch)
+        self._find_best()
+        if snapshot.best:
+            self._rescore(snapshot.best)
         self._best.weights = snapshot.best
+        self.model.load_state_dict(snapshot.weights)
         self._steps, self._loss = progress["steps"], progress["loss"]
         randomness.restore(progress["generator"])
+
+    def _find_best(self) -> None:
+        self._best = _Best(self.metric, self.schedule.select == "loss")
+        for epoch in self.history:
+            self._best.consider(epoch)
+
+    def _rescore(self, best: dict[str, Any]) -> None:
+        """An earlier release drew easier negatives. No new epoch could beat the scores it gave."""
+        self.model.load_state_dict(best)
+        now = self.task.scores(self.model.eval(), "val", [self.metric], quick=True)
+        if not now or math.isclose(
+            now["loss"], self.history[self.best_epoch - 1].val["loss"], rel_tol=0.01
+        ):
+            return
+        say(
+            "Validation is scored otherwise than when the run began, so its old scores are dropped."
+        )
+        unknown = dict.fromkeys(now, math.nan)
+        self.history = [
+            Epoch(epoch.number, epoch.loss, now if epoch.number == self.best_epoch else unknown)
+            for epoch in self.history
+        ]
+        self._find_best()
 
     def _epoch(self) -> Iterator[None]:
         """Yields after each step."""
@@ -218,7 +244,8 @@ class Trainer:
 
 def rank(scores: Scores, metric: str, by_loss: bool = False) -> tuple[float, float]:
     """Lower is better. The metric decides and the loss breaks ties, or the other way round."""
-    score, loss = scores.get(metric, math.nan), scores.get("loss", math.inf)
+    score, loss = scores.get(metric, math.nan), scores.get("loss", math.nan)
+    loss = math.inf if math.isnan(loss) else loss
     cost = math.inf if math.isnan(score) else score if metric in LOWER_IS_BETTER else -score
     return (loss, cost) if by_loss else (cost, loss)
 

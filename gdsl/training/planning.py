@@ -19,7 +19,7 @@ from gdsl.training import auto, choice, holding_out, inputs, recipes
 from gdsl.training.checkpoint import Checkpoint, Meaning, fingerprint
 from gdsl.training.feeds import takes_edge_features
 from gdsl.training.fitting import task_name
-from gdsl.training.joining import Joined, joined
+from gdsl.training.joining import Joined, has_edge_types, joined
 from gdsl.training.links import LinkTask
 from gdsl.training.loop import Trainer
 from gdsl.training.plan import Plan
@@ -74,7 +74,7 @@ def _notes(trainer: Trainer, data: Dataset, reads: inputs.Reads) -> Iterator[str
     if reads.edges != "with structure":
         if data.edge_attr is not None and not takes_edge_features(trainer.model):
             yield "The edges have features, which this model does not use."
-        if data.edge_type is not None and not (isinstance(data, Joined) and reads.by_type):
+        if has_edge_types(data) and not (isinstance(data, Joined) and reads.by_type):
             yield "The edges have types, which this model does not use."
     if isinstance(task, LinkTask) and task.by_time:
         yield "The edges are split by time, and the latest are the test."

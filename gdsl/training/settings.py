@@ -8,7 +8,7 @@ from typing import Any
 
 from gdsl.errors import DataError
 from gdsl.io.options import flag
-from gdsl.training.recipes import Recipe
+from gdsl.training.recipes import NEWER, Recipe
 
 TEMPORAL_MODEL, AUTO = "caw", "auto"
 WALKING = ("walks", "walk_length", "walk_method", "alpha")
@@ -54,7 +54,10 @@ class Settings:
     @property
     def shape(self) -> dict[str, Any]:
         """What a recipe's `build` is given."""
-        given = {"hidden": self.hidden, "depth": self.layers, "dropout": self.dropout}
+        depth = self.layers
+        if depth is None and self.fanouts and self.model in NEWER:  # it can see no further
+            depth = len(self.fanouts)
+        given = {"hidden": self.hidden, "depth": depth, "dropout": self.dropout}
         return {name: value for name, value in given.items() if value is not None}
 
     def laid_over(self, recipe: Recipe) -> Recipe:

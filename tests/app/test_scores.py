@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 import gdsl
 from gdsl import nn
 from gdsl.training import holding_out, links
+from gdsl.training.checkpoint import Checkpoint
 from gdsl.training.task import Options
 
 pytest.importorskip("pyarrow", reason="needs the tables extra")
@@ -200,7 +201,7 @@ def test_no_negative_is_an_edge_or_in_two_splits(kind):
         found = set(zip(src.tolist(), dst.tolist()))
         return found | {(v, u) for u, v in found if kind == "undirected"}
 
-    val, test = (pairs(*ends[:, ~is_edge]) for ends, is_edge in task._scored.values())
+    val, test = (pairs(*ends[:, ~is_edge]) for ends, is_edge in task.scored.values())
     then = slice(data.val.max() + 1 if kind == "by time" else None)
     assert val and test and not val & test
     assert not val & pairs(graph.src[then], graph.dst[then]) and not test & pairs(
@@ -289,3 +290,33 @@ def test_a_test_period_of_repeats_alone_is_nothing_to_score(cli):
     )
     done = cli("train", "--edges", "e.csv", "--task", "link", "--time-column", "time")
     assert done.code == 1 and "nothing to score" in done.err
+
+
+def test_scores_from_easier_negatives_do_not_outrank_a_resumed_runs_new_epochs(ok, train):
+    command = "--task", "link", "--out", "run"
+    first = train(*command, "--epochs", 2)
+    saved = Checkpoint.load(path := Path("run/checkpoint.safetensors"))
+    saved.snapshot.progress["history"][first["best_epoch"] - 1]["val"] = {
+        "loss": 0.01,
+        "auc": 0.999,
+    }
+    saved.save(path)
+    later = train("--resume", "run", "--epochs", 30)
+    assert later["best_epoch"] > 2 and later["val_auc"] > first["val_auc"]
+
+
+def test_top_lists_of_an_undirected_graph_hold_neither_the_vertex_nor_its_neighbours(small):
+    data, model = holding_out.with_edge_split(small), nn.Linear(8, 4)
+
+    class OfFeatures(nn.Module):
+        def __init__(self):
+            self.inner = model
+
+        def forward(self, graph, x):
+            return self.inner(x)
+
+    found = gdsl.fit(OfFeatures(), data, 1, top=30, progress=False).test
+    rows, edges = model(data.x), np.stack([data.graph.src, data.graph.dst], 1)
+    earlier = {*map(tuple, edges[np.append(data.train, data.val)]), *((v, v) for v in range(400))}
+    lists, test = np.argsort(-rows @ rows.T), set(map(tuple, edges[data.test]))
+    assert (found["recall"], found["ndcg"]) == by_definition(lists, earlier, test, 30)

@@ -162,7 +162,7 @@ def test_no_held_out_edge_reaches_the_model_in_either_direction(directed, fanout
     data = holding_out.with_edge_split(Dataset(graph, rng.random((30, 8), "f4")))
     made = links.LinkTask(net(outputs=4), data, Options(fanouts=fanouts))
     edges, held_out = pairs(graph.src, graph.dst), []
-    for ends, is_edge in made._scored.values():
+    for ends, is_edge in made.scored.values():
         assert pairs(*ends[:, is_edge]) <= edges and not pairs(*ends[:, ~is_edge]) & edges
         assert is_edge.mean() == 0.5 and (ends[0] != ends[1]).all()
         held_out.append(pairs(*ends[:, is_edge]) | pairs(*ends[::-1, is_edge]))

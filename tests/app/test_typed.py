@@ -211,7 +211,7 @@ def test_a_published_model_and_ones_own_take_typed_data(ok):
     Path("mine.py").write_text(
         "from gdsl import nn\n"
         "class Net(nn.Module):\n"
-        "    def __init__(self, features, outputs, hidden):\n"
+        "    def __init__(self, features, outputs, hidden=2):\n"
         "        self.first = {t: nn.Linear(width, hidden) for t, width in features.items()}\n"
         "        self.last = nn.Linear(hidden, outputs)\n"
         "    def forward(self, graphs, x):\n"
