@@ -8,7 +8,7 @@ from typing import Any
 
 from gdsl.errors import DataError
 from gdsl.io.options import flag
-from gdsl.training.recipes import Recipe
+from gdsl.training.recipes import NEWER, Recipe
 
 TEMPORAL_MODEL, AUTO = "caw", "auto"
 WALKING = ("walks", "walk_length", "walk_method", "alpha")
@@ -54,13 +54,16 @@ class Settings:
     @property
     def shape(self) -> dict[str, Any]:
         """What a recipe's `build` is given."""
-        given = {"hidden": self.hidden, "depth": self.layers, "dropout": self.dropout}
+        depth = self.layers
+        if depth is None and self.fanouts and self.model in NEWER:  # it can see no further
+            depth = len(self.fanouts)
+        given = {"hidden": self.hidden, "depth": depth, "dropout": self.dropout}
         return {name: value for name, value in given.items() if value is not None}
 
     def laid_over(self, recipe: Recipe) -> Recipe:
         given = {name: v for name in _IN_RECIPE if (v := getattr(self, name)) is not None}
         if self.weight_decay is not None:
-            given["weight_decays"] = (self.weight_decay,)
+            given |= {"weight_decays": (self.weight_decay,), "total_decay": None}
         given["class_weights"] = self.class_weights  # None leaves it to the data here too
         return dataclasses.replace(recipe, **given, shape=self.shape)
 

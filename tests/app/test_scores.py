@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 import gdsl
 from gdsl import nn
 from gdsl.training import holding_out, links
+from gdsl.training.checkpoint import Checkpoint
 from gdsl.training.task import Options
 
 pytest.importorskip("pyarrow", reason="needs the tables extra")
@@ -71,7 +72,20 @@ def test_recall_and_ndcg_are_those_of_the_lists_that_the_past_gives(ok, train, m
     rows = write_shop(customers=120)
     past, future = rows[: len(rows) * 9 // 10], rows[len(rows) * 9 // 10 :]
     features = ("--features", "product=products.csv") if types else ()
-    facts = train("--edges", "purchases.csv", *types, *features, *BY_TIME, *SMALL, "--model", model, "--epochs", 25, "--out", "run")  # fmt: skip
+    facts = train(
+        "--edges",
+        "purchases.csv",
+        *types,
+        *features,
+        *BY_TIME,
+        *SMALL,
+        "--model",
+        model,
+        "--epochs",
+        25,
+        "--out",
+        "run",
+    )
     write_purchases("past.csv", past)
     ok("predict", "run", "--edges", "past.csv", *features, "--out", "top.csv")
     lists = collections.defaultdict(list)
@@ -95,7 +109,19 @@ def test_the_test_period_shapes_neither_the_model_nor_its_choice(train):
         [[c, 41 - p, t.replace(year=2030), 1, 9e4] for c, p, t, *_ in rows[-96:]],
     ):
         write_purchases("purchases.csv", rows[:-96] + future)
-        facts = train("--edges", "purchases.csv", *BY_TIME, *SMALL, "--model", "auto", "--epochs", 2, "--out", "run", "--overwrite")  # fmt: skip
+        facts = train(
+            "--edges",
+            "purchases.csv",
+            *BY_TIME,
+            *SMALL,
+            "--model",
+            "auto",
+            "--epochs",
+            2,
+            "--out",
+            "run",
+            "--overwrite",
+        )
         found.append((learned(), facts["candidates"], facts["test_loss"]))
     assert found[0][:2] == found[1][:2] and found[0][2] != found[1][2]
 
@@ -114,7 +140,24 @@ def test_a_test_graph_does_not_shape_the_model(ok, train, model):
             edges + [(outlier, outlier + 2, 9e4)] * 5 * (outlier >= 0),
         )
         write("y.csv", "graph kind", [(g, "ab"[g % 2]) for g in range(20)])
-        train("--edges", "edges.csv", "--features", "x.csv", "--labels", "y.csv", "--graph-column", "graph", "--model", model, *SMALL, "--epochs", 2, "--out", "run", "--overwrite")  # fmt: skip
+        train(
+            "--edges",
+            "edges.csv",
+            "--features",
+            "x.csv",
+            "--labels",
+            "y.csv",
+            "--graph-column",
+            "graph",
+            "--model",
+            model,
+            *SMALL,
+            "--epochs",
+            2,
+            "--out",
+            "run",
+            "--overwrite",
+        )
         return learned()
 
     clean = trained(-1)
@@ -128,7 +171,13 @@ def test_a_test_vertex_does_not_shape_the_scaling(train, small):
     def trained(value):
         x = np.vstack([5 * small.x, np.full((1, 8), value, "f4")])
         splits = {"train": small.train, "val": small.val, "test": np.append(small.test, 400)}
-        np.savez("data.npz", edge_index=[small.graph.src, small.graph.dst], x=x, y=np.append(small.y, 0), **{f"{k}_mask": np.isin(range(401), v) for k, v in splits.items()})  # fmt: skip
+        np.savez(
+            "data.npz",
+            edge_index=[small.graph.src, small.graph.dst],
+            x=x,
+            y=np.append(small.y, 0),
+            **{f"{k}_mask": np.isin(range(401), v) for k, v in splits.items()},
+        )
         train("--data", "data.npz", "--epochs", 3, "--out", "run", "--overwrite")
         return learned()
 
@@ -152,7 +201,7 @@ def test_no_negative_is_an_edge_or_in_two_splits(kind):
         found = set(zip(src.tolist(), dst.tolist()))
         return found | {(v, u) for u, v in found if kind == "undirected"}
 
-    val, test = (pairs(*ends[:, ~is_edge]) for ends, is_edge in task._scored.values())
+    val, test = (pairs(*ends[:, ~is_edge]) for ends, is_edge in task.scored.values())
     then = slice(data.val.max() + 1 if kind == "by time" else None)
     assert val and test and not val & test
     assert not val & pairs(graph.src[then], graph.dst[then]) and not test & pairs(
@@ -241,3 +290,33 @@ def test_a_test_period_of_repeats_alone_is_nothing_to_score(cli):
     )
     done = cli("train", "--edges", "e.csv", "--task", "link", "--time-column", "time")
     assert done.code == 1 and "nothing to score" in done.err
+
+
+def test_scores_from_easier_negatives_do_not_outrank_a_resumed_runs_new_epochs(ok, train):
+    command = "--task", "link", "--out", "run"
+    first = train(*command, "--epochs", 2)
+    saved = Checkpoint.load(path := Path("run/checkpoint.safetensors"))
+    saved.snapshot.progress["history"][first["best_epoch"] - 1]["val"] = {
+        "loss": 0.01,
+        "auc": 0.999,
+    }
+    saved.save(path)
+    later = train("--resume", "run", "--epochs", 30)
+    assert later["best_epoch"] > 2 and later["val_auc"] > first["val_auc"]
+
+
+def test_top_lists_of_an_undirected_graph_hold_neither_the_vertex_nor_its_neighbours(small):
+    data, model = holding_out.with_edge_split(small), nn.Linear(8, 4)
+
+    class OfFeatures(nn.Module):
+        def __init__(self):
+            self.inner = model
+
+        def forward(self, graph, x):
+            return self.inner(x)
+
+    found = gdsl.fit(OfFeatures(), data, 1, top=30, progress=False).test
+    rows, edges = model(data.x), np.stack([data.graph.src, data.graph.dst], 1)
+    earlier = {*map(tuple, edges[np.append(data.train, data.val)]), *((v, v) for v in range(400))}
+    lists, test = np.argsort(-rows @ rows.T), set(map(tuple, edges[data.test]))
+    assert (found["recall"], found["ndcg"]) == by_definition(lists, earlier, test, 30)
