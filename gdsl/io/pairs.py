@@ -20,7 +20,7 @@ def read_pairs(
     path: str | os.PathLike[str], data: Dataset, **keywords: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The vertices at the two ends of each row. The keywords are those for a table of edges."""
-    options = Options.from_keywords(keywords)
+    options = Options.from_keywords({"schema": data.schema} | keywords)
     first: dict[str, Any] = next(iter(data.schema.get("edges", {}).values()), {})
     prefixes = data.schema.get("prefixes", ())
     kinds = data.target_relation[::2] if data.is_typed else first["types"] if prefixes else [""] * 2
@@ -30,7 +30,9 @@ def read_pairs(
     table = read_table(source, options.text("edges"), id_sets.membership(known[0], prefixes))
     columns = end_columns(table, options)[:2]
     is_free = options.src_column is None and options.dst_column is None
-    if is_free and kinds[0] != kinds[1] and list(map(table.thing, columns)) == list(kinds[::-1]):
+    if is_free and {first.get("src"), first.get("dst")} <= set(table.names):
+        columns = table.names.index(first["src"]), table.names.index(first["dst"])
+    elif is_free and kinds[0] != kinds[1] and list(map(table.thing, columns)) == list(kinds[::-1]):
         columns = columns[1], columns[0]
     found = []
     for column, kind, ids in zip(columns, kinds, known):

@@ -107,6 +107,15 @@ def test_tables_join_prefixed_ids_by_their_column(file):
         load("shared_ids.csv", labels=file("id,label\n2,a\n1,b\n"))
 
 
+@pytest.mark.parametrize(("schema", "ends"), [({}, ["c", "p"]), ({"version": 1}, ["p", "c"])])
+def test_pairs_run_the_way_that_the_edges_did(file, schema, ends):
+    from gdsl.io.pairs import read_pairs
+
+    data = gdsl.load_dataset(path := file("product,customer\np,c\n"), schema=schema)
+    assert data.ids[np.ravel(read_pairs(path, data))].tolist() == ends
+    assert data.ids[[*data.graph.src, *data.graph.dst]].tolist() == ends
+
+
 def test_gephi_edges(file, edges_of):
     data = load("gephi/edges.csv")
     assert edges_of(data) == [(0, 1), (1, 2), (2, 3), (1, 0), (2, 1), (3, 2)]

@@ -128,6 +128,10 @@ class Top:
         )
         if not cells[0] and counting and cells[1:2] == ["0"]:
             return True  # as pandas names the columns of an array
+        things = [words.thing(c) for c in cells[:8] if not re.search(r"\d", c)]
+        is_pair = any(words.chooses(who, what) for who in things for what in things)
+        if is_pair and not any(map(is_number, cells)) and all(count(c) < 2 for c in cells[:2] if c):
+            return True  # as in `customer,product`
         if not below:
             return any(map(words.is_known, cells)) and not any(map(is_number, cells))
         numeric = self._numeric_columns(below)
