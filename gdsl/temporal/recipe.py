@@ -97,7 +97,7 @@ def predictions(checkpoint: Checkpoint, given: dict[str, Any], pairs: str) -> Co
     if "data" in given:  # its columns mean what they did, but it may have been saved otherwise
         reading = without(reading, TEXT_LAYOUT) | layout
     history = EventFile(str(given.get("data", settings.data)), **reading, schema=meaning.schema)
-    asked = EventFile(pairs, **layout)
+    asked = EventFile(pairs, **layout, schema=meaning.schema)
     raw, (queries,) = history.events_and(asked)
     _describe(raw)
     if strangers := ((queries.src >= raw.num_vertices) | (queries.dst >= raw.num_vertices)).sum():
