@@ -164,7 +164,7 @@ def train(
     from gdsl.training.run import Interrupted, Run
     from gdsl.training.settings import Settings
 
-    given = {name: value for name, value in chosen.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
     given |= sources.given_files(data, edges, reading)
     if model is not None:
         given["model"] = choice.whole_model(model)  # a wrong name should not wait for the data
@@ -189,14 +189,9 @@ def train(
             else:
                 plan = planning.plan(settings, saved, kept is not None)
             splits = plan.trainer.task.splits
-            if given.keys() & {"patience", "select"} and "val" not in splits:
-                raise DataError(
-                    "--patience and --select need validation examples, and there are none."
-                )
             sizes = ", ".join(f"{len(ids):,} {split}" for split, ids in splits.items())
             print(f"  {sizes} examples.", *plan.notes, sep="\n  ", file=sys.stderr)
-            if not saved:
-                planning.require_something_to_score(plan, kept is not None)
+            planning.require_examples(plan, given, saved, kept is not None)
             if kept:
                 stack.enter_context(kept.held())
                 if not (saved or overwrite):

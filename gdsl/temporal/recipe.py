@@ -53,7 +53,8 @@ def plan(settings: Settings, saved: Checkpoint | None) -> Plan:
     for name in ("layers", "dropout", "top"):
         if getattr(settings, name) is not None:
             raise DataError(f"--{name} does not apply to the temporal task.")
-    raw = EventFile(settings.data, **without(settings.reading, SPLITTING)).events()
+    reading = without(settings.reading, SPLITTING) | (saved.meaning.reading if saved else {})
+    raw = EventFile(settings.data, **reading).events()
     shares = checked_shares(settings.reading.get("split", SHARES))
     split = protocol.split_by_time(raw, shares, settings.reading.get("split_seed", 0))
     fingerprint = fingerprint_of(*raw.pairs, raw.features, *split)

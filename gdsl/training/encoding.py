@@ -159,7 +159,7 @@ def _statistics(x: Any, rows: np.ndarray | None = None) -> tuple[Any, Any]:
     wide = (peak > 1) & np.isfinite(peak)
     if not wide.any():
         return None, None
-    shift, spread = 0, peak
+    shift, spread = np.zeros_like(peak), peak
     if not is_sparse(x):
         count = len(x) if rows is None else np.count_nonzero(rows)
         with np.errstate(invalid="ignore"):

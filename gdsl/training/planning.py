@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -151,11 +151,16 @@ def _require_something_to_learn(data: Dataset) -> None:
         )
 
 
-def require_something_to_score(plan: Plan, is_kept: bool) -> None:
-    """Unless the user asked to train on everything, and keeps the model."""
+def require_examples(
+    plan: Plan, given: Collection[str], saved: Checkpoint | None, is_kept: bool
+) -> None:
+    """A new run needs something to score, unless it was told to train on everything and is kept."""
+    splits = plan.trainer.task.splits
+    if {"patience", "select"} & {*given} and "val" not in splits:
+        raise DataError("--patience and --select need validation examples, and there are none.")
     split = plan.settings.reading.get("split")
     on_purpose = isinstance(split, str) and not any(checked_shares(split)[1:])
-    if plan.trainer.task.splits.keys() == {"train"} and not (on_purpose and is_kept):
+    if splits.keys() == {"train"} and not (saved or (on_purpose and is_kept)):
         raise DataError(
             "There is nothing to score: no new example is left for validation or for the test. "
             "Give more data or another --split. To train on all of it: --split 1,0,0 --out RUN"

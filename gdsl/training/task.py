@@ -218,7 +218,8 @@ class NodeTask(_Supervised):
             )
         count, self.feed = labelled_vertices(data), feed_for(model, data)
         name = data.target_type if is_by_type(data) else None
-        self.forward, self._type = (rows_of, ()) if name is None else (rows_of_type, (name,))
+        self.forward = rows_of if name is None else rows_of_type
+        self._type: Arguments = () if name is None else (name,)
         checks.required(data, "y")
         self.splits = checks.checked_splits(data, count, "vertex")
         outputs = output_width(model, self.feed.whole, "(vertices, classes)", name)
