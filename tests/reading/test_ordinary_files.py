@@ -99,10 +99,21 @@ def test_tables_join_prefixed_ids_by_their_column(file):
 
     data = load("shared_ids.csv", labels=file("product_id,label\n2,a\n1,b\n"))
     assert data.y.tolist() == [-1, -1, -1, 1, 0]
+    sizes = load("shared_ids.csv", features=file("product_id,size\n2,7\n1,8\n")).x
+    assert sizes.ravel().tolist() == [0, 0, 0, 8, 7]
     for text in ("3,1\n", "source,target\ncustomer:3,product:1\n", "product,customer\n1,3\n"):
         assert [end.tolist() for end in read_pairs(file(text), data)] == [[2], [3]]
     with pytest.raises(gdsl.Error, match=r"line 2.*--labels customer=FILE"):
         load("shared_ids.csv", labels=file("id,label\n2,a\n1,b\n"))
+
+
+@pytest.mark.parametrize(("schema", "ends"), [({}, ["c", "p"]), ({"version": 1}, ["p", "c"])])
+def test_pairs_run_the_way_that_the_edges_did(file, schema, ends):
+    from gdsl.io.pairs import read_pairs
+
+    data = gdsl.load_dataset(path := file("product,customer\np,c\n"), schema=schema)
+    assert data.ids[np.ravel(read_pairs(path, data))].tolist() == ends
+    assert data.ids[[*data.graph.src, *data.graph.dst]].tolist() == ends
 
 
 def test_gephi_edges(file, edges_of):
