@@ -15,7 +15,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from gdsl.bench.harness import table, timed
 from gdsl.io.csv_writer import write_csv
 
 DATA = Path(os.environ.get("GDSL_DATA", ".")).resolve()
@@ -150,25 +150,31 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--epochs", help="the most for each candidate, to try the script")
     asked = parser.parse_args()
-    print("| measure | chosen | gdsl | baseline | target | published | seconds | met |")
-    print("|---|---|---|---|---|---|---|---|")
-    missed = False
+    rows = []
     for case in map(CASES.__getitem__, asked.only):
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "gdsl", "train", "--model", "auto", "--json"]
             command += case.options(Path(folder)) + ["--epochs", asked.epochs] * bool(asked.epochs)
-            started = time.perf_counter()
-            done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True)
-            seconds, facts = time.perf_counter() - started, json.loads(done.stdout)
-        met = facts[case.score] >= case.least and seconds <= 60 * case.most_minutes
-        missed |= not met
-        print(
-            f"| {case.what} | `{facts['model']}` | {facts[case.score]:.3f} | "
-            f"{facts['baseline'][case.score]:.3f} | {case.least} | {case.published} | "
-            f"{seconds:.0f} | {'yes' if met else 'no'} |",
-            flush=True,
+            seconds, output = timed(subprocess.check_output, command, cwd=folder)
+        facts = json.loads(output)
+        scores = facts[case.score], facts["baseline"][case.score], case.least
+        met = scores[0] >= case.least and seconds <= 60 * case.most_minutes
+        rows.append(
+            [
+                case.what,
+                facts["model"],
+                *scores,
+                case.published,
+                round(seconds),
+                "yes" if met else "no",
+            ]
         )
-    sys.exit(int(missed))
+    print(
+        table(
+            ["measure", "chosen", "gdsl", "baseline", "target", "published", "seconds", "met"], rows
+        )
+    )
+    sys.exit(any(row[-1] == "no" for row in rows))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from gdsl.native.sizes import checked_bytes
-from gdsl.runtime.best_device import best_device
 
 Data = Annotated[
     str | None,
@@ -53,6 +52,7 @@ def on_device(
     name: str | None, balance: str, memory_limit: str | None = None
 ) -> contextlib.AbstractContextManager[Any]:
     from gdsl.runtime import devices
+    from gdsl.runtime.best_device import best_device
 
     limit = None if memory_limit is None else checked_bytes(memory_limit, "--memory-limit")
     name = best_device() if name is None else name
