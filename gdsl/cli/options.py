@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from gdsl.native.sizes import checked_bytes
-from gdsl.runtime.best_device import best_device
 
 Data = Annotated[
     str | None,
@@ -19,7 +18,10 @@ Data = Annotated[
     ),
 ]
 Edges = Annotated[
-    str | None, typer.Option(metavar="FILE", help="An edge list.", rich_help_panel="Files")
+    list[str] | None,
+    typer.Option(
+        metavar="[RELATION=]FILE", help="An edge list. May be repeated.", rich_help_panel="Files"
+    ),
 ]
 Device = Annotated[
     str | None,
@@ -50,6 +52,7 @@ def on_device(
     name: str | None, balance: str, memory_limit: str | None = None
 ) -> contextlib.AbstractContextManager[Any]:
     from gdsl.runtime import devices
+    from gdsl.runtime.best_device import best_device
 
     limit = None if memory_limit is None else checked_bytes(memory_limit, "--memory-limit")
     name = best_device() if name is None else name
