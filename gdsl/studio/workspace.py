@@ -244,8 +244,9 @@ class Workspace:
                 os.link(upload.stored, folder / upload.file)
             names = {upload.file: upload.name for upload in project.data.uploads.values()}
             job = {"script": str(path), "own_lines": written.own_lines, "data": repr(project.data)}
-            job["names"] = names
-            return await self.worker.run(job | {"name": name, "fields": fields}, heard)
+            return await self.worker.run(
+                {**job, "names": names, "name": name, "fields": fields}, heard
+            )
         except JobError as error:
             raise Failure(written.problem(error.message, error.line)) from None
         except OSError as error:

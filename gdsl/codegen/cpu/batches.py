@@ -98,7 +98,7 @@ class Batches:
         kept = dict.fromkeys([*earlier, *operands])
         fitting = _CACHED_BYTES // max(sum(map(row_bytes, kept)), 1) // 24 * 24
         shapes = [(*dimensions(x), x.dtype) for stage in self.stages for x in stage.products]
-        shapes += [(*state.current.shape, state.current.dtype) for state in states if state.outer]
+        shapes += [(x.current.size, 1, x.current.dtype) for x in states if x.outer]
         # BLAS copies the weight for each call, which only a long tile repays.
         in_blocks = all(blocks.fits_cache(*shape) for shape in shapes)
         self.edges = min(max(fitting, _FEWEST_EDGES), _MOST_EDGES) if in_blocks else _MOST_EDGES

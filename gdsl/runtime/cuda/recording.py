@@ -204,9 +204,9 @@ class Recording:
                 if step.kernel.product:
                     self._multiply(step, step.kernel.product, rows)
                 else:
-                    given = {Role.PARTIALS: partials[step], Role.FIRST_PART: number * parts[step]}
-                    bounds = {"first": rows.start, "last": self._size(space, most=rows.stop)}
-                    self.launch(step.main(), counts[step], {**given, **bounds})
+                    given: dict[str, Any] = {Role.FIRST_PART: number * parts[step]}
+                    given |= {"first": rows.start, "last": self._size(space, most=rows.stop)}
+                    self.launch(step.main(), counts[step], {**given, Role.PARTIALS: partials[step]})
                 self.turns.append((step, len(self.commands)))
         for step, fields in partials.items():
             self._finish(step, fields, parts[step] * len(chunks))

@@ -34,7 +34,8 @@ def _thread_counts() -> list[int]:
 
 def versus(script: Any, data: Any, layers: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
     """`layers` has each one's class and `script.arguments`. Each library's fastest way counts."""
-    arguments, ours = step_arguments(*script.prepare(data), data), {}
+    model, optimizer = script.prepare(data)
+    arguments, ours = step_arguments(model, optimizer, data), {}
     for threads in _thread_counts():  # before PyTorch starts its own
         os.environ["GDSL_NUM_THREADS"] = str(threads)  # this process ends with the job
         ours[threads] = _median_ms(lambda: script.step(*arguments))
