@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from gdsl.native import cache, interrupts
+from gdsl.native.headroom import headroom
 from gdsl.native.host import processor
 
 _lock = threading.RLock()
@@ -70,6 +71,7 @@ def assembly(source: str, name: str) -> str:
         return str(machine.emit_assembly(optimised_module(source, name, machine)))
 
 
+@headroom()
 def _compile(source: str, symbol: str, name: str) -> bytes:
     from gdsl.native.compiler import optimised_module
 

@@ -172,6 +172,41 @@ def prefetcher(size: int, aligned: bool = True) -> Intrinsic:
     return Intrinsic(f"prefetcher({size}, {aligned})", _nothing, emit)
 
 
+def block_multiplier(rows: int, columns: int, accumulates: bool) -> Intrinsic:
+    """`f(result, left, right, n, across, along, depth, count)` is a block of a matrix product.
+
+    `result[i * n + c] (+)= sum(left[i * across + p * along] * right[p * n + c] for p < depth)`,
+    held in registers. Past `count` rows the last is repeated, and written again with its value.
+    """
+
+    def emit(builder: Any, _: Any, result: Any, left: Any, right: Any, *numbers: Any) -> None:
+        n, across, along, depth, count = (builder.sext(x, INT64) for x in numbers)
+        dtype = next(name for name, kind in ELEMENTS.items() if kind == result.type.pointee)
+        row, one, last = Row(dtype, columns), Row(dtype, 1), builder.sub(count, INT64(1))
+
+        def at(pointer: Any, position: Any, stride: Any) -> Any:
+            return builder.gep(pointer, [builder.mul(position, stride)])
+
+        held, zeros = [], [vectors.filled(row.part, 0)] * row.count
+        for number in map(INT64, range(rows)):
+            i = builder.select(builder.icmp_signed("<", number, last), number, last)
+            start = vectors.load(builder, at(result, i, n), row) if accumulates else zeros
+            sums = [cgutils.alloca_once_value(builder, register) for register in start]
+            held.append((sums, at(left, i, across), at(result, i, n)))
+        with cgutils.for_range(builder, depth) as loop:
+            terms = vectors.load(builder, at(right, loop.index, n), row)
+            for sums, factors, _place in held:
+                factor = Parts(one, vectors.load(builder, at(factors, loop.index, along), one))
+                repeated = vectors.widen(builder, factor, columns).registers
+                for total, a, b in zip(sums, repeated, terms):
+                    term = lanewise.multiply(builder, a, b)
+                    builder.store(lanewise.add(builder, builder.load(total), term), total)
+        for sums, _factors, place in held:
+            vectors.store(builder, place, Parts(row, [builder.load(total) for total in sums]))
+
+    return Intrinsic(f"block_multiplier({rows}, {columns}, {accumulates})", _nothing, emit)
+
+
 def _selection(name: str, lanes: Sequence[int]) -> Intrinsic:
     return Intrinsic(
         name,
@@ -219,7 +254,8 @@ def folder(combine: str, length: int, inner: int, unit: float) -> Intrinsic:
     )
 
 
-NAMES |= {make.__name__: make for make in (prefetcher, viewer, padder, joiner, folder)}
+_MAKERS = prefetcher, block_multiplier, viewer, padder, joiner, folder
+NAMES |= {make.__name__: make for make in _MAKERS}
 
 
 @_intrinsic(_integer)

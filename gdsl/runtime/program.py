@@ -12,6 +12,7 @@ import numpy as np
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node, rewrite
 from gdsl.ir.leaves import Port
+from gdsl.native.headroom import headroom
 from gdsl.passes import stages, statistics
 from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
@@ -56,6 +57,7 @@ def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executabl
     return CudaExecutable(plan, states, lambda: driver_for(device), lambda: tuning.winners(device))
 
 
+@headroom()
 def _built(device: str, outputs: Sequence[Node], states: Sequence[Port]) -> Executable:
     return executable_for(fuse(outputs, device), states, device)
 

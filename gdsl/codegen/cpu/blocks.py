@@ -74,22 +74,11 @@ def write_block(out: Writer, of: Operands, n: int, dtype: np.dtype, each: str) -
         with out.block(f"for i in range(block, smaller(block + {BLOCK_ROWS}, {of.last}), {count})"):
             for line in each.splitlines():
                 out.line(line)
-            held = []
-            for i in range(count):
-                # Past the end the last row is repeated, and written again with the same value.
-                row = out.assign("i", f"smaller(i + {i}, {of.last} - 1)")
-                left = out.assign("left", f"shifted({of.left}, {row} * {of.across})")
-                place = f"{of.result}, {row} * {n} + {column}"
-                start = (
-                    f"load({place}, {width})" if of.accumulates else f"splat({dtype}(0), {width})"
-                )
-                held.append((out.assign("sum", start), left, place))
-            with out.block(f"for p in range({of.depth})"):
-                right = out.assign("right", f"load({of.right}, p * {n} + {column}, {width})")
-                for total, left, _ in held:
-                    out.line(f"{total} = {total} + load({left}, p * {of.along}, 1) * {right}")
-            for total, _, place in held:
-                out.line(f"store({place}, {total})")
+            definition = f"block_multiplier({count}, {width}, accumulates={of.accumulates})"
+            multiply = out.helper(f"multiply_{count}_by_{width}", definition)
+            left, right = f"shifted({of.left}, i * {of.across})", f"shifted({of.right}, {column})"
+            out.line(f"{multiply}(shifted({of.result}, i * {n} + {column}), {left}, {right},")
+            out.line(f"    {n}, {of.across}, {of.along}, {of.depth}, {of.last} - i)")
 
 
 def _panels(out: Writer, n: int, lanes: int) -> Iterator[tuple[str, int]]:

@@ -23,8 +23,8 @@ from gdsl.frontend.program import trees
 from gdsl.frontend.program.compiled import Call, Compiled, PassedOn
 from gdsl.ir.core import at_line
 from gdsl.native import progress
+from gdsl.native.headroom import headroom
 from gdsl.native.library import log_compile
-from gdsl.native.recursion import deep_recursion
 from gdsl.passes import notes
 from gdsl.runtime.devices import RunOptions, current_options
 
@@ -72,7 +72,7 @@ def find(
     return call
 
 
-@deep_recursion()
+@headroom()
 def _traced(
     function: Any, args: Sequence[Any], keywords: dict[str, Any], quiet: bool
 ) -> tuple[Trace, Compiled]:

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from gdsl.ir.core import Node
 from gdsl.ir.effects import APPLY
 from gdsl.ir.leaves import Port
+from gdsl.native.headroom import headroom
 from gdsl.passes.pipeline import optimise
 from gdsl.runtime.functor_calls import functor_program
 from gdsl.runtime.program import Evaluated, Runnable
 from gdsl.streaming.divisible import Divisible
 
 
+@headroom()
 def built(outputs: Sequence[Node], states: Sequence[Port], device: str) -> Runnable:
     if outputs and outputs[0].op is APPLY:
         return functor_program(outputs, device)
