@@ -37,6 +37,7 @@ from gdsl.nn.functional import (
 )
 from gdsl.nn.functor_layer import FunctorLayer
 from gdsl.nn.gated import GatedGraphConv, GRUCell, ResGatedGraphConv
+from gdsl.nn.hgt import HGTConv
 from gdsl.nn.module import Buffer, Module, Parameter
 from gdsl.nn.norm import BatchNorm, LayerNorm
 from gdsl.nn.optim import SGD, Adam, AdamW, clip_by_norm
@@ -68,6 +69,7 @@ __all__ = [
     "GRUCell",
     "GatedGraphConv",
     "GraphSum",
+    "HGTConv",
     "LayerNorm",
     "LeakyReLU",
     "Linear",

@@ -21,9 +21,8 @@ from gdsl.frontend.interpreter.calls import Interpreter
 from gdsl.frontend.interpreter.run import running
 from gdsl.frontend.language import literal
 from gdsl.frontend.language.definitions import definition_of, remember_file
-from gdsl.frontend.language.handles import Edge, Handle, TracedGraph, Vertex
+from gdsl.frontend.language.handles import Edge, Handle, TracedGraph, TypedGraphs, Vertex
 from gdsl.frontend.program import compiled, inputs, trees
-from gdsl.frontend.program.graphs import GraphInput
 from gdsl.graph.graph import End, Graph
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
@@ -64,12 +63,15 @@ class Layer(Function):
 
     def argument_names(self, args: Sequence[Any]) -> list[str]:
         names = super().argument_names(args)
-        return ["graph" if isinstance(arg, Graph) else name for name, arg in zip(names, args)]
+        return [
+            "graph" if isinstance(arg, Graph) else "graphs" if _are_graphs(arg) else name
+            for name, arg in zip(names, args)
+        ]
 
     def _place_of_graph(self, args: Sequence[Any], kinds: Any) -> int:
         """0, or 1 for a method."""
         for place, arg in enumerate(args[:2]):
-            if isinstance(arg, kinds):
+            if isinstance(arg, kinds) or (self.kind == "vertex" and _are_graphs(arg)):
                 return place
         classes = type(args[0]).__mro__ if args else ()
         is_method = any(self is member for kind in classes for member in vars(kind).values())
@@ -92,7 +94,15 @@ class Layer(Function):
         rules, first = run.plain(rules), args[place]
         if isinstance(first, Handle) and not rules:
             return run.call(function, args, keywords)
-        graph = first.scope.graph if isinstance(first, Handle) else first
+        graph = first.graph if isinstance(first, Handle) else first
+        if isinstance(first, dict):
+            graph = TypedGraphs({key: run.captures.adopt(x) for key, x in run.plain(first).items()})
+        is_typed = isinstance(graph, TypedGraphs)
+        if is_typed and rules:
+            raise CompileError(
+                f"`{self.__name__}` has a hand-written gradient, so it runs on one graph.",
+                "Call it for each relation, or let its gradient be derived.",
+            )
         draws = len(run.trace.keys)
         call = GraphCall(run, graph, args[:place], args[place + 1 :], keywords)
         result = (
@@ -105,12 +115,16 @@ class Layer(Function):
         if isinstance(first, Handle):
             return result[first]
         # The literal run has dropout masks of its own, and takes floats of only one type.
-        if len(run.trace.keys) == draws and not call.has_wide_arguments():
+        if len(run.trace.keys) == draws and not call.has_wide_arguments() and not is_typed:
             run.trace.layer_calls.append((self, call))
         return result
 
     def inside_literal_run(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if any(isinstance(arg, Graph) for arg in args[:2]):
+        first = next(
+            (x for x in args[:2] if isinstance(x, literal.Vertex | literal.Edge | Graph | dict)),
+            None,
+        )
+        if isinstance(first, Graph) or _are_graphs(first):
             return self.on_python(args, keywords)
         return super().inside_literal_run(args, keywords)
 
@@ -152,6 +166,11 @@ def edge(function: Callable[..., Any]) -> Any:
     return EdgeLayer(function)
 
 
+def _are_graphs(value: Any) -> bool:
+    graphs = value.values() if isinstance(value, dict) else ()
+    return bool(graphs) and all(isinstance(graph, Graph | TracedGraph) for graph in graphs)
+
+
 def literal_argument(value: Any, dtype: np.dtype) -> Any:
     if inputs.is_sparse(value):
         value = value.toarray()
@@ -171,7 +190,7 @@ class GraphCall:
     def __init__(
         self,
         run: Interpreter,
-        graph: GraphInput,
+        graph: Any,
         before: Sequence[Any],
         args: Sequence[Any],
         keywords: dict[str, Any],

@@ -18,7 +18,7 @@ from gdsl.frontend.arrays.precision import as_asked
 from gdsl.frontend.arrays.tracer import UNKNOWN_FUNCTION, Tracer, described, kind_of
 from gdsl.frontend.interpreter import catching, library_calls, python_types
 from gdsl.frontend.language import edge_arrays, reductions, stacks
-from gdsl.frontend.language.handles import TracedGraph, as_id
+from gdsl.frontend.language.handles import Handle, TracedGraph, as_id
 from gdsl.frontend.language.sequences import Edges
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str,
     """By our own version where there is one and it is needed, and else by Python."""
     owner, is_numpy = getattr(function, "__self__", None), _is_numpy(function)
     is_ours = (
-        isinstance(owner, Tracer | TracedGraph)
+        isinstance(owner, Tracer | TracedGraph | Handle)
         or getattr(function, "__module__", "") == "_operator"
     )
     args, keywords = run.for_native([list(args), keywords], keep_numbers=is_numpy or is_ours)

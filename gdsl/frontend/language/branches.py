@@ -70,7 +70,8 @@ def select(condition: Tracer, first: Any, second: Any, name: str = "The result")
         both = (first, condition), (second, ~condition)
         return Edges([guarded(item, [taken]) for items, taken in both for item in items[:]])
     if type(first) is type(second):
-        if isinstance(first, handles.Handle) and first.space.root is second.space.root:
+        is_handle = isinstance(first, handles.Handle) and first.graph is second.graph
+        if is_handle and first.space.root is second.space.root:
             return handles.chosen(condition, first, second)
         if isinstance(first, tuple | list) and len(first) == len(second):
             parts = [select(condition, a, b, name) for a, b in zip(first[:], second[:])]

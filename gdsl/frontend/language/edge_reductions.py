@@ -196,9 +196,25 @@ def _weights(items: Sequence[Any]) -> tuple[list[Any], Tracer, Tracer]:
 
 
 def softmax(items: Sequence[Any]) -> list[Any]:
+    is_flat_loop = [isinstance(x, Each) and x.loop and not isinstance(x.value, Each) for x in items]
+    if len(items) > 1 and all(is_flat_loop):
+        return _softmax_of_loops(items)
     weights, _, summed = _weights(items)
     scale = summed.like(ew.normaliser(summed.node))
     return mapped(lambda weight: weight * scale, weights)
+
+
+def _softmax_of_loops(loops: Sequence[Any]) -> list[Any]:
+    """Each loop's scores are shifted by its own peak, so that none waits for the others' passes."""
+    parts = [_weights([loop]) for loop in loops]
+    peak = functools.reduce(np.maximum, [own for _, own, _ in parts])
+    summed = sum(elementwise(ew.softmax_weight, own, peak) * part for _, own, part in parts)
+    result = []
+    for weights, own, _ in parts:
+        shifted = summed * elementwise(ew.softmax_weight, where(np.isinf(peak), 0, peak), own)
+        scale = elementwise(ew.normaliser, where(own == -np.inf, 0, shifted))
+        result += mapped(functools.partial(operator.mul, scale), weights)
+    return result
 
 
 def logsumexp(items: Sequence[Any]) -> Tracer:

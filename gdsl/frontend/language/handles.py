@@ -18,6 +18,7 @@ from gdsl.frontend.arrays.tracer import RowKey, Tracer, as_tracer
 from gdsl.frontend.language.sequences import Each, Edges
 from gdsl.frontend.program.graphs import ENDS, GraphInput
 from gdsl.frontend.program.recorder import Source
+from gdsl.graph import typed
 from gdsl.graph.graph import End, fills_with_mean, other_end
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers
@@ -99,6 +100,21 @@ class TracedGraph(GraphInput):
         return where(Tracer(is_given)[(..., *[None] * (x.ndim - 1))], laid, fill)
 
 
+class TypedGraphs:
+    """Graphs by relation, which share their targets. It is the graph of a vertex function's `v`."""
+
+    bipartite = True
+
+    def __init__(self, graphs: dict[Any, TracedGraph]) -> None:
+        trace, self.graphs = current(), graphs
+        targets = {relation: graph.vertices["dst"] for relation, graph in graphs.items()}
+        typed.target_count({relation: trace.count(space) for relation, space in targets.items()})
+        first, *others = targets.values()
+        for space in others:
+            trace.merge(first, space)
+        self.vertices = {"dst": first}
+
+
 @dataclasses.dataclass(eq=False)
 class Handle(RowKey):
     """Names a row of `space`: its scope's own row, or the one that `index` holds."""
@@ -106,10 +122,14 @@ class Handle(RowKey):
     scope: Scope
     space: Space
     index: Node | None = None
+    graph: Any = dataclasses.field(default=None, kw_only=True)  # by default, its scope's
 
     described = plural = members = ""
     advice = "Index an array with it: `x[v]`, `x[e.src]` or `w[e]`."
     __array_ufunc__ = None
+
+    def __post_init__(self) -> None:
+        self.graph = self.graph or self.scope.graph
 
     @property
     def id(self) -> Tracer:
@@ -141,8 +161,15 @@ class Handle(RowKey):
                 f"Here {self.described} is compared with something else.",
                 "Vertices compare with vertices. To test an id, pass the ids: `ids[v] == 3`.",
             )
-        if self.plural != other.plural:
+        if (self.plural == "sources") != (other.plural == "sources"):
             raise _not_on_bipartite("A source is compared with a destination")
+        if self.graph is not other.graph and self.plural == "edges":
+            return np.False_
+        if self.graph is not other.graph and self.plural == "sources":
+            raise CompileError(
+                "The sources of two relations are compared, but they may be of two types.",
+                "If they are of one, compare their ids: `int(a.src) == int(b.src)`.",
+            )
         return self.id == other.id
 
     def __ne__(self, other: object) -> Any:
@@ -177,7 +204,7 @@ class Vertex(Handle):
 
     @property
     def plural(self) -> str:  # type: ignore[override]
-        if not self.scope.graph.bipartite:
+        if not self.graph.bipartite:
             return "vertices"
         return "sources" if self.side == "src" else "destinations"
 
@@ -197,15 +224,24 @@ class Vertex(Handle):
     def out_degree(self) -> Tracer:
         return self._degree("src", "out_degree")
 
+    def in_edges_of(self, relation: Any) -> Edges:
+        scope = self.scope
+        while scope.parent:
+            scope = scope.parent
+        given = None if self.plural == "sources" else getattr(scope.graph, "graphs", None)
+        graph = typed.graph_of(given, relation)
+        return dataclasses.replace(self, graph=graph, side="dst").in_edges
+
     def _edges(self, end: End, name: str) -> Edges:
-        graph = self.scope.graph
+        if isinstance(graph := self.graph, TypedGraphs):
+            raise typed.which_relation(name)
         if graph.bipartite and end != self.side:
             raise _not_on_bipartite(f"One of the {self.plural} has no `{name}`")
         loop = Scope(graph, graph.edges, self.scope, graph.ends[end], self.space, self.index, False)
         return Edges([Each(loop, (), Edge(loop, graph.edges))])
 
     def _degree(self, end: End, name: str) -> Tracer:
-        edges, degree = self._edges(end, name), self.scope.graph.degrees[end]
+        edges, degree = self._edges(end, name), self.graph.degrees[end]
         count = Tracer(degree if self.index is None else gather(degree, self.index), self.scope)
         count.counts = edges
         return count
@@ -225,9 +261,9 @@ class Edge(Handle):
         return self._end("dst")
 
     def _end(self, end: End) -> Vertex:
-        graph = self.scope.graph
+        graph = self.graph
         index = graph.ends[end] if self.index is None else gather(graph.ends[end], self.index)
-        return Vertex(self.scope, graph.vertices[end], index, end)
+        return Vertex(self.scope, graph.vertices[end], index, end, graph=graph)
 
 
 def as_id(value: Any) -> Any:
@@ -250,14 +286,14 @@ def _not_on_bipartite(what: str) -> CompileError:
 
 
 def _wrong_row_count(x: Tracer, handle: Handle) -> ShapeError:
-    trace, graph, name = current(), handle.scope.graph, x.node.name or "x"
+    trace, graph, name = current(), handle.graph, x.node.name or "x"
     have, want = x.example_shape[0], trace.count(handle.space)
     advice = f"Pass an array with one row for each of the {want} {handle.plural}."
     if isinstance(handle, Edge) and have in map(trace.count, graph.vertices.values()):
         advice += f" If it has one row per vertex, pick an end: `{name}[e.src]` or `{name}[e.dst]`."
     elif isinstance(handle, Edge):
         advice += " After a graph transform, use `graph.edge_values`."
-    elif have == trace.count(graph.edges):
+    elif isinstance(graph, GraphInput) and have == trace.count(graph.edges):
         advice += f" If it has one row per edge, index it by the edge: `{name}[e]`."
     return ShapeError(
         f"{x.name} has {have} rows, but it is indexed by {handle.described}, and the graph has "

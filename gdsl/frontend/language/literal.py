@@ -25,6 +25,7 @@ from gdsl.frontend.arrays.context import active_trace, current, setting
 from gdsl.frontend.arrays.tracer import Tracer
 from gdsl.frontend.language.definitions import definition_of, is_interpreted
 from gdsl.frontend.language.ieee import FUNCTIONS, ieee_math
+from gdsl.graph import typed
 from gdsl.graph.graph import End, Graph
 
 
@@ -77,19 +78,36 @@ def shaped_like(zeros: Any, value: Any) -> Any:
     return value if zeros is None else zeros + value
 
 
+Graphs = dict[Any, Graph]
+
+
 class Vertex:
-    def __init__(self, graph: Graph, id: int, side: End) -> None:
-        self._graph, self._id, self._side = graph, id, side
+    _relation: Any = None  # of the edge that led to it
+
+    def __init__(self, graph: Any, id: int, side: End, graphs: Graphs | None = None) -> None:
+        """With `graphs`, its `graph` is that of the edge that led to it, if one did."""
+        self._graph, self._id, self._side, self._graphs = graph, id, side, graphs
+
+    def in_edges_of(self, relation: Any) -> list[Edge]:
+        is_source = self._side == "src" and self._graph._bipartite
+        graph = typed.graph_of(None if is_source else self._graphs, relation)
+        ids = graph._grouping("dst").members(self._id).tolist()
+        return [Edge(graph, e, self._graphs, relation) for e in ids]
+
+    def _edges(self, end: End) -> list[Edge]:
+        return [Edge(self._graph, e, self._graphs, self._relation) for e in self._ids(end).tolist()]
 
     def _ids(self, end: End) -> np.ndarray:
+        if self._graph is None:
+            raise typed.which_relation("in_edges" if end == "dst" else "out_edges")
         if self._graph._bipartite and end != self._side:
             raise DataError(
                 "On a bipartite graph, sources have only out-edges and targets in-edges."
             )
         return self._graph._grouping(end).members(self._id)
 
-    in_edges = property(lambda self: [Edge(self._graph, e) for e in self._ids("dst").tolist()])
-    out_edges = property(lambda self: [Edge(self._graph, e) for e in self._ids("src").tolist()])
+    in_edges = property(lambda self: self._edges("dst"))
+    out_edges = property(lambda self: self._edges("src"))
     # NumPy's integers, so that dividing by a degree of zero follows IEEE.
     in_degree = property(lambda self: np.int64(len(self._ids("dst"))))
     out_degree = property(lambda self: np.int64(len(self._ids("src"))))
@@ -108,16 +126,22 @@ class Vertex:
 
 
 class Edge:
-    def __init__(self, graph: Graph, id: int) -> None:
-        self._id = id
-        self.src = Vertex(graph, int(graph._ids["src"][id]), "src")
-        self.dst = Vertex(graph, int(graph._ids["dst"][id]), "dst")
+    def __init__(
+        self, graph: Graph, id: int, graphs: Graphs | None = None, relation: Any = None
+    ) -> None:
+        self._id, self._relation = id, relation
+        self.src = Vertex(graph, int(graph._ids["src"][id]), "src", graphs)
+        self.dst = Vertex(graph, int(graph._ids["dst"][id]), "dst", graphs)
+        self.src._relation = self.dst._relation = relation
 
     def __index__(self) -> int:
         return self._id
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Edge) and self._id == other._id
+        return isinstance(other, Edge) and (self._id, self._relation) == (
+            other._id,
+            other._relation,
+        )
 
     def __hash__(self) -> int:
         return self._id
@@ -127,8 +151,11 @@ class Edge:
 
 
 def results_for_each(
-    call: Callable[[Any], Any], graph: Graph, kind: str, shapes: dict[Any, list[Any]]
+    call: Callable[[Any], Any], graph: Graph | Graphs, kind: str, shapes: dict[Any, list[Any]]
 ) -> list[Any]:
+    if isinstance(graph, dict):
+        count = typed.target_count({relation: x.num_dst for relation, x in graph.items()})
+        return results_for(call, (Vertex(None, i, "dst", graph) for i in range(count)), shapes)
     if kind == "edge":
         return results_for(call, (Edge(graph, i) for i in range(graph.num_edges)), shapes)
     return results_for(call, (Vertex(graph, i, "dst") for i in range(graph.num_dst)), shapes)
