@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from gdsl.frontend.program.randomness import seed
     from gdsl.graph.batching import batch
     from gdsl.graph.graph import Graph
+    from gdsl.graph.proximity import knn_graph, radius_graph
     from gdsl.io.dataset import Dataset
     from gdsl.io.datasets import load_dataset
     from gdsl.io.synthetic import community_dataset
@@ -54,6 +55,7 @@ _HOMES = {
     "frontend.inspect.tuner": "tune",
     "graph.batching": "batch",
     "graph.graph": "Graph",
+    "graph.proximity": "knn_graph radius_graph",
     "io.dataset": "Dataset",
     "io.datasets": "load_dataset",
     "io.synthetic": "community_dataset",
@@ -70,7 +72,7 @@ __all__ = [
     "constant", "debug", "device", "edge", "explain", "fit", "grad", "jit", "load_dataset",
     "logsumexp", "max", "mean", "min", "negative_edges", "nn", "profile", "reduce",
     "sample_neighbors", "seed", "softmax", "sparse", "std", "stop_gradient", "sum", "tune",
-    "value_and_grad", "var", "vertex",
+    "value_and_grad", "var", "vertex", "knn_graph", "radius_graph",
 ]  # fmt: skip
 
 

@@ -60,7 +60,7 @@ def checked_ids(name: str, values: Any, count: int | None) -> np.ndarray:
 
 def implied_count(largest: int) -> int:
     """The vertices that ids up to `largest` make. Raw ids, such as users', may be far too many."""
-    if largest >> 24 and _BYTES_PER_VERTEX * largest > _machine_memory():
+    if largest >> 24 and _BYTES_PER_VERTEX * largest > machine_memory():
         raise DataError(
             f"The largest id is {largest:,}, and a graph with that many vertices does not fit this "
             "machine's memory. Number the vertices from 0, as `gdsl.load_dataset` does."
@@ -68,7 +68,7 @@ def implied_count(largest: int) -> int:
     return largest + 1
 
 
-def _machine_memory() -> float:
+def machine_memory() -> float:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gdsl.ir import rows
 from gdsl.ir.core import Node, substitute, walk
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import Port, input_of
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import REDUCE, SCAN, TOTAL, is_end
@@ -27,6 +28,16 @@ def _cut(outputs: Sequence[Node], nodes: Sequence[Node]) -> Cut:
     }
     ports = {new.attrs["port"]: node for node, new in inputs.items()}
     return Cut(ports, substitute(outputs, inputs))
+
+
+def cut_host_work(outputs: Sequence[Node]) -> tuple[list[dict[Port, Node]], Sequence[Node]]:
+    """Stages in their order: what a sort or a draw reads, and then that op by itself."""
+    stages = []
+    while node := next((x for x in walk(outputs) if isinstance(x.op, HostOp)), None):
+        operands, (node, *rest) = _cut([node, *outputs], [arg for arg in node.args if arg.args])
+        result, outputs = _cut(rest, [node])
+        stages += [operands, result]
+    return list(filter(None, stages)), outputs
 
 
 def cut_fixed(outputs: Sequence[Node]) -> Cut:

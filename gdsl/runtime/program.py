@@ -10,6 +10,7 @@ import numpy as np
 
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import Port
 from gdsl.passes import stages
 from gdsl.passes.fuse import fuse
@@ -72,7 +73,8 @@ class Program:
         self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
     ) -> None:
         self.outputs, self.states, self.device, self.once = outputs, states, device, once
-        self._earlier: list[_Stage] = []
+        on_the_way, outputs = stages.cut_host_work(outputs)
+        self._earlier = [_Stage(values, device) for values in on_the_way]
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
             earlier, outputs = cut(outputs)
             # Each index is a stage of its own, so that a new one leaves the others sorted.
@@ -118,7 +120,9 @@ class _Stage:
         formulas, fixed = Formulas(nodes), all(node.fixed for node in nodes)
         self._memo: Memo[Any] | None = Memo(formulas) if fixed or formulas.integers_only else None
         self.program: Program | Evaluated
-        if formulas.integers_only and not any(node.is_float for node in nodes):
+        if isinstance(nodes[0].op, HostOp):
+            self.program = Evaluated(nodes)
+        elif formulas.integers_only and not any(node.is_float for node in nodes):
             self.program = Evaluated(nodes)  # ids, for which a kernel is not worth compiling
         else:
             self.program = Program(nodes, (), device, once=fixed)

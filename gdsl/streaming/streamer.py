@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from gdsl.errors import CompileError
+from gdsl.ir.core import walk
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import ROW_ID, input_of
 from gdsl.native.library import log_compile
 from gdsl.passes.partition.relations import lookup_tables
@@ -112,6 +115,14 @@ class Streamer:
             or needed_bytes(self._program, sizes, options, limit * share) <= limit * share
         ):
             return None
+        for node in walk(self._program.outputs):
+            if isinstance(node.op, HostOp):
+                raise CompileError(
+                    "A sort or a draw from `np.random` needs all its rows at once, so this call "
+                    "cannot be streamed or shared among ranks.",
+                    "Raise the memory limit, or compute that part outside and pass it in.",
+                    node.line,
+                )
         whole = frozenset(
             space
             for space, width in lookup_tables(self._program.outputs).items()

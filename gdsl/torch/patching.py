@@ -134,7 +134,7 @@ def _install() -> list[Callable[[], None]]:
     from torch_geometric.nn import MessagePassing
     from torch_geometric.utils import _spmm
 
-    from gdsl.torch import convs, eligibility, forms
+    from gdsl.torch import convs, eligibility, forms, proximity
 
     @torch.compiler.assume_constant_result
     def note(subject: Any, outcome: str) -> None:
@@ -209,7 +209,7 @@ def _install() -> list[Callable[[], None]]:
     spmm = _spmm.spmm
     ours = in_place_of(spmm, product, False)
     _rebind_spmm(spmm, ours)
-    return [*undo, functools.partial(_rebind_spmm, ours, spmm)]
+    return [*undo, functools.partial(_rebind_spmm, ours, spmm), *proximity.install()]
 
 
 def _rebind_spmm(old: Any, new: Any) -> None:

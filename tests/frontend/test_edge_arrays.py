@@ -57,7 +57,6 @@ FORMS = {
 }
 REFUSED = {
     "first": (lambda H, s, h, W: H[0], "by their position"),
-    "sorted": (lambda H, s, h, W: np.sort(s).sum(), "`sort` needs a fixed number"),
     "argmax": (lambda H, s, h, W: s.argmax(), "`argmax` needs a fixed number"),
     "running": (lambda H, s, h, W: np.cumsum(s).sum(), "`cumsum` needs a fixed number"),
     "returned": (lambda H, s, h, W: H, "one for each edge"),
@@ -65,7 +64,6 @@ REFUSED = {
     "pairs": (lambda H, s, h, W: (H @ H.T).sum(), r"\(edges, 4\).*\(4, edges\)"),
     "wrong axis": (lambda H, s, h, W: (s * H).sum(0), r"\[:, None\]"),
     "fixed axis": (lambda H, s, h, W: (s * h).sum(), r"\(edges,\).*\(4,\)"),
-    "own edge": (lambda H, s, h, W: sum(np.tanh(s * a).sum() for a in s), "every edge with every"),
     "option": (lambda H, s, h, W: H.var(0, ddof=1), "`ddof=`"),
 }
 

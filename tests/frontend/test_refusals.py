@@ -175,14 +175,10 @@ def vertex_array_by_edge(v, x):
     return sum(x[e] for e in v.in_edges)  # here
 
 
-@refused("depends on the outer loop's edge")
-def pairs_of_edges(v, x):
-    return sum(sum(x[e.src] * x[f.src] for f in v.in_edges) for e in v.in_edges)  # here
-
-
-@refused("depends on the outer loop's edge")
-def triangles(v, w):
-    return sum(w[f] for e in v.in_edges for f in e.src.in_edges if f.src == v)  # here
+@refused("Pairs of edges must follow from the graph alone")
+def pairs_at_a_vertex_that_data_picks(v, w):
+    best = max(v.in_edges, key=lambda e: w[e])
+    return sum(w[best] * w[f] for f in best.src.in_edges)  # here
 
 
 @refused("A dict is changed inside an edge loop")
@@ -241,14 +237,9 @@ def zips_past_a_filter(v, x, w):
     return sum(p * x[e.src] for p, e in zip(alpha, v.in_edges))  # here
 
 
-@refused("`median` needs a fixed number")
+@refused("`percentile` needs a fixed number")
 def numpy_over_edges(v, x):
-    return np.median([x[e.src] for e in v.in_edges])  # here
-
-
-@refused("`sorted` needs a fixed number of items")
-def sorts_edges(v, w):
-    return sum(sorted(w[e] for e in v.in_edges))  # here
+    return np.percentile([x[e.src] for e in v.in_edges], 10)  # here
 
 
 @refused("`gdsl.max` over edges")
@@ -306,11 +297,6 @@ def compares_identity(v, x):
 @refused("Python needs a fixed integer")
 def range_of_data(v, x):
     return sum(x[v] for _ in range(v.in_degree + 1))  # here
-
-
-@refused("Dropout in a nested edge loop")
-def nested_dropout(v, x):
-    return sum(nn.dropout(x[f.src]) for e in v.in_edges for f in e.src.in_edges)  # here
 
 
 @refused("returns nothing")

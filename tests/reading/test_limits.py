@@ -37,7 +37,7 @@ def test_more_edges_than_ids():
 
 
 def test_a_raw_id_that_implies_more_vertices_than_fit(monkeypatch):
-    monkeypatch.setattr(validation, "_machine_memory", lambda: 2**34)
+    monkeypatch.setattr(validation, "machine_memory", lambda: 2**34)
     assert gdsl.Graph([0], [10**8]).num_nodes == 10**8 + 1
     with pytest.raises(gdsl.Error, match="largest id is 2,000,000,000"):
         gdsl.Graph([0], [2 * 10**9])

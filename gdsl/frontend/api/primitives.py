@@ -136,12 +136,12 @@ def drop(x: Any, p: Any) -> Any:
     x, trace = floats(x), active_trace.get()
     if trace is None:
         return _drop_now(x, p)
-    scope = trace.scope
+    scope = trace.scope and trace.scope.widest
     loops = [entry for entry in trace.control if isinstance(entry, Scope) and entry.parent]
-    if any(loop.anchor for loop in loops) or len(loops) > 1:
+    if len(loops) > 1 and not all(loop.encloses(scope) for loop in loops):
         raise CompileError(
-            "Dropout in a nested edge loop would need a draw for each pair of edges.",
-            "Apply it outside the inner loop.",
+            "Dropout in a nested edge loop cannot draw for each pass of the loops around it.",
+            "Build the inner list inside those loops, or apply it outside the inner one.",
         )
     # A global's first axis counts as its rows, as it does for a plain array.
     node = x.within(scope) if scope else x.as_rows() if x.ndim else x.node

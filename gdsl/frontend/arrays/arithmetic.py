@@ -12,7 +12,7 @@ from gdsl.frontend.arrays import casts, integers
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.numbers import Number, is_number
 from gdsl.frontend.arrays.precision import Origin
-from gdsl.frontend.arrays.scopes import Scope, innermost
+from gdsl.frontend.arrays.scopes import Scope, meeting
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer, kind_of
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
@@ -64,7 +64,7 @@ def aligned(tracers: Sequence[Tracer]) -> tuple[list[Node], Scope | None]:
     except ValueError:
         advice = "Their last axes must agree or be 1. Add an axis with `[:, None]`, or reshape."
         raise shapes_differ("combine", tracers, advice) from None
-    if scope := innermost([x.scope for x in tracers]):
+    if scope := meeting(tracers):
         return [x.within(scope) for x in tracers], scope
     leading = [x for x in tracers if x.ndim == len(shape) and x.example_shape[:1] == shape[:1]]
     space = next((x.rows for x in leading if x.rows), None)

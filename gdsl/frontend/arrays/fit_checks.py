@@ -7,7 +7,7 @@ from typing import Any
 
 from gdsl.errors import CompileError, DataError, SourceLine
 from gdsl.frontend.arrays.context import current
-from gdsl.frontend.arrays.scopes import innermost
+from gdsl.frontend.arrays.scopes import innermost, only_picks_pairs
 from gdsl.frontend.arrays.tracer import Tracer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
@@ -56,13 +56,14 @@ def require(x: Tracer, wrong: Node, error: Unfit, only_if: Node | None = None) -
             continue
         if condition.scope is None:
             wrong = ew.and_(wrong, condition.node)
-        elif not x.rows:
+        elif not x.rows and not only_picks_pairs(condition, x.scope):
             inner = innermost([scope, condition.scope])
             try:
                 value, wrong = (Tracer(node, scope).within(inner) for node in (value, wrong))
                 scope, wrong = inner, ew.and_(wrong, condition.within(inner))
             except CompileError:  # no one scope sees both, so the check covers every row
                 continue
+    trace.require_rows(wrong.space or value.space)
     if only_if is not None:  # joined last, so that neither side has to wait for the other's pass
         value = _greatest(ew.where(wrong, value, rows.lowest(value.dtype)))
         wrong = ew.and_(only_if, anywhere(wrong))

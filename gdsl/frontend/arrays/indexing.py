@@ -11,7 +11,7 @@ from gdsl.errors import CompileError, DataError, DataTypeError, ShapeError
 from gdsl.frontend.arrays import arithmetic, casts, integers, shaping
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.numbers import Number, is_number, source_of
-from gdsl.frontend.arrays.scopes import innermost
+from gdsl.frontend.arrays.scopes import innermost, only_picks_pairs
 from gdsl.frontend.arrays.tracer import RowKey, Tracer, as_tracer, is_numeric, kind_of
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
@@ -256,6 +256,8 @@ def require(wrong: Tracer, ids: Tracer | None, limit: str, bound: Space | int = 
 
 def _is_related(condition: Tracer, value: Tracer) -> bool:
     """Whether the two can be seen from one scope."""
+    if only_picks_pairs(condition, value.scope):
+        return False
     scope = innermost([condition.scope, value.scope])
     try:
         for x in (condition, value) if scope else ():

@@ -13,7 +13,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend.arrays import arithmetic, dispatch, integers, linear_algebra, numbers, shaping
+from gdsl.frontend.arrays import (
+    arithmetic,
+    dispatch,
+    integers,
+    linear_algebra,
+    numbers,
+    shaping,
+    sorting,
+)
 from gdsl.frontend.arrays.aliasing import memory_of
 from gdsl.frontend.arrays.arithmetic import as_bool, where
 from gdsl.frontend.arrays.casts import floating
@@ -98,17 +106,6 @@ def _cumsum(a: Any, axis: int | None = None) -> Any:
     x = shaping.moveaxis(x, axis, -1)
     earlier = np.tri(operator.index(x.shape[-1]), dtype=bool).T
     return shaping.moveaxis(where(earlier, x[..., None], 0).sum(-2), -1, axis)
-
-
-def _sort(a: Any, axis: int = -1) -> Any:
-    """By rank: an element goes after the smaller ones, and after equal ones that come before it."""
-    x = shaping.moveaxis(as_tracer(a), axis, -1)
-    length, mine, theirs = operator.index(x.shape[-1]), x[..., :, None], x[..., None, :]
-    smaller = (theirs < mine) | (np.isnan(mine) & ~np.isnan(theirs))
-    tied = (theirs == mine) | (np.isnan(mine) & np.isnan(theirs))
-    rank = (smaller | (tied & np.tri(length, k=-1, dtype=bool))).sum(-1)
-    ordered = where(rank[..., None] == np.arange(length), mine, 0).sum(-2)
-    return shaping.moveaxis(integers.typed(ordered, [x]), -1, axis)
 
 
 def _diff(a: Any, *, axis: int = -1) -> Any:
@@ -232,13 +229,6 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
     return shaping.moveaxis(integers.typed(picked, [x]), -1, axis)
 
 
-def _median(a: Any, axis: int | None = None) -> Any:
-    x = floating(a).reshape(-1) if axis is None else shaping.moveaxis(floating(a), axis, -1)
-    ordered, length = _sort(x), operator.index(x.shape[-1])
-    middle = (ordered[..., (length - 1) // 2] + ordered[..., length // 2]) / 2
-    return where(np.isnan(ordered[..., -1]), math.nan, middle)
-
-
 def _fold(reducer: reducers.Plain) -> Traced:
     return lambda a, axis=None, *, keepdims=False: shaping.fold(reducer, a, axis, keepdims)
 
@@ -265,7 +255,7 @@ FUNCTIONS: dict[Any, Traced] = {
     np.argmax: functools.partial(shaping.arg_extreme, reducers.MAX),
     np.argmin: functools.partial(shaping.arg_extreme, reducers.MIN),
     np.average: _average,
-    np.median: _median,
+    np.median: sorting.median,
     np.take_along_axis: _take_along_axis,
     np.ptp: lambda a, axis=None: np.max(a, axis) - np.min(a, axis),
     np.linalg.vector_norm: lambda x, *, axis=None, keepdims=False, ord=2: _norm(
@@ -282,7 +272,9 @@ FUNCTIONS: dict[Any, Traced] = {
     np.take: _take,
     np.repeat: _repeat,
     np.cumsum: _cumsum,
-    np.sort: _sort,
+    np.sort: sorting.sort,
+    np.argsort: sorting.argsort,
+    np.argpartition: sorting.argpartition,
     np.cross: _cross,
     np.nan_to_num: _nan_to_num,
     np.outer: lambda a, b: np.ravel(as_tracer(a))[:, None] * np.ravel(as_tracer(b)),

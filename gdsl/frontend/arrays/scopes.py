@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from gdsl.errors import CompileError
+from gdsl.frontend.arrays.context import current
 from gdsl.frontend.program.graphs import GraphInput
+from gdsl.frontend.program.pairs import pairs_of
 from gdsl.ir.core import Node, Space, substitute, walk
-from gdsl.ir.leaves import ROW_ID
+from gdsl.ir.leaves import ROW_ID, Relation
 from gdsl.ir.relations import GATHER, gather
 from gdsl.ir.rows import BROADCAST, broadcast
 
@@ -19,7 +22,10 @@ class Scope:
 
     A loop runs over the edges whose `index` names a given vertex. That vertex is the `parent`'s own
     row, or the one that `anchor` names, as in `e.src.in_edges`. Either way the loop is computed
-    once for each of `vertices`, so it may depend on an outer edge only through that vertex.
+    once for each of `vertices`, so it sees an outer edge only through that vertex.
+
+    A value that depends on both edges lives in the loop's `widest` scope. That is one more loop: its
+    rows are pairs of edges, its vertices are the outer loop's rows, and `inner` is the user's loop.
     """
 
     graph: GraphInput
@@ -29,14 +35,47 @@ class Scope:
     vertices: Any = None
     anchor: Node | None = None
     open: bool = True
+    outer: Scope | None = None  # in which it is entered, which may lie inside its parent
+    inner: Scope | None = None
+    pairs: Relation | None = None  # set once something lives in `widest`
+    order: tuple[Node, ...] = ()  # the keys by which its edges are sorted, if they are
+    _joint: Scope | None = dataclasses.field(default=None, init=False)
+
+    @property
+    def widest(self) -> Scope:
+        """The scope that has a row for each time that Python would run this one's body."""
+        if self.inner or self.parent is None:
+            return self
+        outer = (self.outer or self.parent).widest
+        if outer is self.parent and self.anchor is None:
+            return self
+        if self._joint is None:
+            self.pairs = self.pairs or pairs_of(current(), self.index, self.anchor_in(outer))
+            index = self.pairs.indices[0]
+            self._joint = Scope(self.graph, self.pairs.space, outer, index, outer.space, inner=self)
+        return self._joint
+
+    @property
+    def depth(self) -> int:
+        outer = (self.inner or self).outer
+        return outer.depth + 1 if outer else 0
+
+    def anchor_in(self, outer: Any) -> Node:
+        """The loop's vertex, for each row of a scope around it."""
+        return carried(self.anchor or ROW_ID(space=self.vertices), self.parent, outer)
+
+    def holding(self, node: Node) -> Scope:
+        """Which of this loop's two scopes the node belongs to."""
+        return self.widest if self.pairs and node.space is self.pairs.space else self
 
     def encloses(self, other: Scope | None) -> bool:
-        while other is not None and other is not self:
+        while other is not None and self not in (other, other.inner):
             other = other.parent
-        return other is self
+        return other is not None
 
     def runs_like(self, other: Scope) -> bool:
-        return (self.parent, self.index, self.anchor) == (other.parent, other.index, other.anchor)
+        mine, theirs = ((x.parent, x.index, x.anchor, x.order) for x in (self, other))
+        return mine == theirs
 
     def at_vertex(self, node: Node) -> Node:
         """A value of the parent, as a value of the loop's vertex."""
@@ -69,13 +108,15 @@ class Scope:
 
 def carried(node: Node, origin: Scope | None, target: Scope) -> Node:
     """`node`, which lives in `origin`, as seen from `target`."""
-    if origin is not None and not origin.open:
+    if origin is not None and not (origin.inner or origin).open:
         raise CompileError(
             "A value from inside an edge loop is used after the loop has ended.",
             "Reduce over the edges instead, with `sum`, `gdsl.mean` or `gdsl.max`.",
         )
     if origin is None or origin is target:
         return node
+    if origin is target.inner and origin.pairs:
+        return gather(node, origin.pairs.indices[1])
     if not origin.encloses(target):
         raise _depends_on_two_edges()
     assert target.parent is not None
@@ -90,10 +131,33 @@ def innermost(scopes: list[Scope | None]) -> Scope | None:
     return best
 
 
+def meeting(values: Sequence[Any], *scopes: Scope) -> Any:
+    """The scope with the fewest rows that sees all these traced values, and the `scopes`."""
+    own = [x for x in values if x.scope]
+    every = [*scopes, *(x.scope for x in own)]
+    best: Any = innermost(every)
+    try:
+        for x in own:
+            carried(x.node, x.scope, best)
+        if all(scope.encloses(best) for scope in scopes):
+            return best
+    except _OutOfSight:
+        pass
+    return max(every, key=lambda scope: scope.depth).widest
+
+
+def only_picks_pairs(condition: Any, scope: Scope | None) -> bool:
+    """Whether it filters pairs by their ids, which is no reason to check a value for each pair."""
+    is_of_pairs = condition.scope and condition.scope.inner and condition.node.fixed
+    return bool(is_of_pairs) and not (scope and scope.inner)
+
+
+class _OutOfSight(CompileError):
+    pass
+
+
 def _depends_on_two_edges() -> CompileError:
-    return CompileError(
-        "An inner edge loop depends on the outer loop's edge, which would pair every edge with "
-        "every other.",
-        "An inner loop over `u.in_edges` may use only its own edge and values of `u`. Move the "
-        "rest outside it: `w[e] * sum(x[f.src] for f in e.src.in_edges)`.",
+    return _OutOfSight(
+        "An inner edge loop depends on the outer loop's edge in a way that gdsl does not compile.",
+        "Build the inner list inside the loop whose edge it uses, and take gradients outside both.",
     )

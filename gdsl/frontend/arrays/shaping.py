@@ -17,7 +17,7 @@ from gdsl.errors import ShapeError
 from gdsl.frontend.arrays import arithmetic, casts, integers
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.numbers import Number, example_of
-from gdsl.frontend.arrays.scopes import innermost
+from gdsl.frontend.arrays.scopes import meeting
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
@@ -132,7 +132,7 @@ def concatenate(arrays: Any, axis: Any = 0) -> Tracer:
     axis = normalize_axis_index(operator.index(axis), parts[0].ndim)
     if len({x.example_shape[:axis] + x.example_shape[axis + 1 :] for x in parts}) > 1:
         raise arithmetic.shapes_differ("concatenate", parts, advice)
-    scope = innermost([part.scope for part in parts])
+    scope = meeting(parts)
     if scope or not any(part.rows for part in parts) or (axis == 0 and current().scope):
         return Tracer(rows.concat([part.within(scope) for part in parts], axis), scope)
     nodes = [part.as_rows() for part in parts]

@@ -25,7 +25,7 @@ from gdsl.runtime.binding import same_contents
 
 UNKNOWN_FUNCTION = "A function that gdsl does not know"
 _METHODS = """sum mean max min prod var std any all argmax argmin dot clip squeeze ravel swapaxes
-    repeat cumsum trace diagonal round copy take""".split()
+    repeat cumsum trace diagonal round copy take argsort argpartition""".split()
 _SPARSE_METHODS: dict[str, Any] = {
     "toarray": np.array,
     "tocsr": np.asarray,

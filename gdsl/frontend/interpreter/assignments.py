@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend.arrays import aliasing, casts, indexing
+from gdsl.frontend.arrays import aliasing, casts, indexing, scatter
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.state import State
 from gdsl.frontend.arrays.tracer import Tracer
@@ -62,6 +62,23 @@ class Assignments(Expressions):
                 raise CompileError(
                     "Only a name or an item can be deleted here.", "Remove the `del`."
                 )
+
+    def _Expr(self, node: ast.Expr) -> None:
+        """`np.add.at(out, ids, values)` is an assignment to `out`."""
+        match node.value:
+            case ast.Call(
+                ast.Attribute(ast.Attribute(ast.Name()) as owner, "at"),
+                [ast.Name() as name, *_],
+                [],
+            ) if isinstance(ufunc := self.value(owner), np.ufunc):
+                args = self._sequence(node.value.args)
+                if len(args) == 3 and self.run.is_traced(args) and not isinstance(args[0], State):
+                    new = scatter.scattered(ufunc, *map(self.run.plain, args))
+                    self._replace(name, args[0], new)
+                else:
+                    self.run.call_with(ufunc.at, *args)
+            case _:
+                self.value(node.value)
 
     def _Assign(self, node: ast.Assign) -> None:
         value = self.value(node.value)

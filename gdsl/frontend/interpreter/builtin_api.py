@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import gdsl.frontend.language.order_statistics  # noqa: F401  (it registers NumPy's sorts)
 from gdsl.errors import CompileError
 from gdsl.frontend.arrays import numbers, text
 from gdsl.frontend.arrays.arithmetic import shapes_differ, where
@@ -24,9 +25,10 @@ from gdsl.frontend.interpreter import catching, identity, lookups, python_types
 from gdsl.frontend.interpreter.frames import Generator
 from gdsl.frontend.interpreter.operators import OPERATORS, operate
 from gdsl.frontend.interpreter.python_api import HANDLERS, call_library, handles
-from gdsl.frontend.language import edge_reductions, ieee, reductions, sequences
+from gdsl.frontend.language import edge_reductions, ieee, ordering, reductions, sequences
 from gdsl.frontend.language.branches import select, usable
 from gdsl.frontend.language.definitions import nested_code
+from gdsl.frontend.language.edge_arrays import EdgeArray
 from gdsl.frontend.language.handles import Handle
 from gdsl.frontend.language.sequences import Each, Edges, EdgeTuple, varies
 from gdsl.frontend.program import trees
@@ -127,7 +129,6 @@ HANDLERS |= {
     all: lambda run, values: _how_many(run, values, lambda x: 1 - run.truth(x)) == 0,
     list: lambda run, values=(): _listed(run.items(values)),
     iter: lambda run, values: _lazily(run.items(values)),
-    reversed: lambda run, values: _lazily(run.fixed_items(values, "`reversed`")[::-1]),
     itertools.chain: lambda run, *parts: _lazily(
         [x for part in parts for x in run.items(part)], itertools.chain
     ),
@@ -187,6 +188,28 @@ def _how_many(run: Interpreter, values: Any, test: Callable[[Any], Any]) -> Any:
 def _tuple(run: Interpreter, values: Any = ()) -> Any:
     items = run.items(values)
     return EdgeTuple(items) if varies(items) else tuple(items)
+
+
+@handles(sorted)
+def _sorted(run: Interpreter, values: Any, /, **keywords: Any) -> Any:
+    if isinstance(values, list | tuple | Generator | EdgeArray):
+        values = run.items(values)
+    if not varies(values):
+        return call_library(run, sorted, [values], run.with_key(keywords))
+    key, reverse = _sorting_options(**keywords)
+    score = functools.partial(run.call_with, key) if key else run.plain
+    return ordering.by_key(values, score, bool(run.truth(reverse)))
+
+
+def _sorting_options(*, key: Any = None, reverse: Any = False) -> tuple[Any, Any]:
+    return key, reverse
+
+
+@handles(reversed)
+def _reversed(run: Interpreter, values: Any) -> Any:
+    if ordering.is_sorted(items := run.items(values)):
+        return _lazily(ordering.backwards(items)[:])
+    return _lazily(run.fixed_items(items, "`reversed`")[::-1])
 
 
 @handles(next)
@@ -349,6 +372,9 @@ def _zip(run: Interpreter, *iterables: Any, strict: bool = False) -> Any:
 @handles(enumerate)
 def _enumerate(run: Interpreter, values: Any, start: Any = 0) -> Any:
     items = run.items(values)
+    if ordering.is_sorted(items):
+        counter = edge_reductions.mapped(lambda i: i + start, ordering.positions(items))
+        return _lazily(sequences.zipped([counter, items]), enumerate)
     if varies(items) and start == 0:
         return _lazily(sequences.zipped([sequences.positions(items), items]), enumerate)
     counted = enumerate(run.fixed_items(items, "`enumerate` with a start"), start)
@@ -390,6 +416,9 @@ def _extreme(
         if default is _MISSING:
             catching.may_raise(f"`{name}` of no items", "Give it a `default=`.", ValueError)
     default = None if default is _MISSING else default
+    if ordering.is_sorted(items) and key:  # a tie goes to the first in that order
+        best = ordering.at(ordering.by_key(items, score, reducer is reducers.MAX)[:], 0)
+        return best if default is None else select(edge_reductions.count(items) > 0, best, default)
     if varies(items) and key:
         return edge_reductions.at_extreme(reducer, items, score, default)
     if varies(items):

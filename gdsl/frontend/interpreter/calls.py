@@ -40,7 +40,7 @@ from gdsl.frontend.interpreter.captures import CONTAINERS
 from gdsl.frontend.interpreter.frames import Choice, Closure, Frame, Generator
 from gdsl.frontend.interpreter.run import Run
 from gdsl.frontend.interpreter.statements import Statements
-from gdsl.frontend.language import edge_reductions, sequences
+from gdsl.frontend.language import edge_reductions, ordering, sequences
 from gdsl.frontend.language.definitions import (
     definition_of,
     is_generator,
@@ -175,6 +175,9 @@ class Interpreter(Run):
             self.before_change(owner)
         elif isinstance(owner, np.ndarray) and self.is_traced([*args, keywords]):
             return getattr(as_tracer(owner), name)(*args, **keywords)
+        if varies(owner) and name == "sort":
+            owner[:] = self.call_with(sorted, owner, *args, **keywords)[:]
+            return None
         if varies(owner) and name != "copy":
             raise _needs_fixed_length(f"`{name}`")
         if isinstance(owner, np.ndarray):
@@ -265,6 +268,10 @@ class Interpreter(Run):
             parts = map(as_tracer, key if isinstance(key, tuple) else [key])
             return shaping.concatenate([part if part.ndim else part[None] for part in parts])
         owner = self.plain(owner)
+        if ordering.is_sorted(owner) and not isinstance(key, Position):
+            if not isinstance(key, slice):
+                catching.may_raise("A subscript", "Test the list's length first.", IndexError)
+            return self.made(ordering.at(self.items(owner), key))
         if varies(owner) or isinstance(key, Position):
             return sequences.at_position(self.items(owner), key)
         if (

@@ -116,8 +116,8 @@ def _runs_once(function: Any) -> CompileError:
     return CompileError(
         f"`{_name(function)}` gives a new result at each call, but would run only once, "
         "while the function is compiled.",
-        "Call it outside, and pass the result in. For random values, use `nn.dropout` or an "
-        "array of draws.",
+        "Call it outside, and pass the result in. For random values, use `nn.dropout`, or draw a "
+        "whole array with a function of `np.random` inside `gdsl.jit`.",
     )
 
 

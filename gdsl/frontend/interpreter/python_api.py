@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend.arrays import numbers, numpy_api, shaping, text
+from gdsl.frontend.arrays import draws, numbers, numpy_api, shaping, text
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.effects import CHANGING_METHODS
 from gdsl.frontend.arrays.numbers import Number
@@ -80,6 +80,9 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         return HANDLERS[function](run, *args, **keywords)
     if getattr(function, "__module__", None) == reductions.__name__:
         return function(*args, **keywords)
+    if (draw := draws.version_of(function)) and numpy_api.accepts(draw, args, keywords):
+        args, keywords = run.for_native([list(args), keywords], keep_numbers=True)
+        return python_types.from_numpy(draw(*args, **keywords), args, function)
     library_calls.refuse_unrepeatable(function)
     if library_calls.is_question(function):
         return library_calls.asked_again(run, function, args, keywords)
@@ -101,7 +104,7 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         return numpy_api.call_ufunc(owner, function.__name__, run.for_native(args), keywords)
     if function is np.arange and not keywords and len(args) == 1 and _is_size(args[0]):
         return shaping.row_ids(args[0])
-    sorts = function is sorted or getattr(function, "__module__", "") in _SORTING
+    sorts = getattr(function, "__module__", "") in _SORTING
     result = call_library(run, function, args, run.with_key(keywords) if sorts else keywords)
     return python_types.from_numpy(result, args, function) if _is_numpy(function) else result
 

@@ -43,9 +43,6 @@ class Statements(Assignments):
     def _Pass(self, node: ast.Pass) -> None:
         pass
 
-    def _Expr(self, node: ast.Expr) -> None:
-        self.value(node.value)
-
     def _Yield(self, node: ast.Yield | ast.YieldFrom) -> None:
         value, frame = node.value and self.value(node.value), self.frame
         items = [value] if isinstance(node, ast.Yield) else self.run.items(value)

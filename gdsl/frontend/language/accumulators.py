@@ -16,7 +16,7 @@ from gdsl.frontend.arrays import casts, integers
 from gdsl.frontend.arrays.aliasing import memory_of, unshared
 from gdsl.frontend.arrays.arithmetic import as_bool, elementwise, promoted, where
 from gdsl.frontend.arrays.context import current
-from gdsl.frontend.arrays.scopes import Scope
+from gdsl.frontend.arrays.scopes import Scope, meeting
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer, is_numeric
 from gdsl.frontend.language import custom_reduction
 from gdsl.frontend.language.branches import Unusable
@@ -25,6 +25,7 @@ from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import FLOAT64, Node, Type, walk
 from gdsl.ir.leaves import placeholder
+from gdsl.ir.relations import GATHER
 
 
 def order_dependent(name: str) -> CompileError:
@@ -87,7 +88,7 @@ class Carried:
             return self.initial
         if self._stand_in is None or not isinstance(new, Tracer):
             return new if isinstance(new, Unusable) else escaped(self.name)
-        carry, node = self._stand_in.node, new.within(self._loop)
+        carry, node = self._stand_in.node, new.within(meeting([new], self._loop))
         self._depends = {carry}
         for part in walk([node], stop=lambda x: x.serial < carry.serial):
             if not self._depends.isdisjoint(part.args):
@@ -109,7 +110,7 @@ class Carried:
         while self._stand_in is not None and node is not self._stand_in.node:
             mine = [arg for arg in node.args if arg in self._depends]
             others = [arg for arg in node.args if arg not in self._depends]
-            if node.op is rows.BROADCAST or _widens(node):
+            if node.op is rows.BROADCAST or _widens(node) or self._is_paired(node):
                 node = mine[0]
             elif node.op is ew.where:
                 return [*self._branch_terms(*node.args), *reversed(terms)]
@@ -125,6 +126,11 @@ class Carried:
             else:
                 raise _NoReduction
         return terms[::-1]
+
+    def _is_paired(self, node: Node) -> bool:
+        """Whether it only carries a value of this loop's edge to the pairs of edges."""
+        pairs = self._loop.pairs
+        return node.op is GATHER and pairs is not None and node.args[1] is pairs.indices[1]
 
     def _branch_terms(self, condition: Node, first: Node, second: Node) -> list[_Term]:
         if condition in self._depends:
@@ -165,8 +171,8 @@ class Carried:
         return [*before, _Term(ew.minimum if compared == sides else ew.maximum, new[0], filters)]
 
     def _apply(self, filters: list[Tracer], total: Any, term: _Term) -> Tracer:
-        loop, value = self._loop, Tracer(term.value, self._loop)
-        conditions = [Tracer(condition, loop) for condition in term.conditions]
+        loop = self._loop
+        value, *conditions = (Tracer(x, loop.holding(x)) for x in (term.value, *term.conditions))
         reducer = {ew.add: reducers.SUM, ew.maximum: reducers.MAX, ew.minimum: reducers.MIN}.get(
             term.op
         )
@@ -195,6 +201,7 @@ def _paired(terms: list[_Term]) -> list[_Term]:
     for term in terms:
         last = paired[-1] if paired else None
         alike = last and (last.conditions, last.value.dtype) == (term.conditions, term.value.dtype)
+        alike = alike and len({x.value.space for x in (*paired[-1:], term)} - {None}) < 2
         if last and alike and term.op is ew.add and ew.negative in (last.value.op, term.value.op):
             paired[-1] = term._replace(value=ew.add(last.value, term.value))
         else:

@@ -80,8 +80,8 @@ def reduce_loop(
     reducer, captured = _closed(body.within(parent), pair)
     extras = [packed(units).within(parent), *captured]
     _spot_check(reducer, extras)
-    extras = [loop.at_vertex(extra) for extra in extras]
-    total = edge_reductions.over_edges(reducer, message, loop, conditions, *extras)
+    outside = (Tracer(extra, parent) for extra in extras)
+    total = edge_reductions.over_edges(reducer, message, loop, conditions, *outside)
     return unpacked(casts.as_whole_number(total) if is_whole else total)
 
 

@@ -21,7 +21,7 @@ from gdsl.frontend.arrays.aliasing import unshared
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer
 from gdsl.frontend.arrays.ufuncs import sqrt_or_zero
-from gdsl.frontend.language import edge_reductions
+from gdsl.frontend.language import edge_reductions, ordering
 from gdsl.frontend.language.edge_reductions import mapped
 from gdsl.frontend.language.sequences import Each, varies, zipped
 from gdsl.ir import reducers
@@ -33,7 +33,7 @@ class _Edges:
         return "edges"
 
     def __index__(self) -> int:
-        raise _refused("This")
+        raise refused("This")
 
 
 _EDGES = _Edges()  # the length of that axis, in a message
@@ -90,12 +90,12 @@ class EdgeArray(Tracer):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("node", "scope"):
-            raise _refused("This")
+            raise refused("This")
         return super().__getattr__(name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if method != "__call__":
-            raise _refused(f"`{ufunc.__name__}.{method}`")
+            raise refused(f"`{ufunc.__name__}.{method}`")
         return call(ufunc, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
@@ -104,15 +104,28 @@ class EdgeArray(Tracer):
     def __getitem__(self, key: Any) -> Tracer:
         keys = list(key if isinstance(key, tuple) else [key])
         if any(isinstance(k, list | np.ndarray) or getattr(k, "ndim", 0) for k in keys):
-            raise _refused("A subscript with an array")
+            raise refused("A subscript with an array")
         spare = self.ndim - sum(k is not None and k is not Ellipsis for k in keys)
         at = next((i for i, k in enumerate(keys) if k is Ellipsis), len(keys))
         keys[at : at + 1] = [slice(None)] * spare
         own = [i for i, k in enumerate(keys) if k is not None][self.axis]
-        if not isinstance(keys[own], slice) or keys.pop(own) != slice(None):
-            raise _refused("Picking edges by their position")
+        position = keys[own]
+        bounds = (position.start, position.stop, position.step) if type(position) is slice else [0]
+        if any(bound is not None for bound in bounds):
+            keys[own : own + 1] = [slice(None)] * isinstance(position, slice)
+            return self.along_edges(position)[tuple(keys)]
+        if len(keys) == self.ndim and all(type(k) is slice and k == slice(None) for k in keys):
+            return self
+        del keys[own]
         axis = sum(k is None or isinstance(k, slice) for k in keys[:own])
         return EdgeArray(mapped(lambda x: x[tuple(keys)], self.items), axis, self)
+
+    def along_edges(self, position: Any) -> Tracer:
+        """A subscript of the axis over edges."""
+        if not ordering.is_sorted(self._items):
+            raise refused("Picking edges by their position")
+        found = ordering.at(self.items, position)
+        return EdgeArray(found[:], self.axis, self) if isinstance(position, slice) else found
 
     def without_gradient(self) -> Tracer:
         return self.each(Tracer.without_gradient)
@@ -129,7 +142,7 @@ def _sample(item: Any) -> Tracer:
     return casts.widened(zeros) if casts.is_wide(item) else zeros
 
 
-def _refused(what: str) -> CompileError:
+def refused(what: str) -> CompileError:
     return CompileError(
         f"{what} needs a fixed number of items, but there is one for each edge, in no fixed order.",
         "Reduce over the edges with `sum`, `gdsl.mean`, `gdsl.max` or `gdsl.softmax`, or loop over "
@@ -213,7 +226,7 @@ def _matmul(a: Any, b: Any) -> Any:
 def _dot(a: Any, b: Any) -> Any:
     ranks = [(x if isinstance(x, EdgeArray) else as_tracer(x)).ndim for x in (a, b)]
     if ranks[1] > 2:
-        raise _refused("This `dot`")
+        raise refused("This `dot`")
     return a * b if 0 in ranks else _matmul(a, b)
 
 
@@ -235,7 +248,7 @@ _OVER: dict[Any, Callable[[list[Any]], Any]] = {
 _OVER |= {np.amax: _OVER[np.max], np.amin: _OVER[np.min]}
 
 
-def _fold(function: Any, a: EdgeArray, axis: Any = None, *, keepdims: bool = False) -> Any:
+def fold(function: Any, a: EdgeArray, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes = shaping.axes_of(a, axis)
     inner = tuple(i - (i > a.axis) for i in axes if i != a.axis)
     if inner and a.axis in axes and function in (np.var, np.std):
@@ -250,7 +263,7 @@ def _fold(function: Any, a: EdgeArray, axis: Any = None, *, keepdims: bool = Fal
 
 def _norm(x: EdgeArray, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord is not None and (ord not in (1, 2) or len(shaping.axes_of(x, axis)) != 1):
-        raise _refused("This norm")
+        raise refused("This norm")
     total = np.sum(abs(x) if ord == 1 else x * x, axis, keepdims=keepdims)
     return total if ord == 1 else itemwise(sqrt_or_zero)(total)
 
@@ -262,7 +275,7 @@ def _softmax(x: EdgeArray, axis: Any = None) -> Any:
 
 
 def _log_softmax(x: EdgeArray, axis: Any = None) -> Any:
-    peak = _fold(np.max, x, axis, keepdims=True)
+    peak = fold(np.max, x, axis, keepdims=True)
     x = x - itemwise(_as_shift)(peak)  # a large one would round the small logarithm away
     return x - np.log(np.sum(np.exp(x), axis, keepdims=True))
 
@@ -282,7 +295,7 @@ def _average(a: EdgeArray, axis: Any = None, weights: Any = None) -> Any:
 
 def _vstack(tup: Any) -> EdgeArray:
     if tup.ndim > 2:
-        raise _refused("A `vstack` of matrices")
+        raise refused("A `vstack` of matrices")
     return _stack(tup if tup.ndim == 2 else tup[:, None])
 
 
@@ -299,7 +312,7 @@ def _reshape(a: EdgeArray, shape: Any) -> EdgeArray:
     else:
         keeps_edges = first == -1 and math.prod(rest) == math.prod(a.item_shape)
     if a.axis or not keeps_edges:
-        raise _refused("A `reshape` that does not keep the edges first")
+        raise refused("A `reshape` that does not keep the edges first")
     return EdgeArray(mapped(lambda x: x.reshape(rest), a.items), 0, a)
 
 
@@ -307,7 +320,7 @@ def _concatenate(arrays: Any, axis: int = 0) -> EdgeArray:
     parts = [] if varies(arrays) else list(map(_array, arrays))
     kinds = {(x.ndim, x.axis) if isinstance(x, EdgeArray) else None for x in parts}
     if len(kinds) != 1 or None in kinds or axis is None:
-        raise _refused("This `concatenate`")
+        raise refused("This `concatenate`")
     own, axis = parts[0].axis, normalize_axis_index(operator.index(axis), parts[0].ndim)
     if axis == own:
         return EdgeArray([item for x in parts for item in x.items], own)
@@ -322,11 +335,11 @@ def _copy(a: EdgeArray, dtype: Any = None) -> Tracer:
 
 def _stack(arrays: Any, axis: int = 0) -> EdgeArray:
     if arrays.axis:
-        raise _refused("This `stack`")
+        raise refused("This `stack`")
     return EdgeArray(arrays.items, axis)
 
 
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.array: _copy,
     np.copy: _copy,
     np.asarray: lambda a, dtype=None: a if dtype is None else a.astype(dtype),
@@ -345,7 +358,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     numpy_api.softmax: _softmax,
     numpy_api.log_softmax: _log_softmax,
 }
-_FUNCTIONS |= {function: functools.partial(_fold, function) for function in _OVER}
+FUNCTIONS |= {function: functools.partial(fold, function) for function in _OVER}
 _OF_SEVERAL: dict[Any, Callable[..., Any]] = {np.concatenate: _concatenate, np.einsum: _einsum}
 
 
@@ -356,14 +369,14 @@ def call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         keywords = dict(keywords)
         args = [_array(args[0]).astype(keywords.pop("dtype")), *args[1:]]
     if found is None:
-        args, found = list(map(_array, args)), _FUNCTIONS.get(function)
+        args, found = list(map(_array, args)), FUNCTIONS.get(function)
         if not any(isinstance(x, EdgeArray) for x in args):
             found = None
         elif found is None and isinstance(function, np.ufunc) and not function.signature:
             found = functools.partial(_elementwise, functools.partial(_ufunc, function))
     if found is None or not numpy_api.accepts(found, args, keywords):
         options = f" with `{'=`, `'.join(keywords)}=`" if found and keywords else ""
-        raise _refused(f"`{getattr(function, '__name__', 'This function')}`{options}")
+        raise refused(f"`{getattr(function, '__name__', 'This function')}`{options}")
     return found(*args, **keywords)
 
 

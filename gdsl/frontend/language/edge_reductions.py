@@ -15,14 +15,15 @@ from gdsl.frontend.arrays import integers
 from gdsl.frontend.arrays.arithmetic import elementwise, promoted, shapes_differ, where
 from gdsl.frontend.arrays.casts import finest, floating
 from gdsl.frontend.arrays.context import current
-from gdsl.frontend.arrays.scopes import Scope
+from gdsl.frontend.arrays.scopes import Scope, meeting
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer, kind_of
 from gdsl.frontend.language.branches import select
 from gdsl.frontend.language.handles import Handle
+from gdsl.frontend.language.reverse_edges import sum_without_pairs
 from gdsl.frontend.language.sequences import Each
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers
-from gdsl.ir.core import INT32, Node
+from gdsl.ir.core import INT32
 from gdsl.ir.leaves import ROW_ID, STOP_GRADIENT
 from gdsl.ir.relations import reduce
 
@@ -44,14 +45,34 @@ def _mapped_item(function: Callable[[Any], Any], item: Any) -> Any:
 
 
 def over_edges(
-    reducer: reducers.Reducer, value: Any, loop: Scope, conditions: Sequence[Tracer], *extras: Node
+    reducer: reducers.Reducer,
+    value: Any,
+    loop: Scope,
+    conditions: Sequence[Tracer],
+    *extras: Tracer,
 ) -> Tracer:
-    """One reducer over a loop that is still open."""
-    active = ew.all_of([condition.within(loop) for condition in conditions])
-    node = reduce(
-        reducer, as_tracer(value).within(loop), loop.index, loop.vertices, active, *extras
-    )
-    return Tracer(loop.in_parent(node), loop.parent)
+    """One reducer over a loop that is still open. The `extras` come from outside the loop."""
+    value = as_tracer(value)
+    scope = meeting([value, *conditions, *extras], loop)
+    is_paired_sum = scope is not loop and reducer is reducers.SUM
+    if is_paired_sum and (found := sum_without_pairs(value, loop, conditions)) is not None:
+        return found
+    current().require_rows(scope.space)
+    active = ew.all_of([condition.within(scope) for condition in conditions])
+    more = (scope.at_vertex(extra.within(scope.parent)) for extra in extras)
+    node = reduce(reducer, value.within(scope), scope.index, scope.vertices, active, *more)
+    return Tracer(scope.in_parent(node), scope.parent)
+
+
+def only(value: Any, loop: Scope, conditions: Sequence[Tracer]) -> Any:
+    """`value` at the one edge that passes the conditions, or zero if none does."""
+    if isinstance(value, tuple | list):
+        return tuple(only(part, loop, conditions) for part in value)
+    if isinstance(value, Handle):
+        found = over_edges(reducers.SUM, value.id, loop, conditions)
+        assert found.scope is not None
+        return dataclasses.replace(value, scope=found.scope, index=ew.cast(found.node, INT32))
+    return over_edges(reducers.SUM, promoted([value], "i")[0], loop, conditions)
 
 
 def reduced(item: Any, step: Callable[[Any, Scope, Sequence[Tracer]], Any], unit: Any) -> Any:
@@ -132,23 +153,11 @@ def at_extreme(reducer: reducers.Plain, items: Sequence[Any], key: Any, default:
         score = finest(key(value))
         if score.node.size != 1:
             raise shapes_differ("order the edges by", [score], "A key must be one number.")
-        ids = Tracer(ROW_ID(space=loop.space), loop)
+        scope = meeting([score, *filters], loop)
+        ids = Tracer(ROW_ID(space=scope.space), scope)
         best = over_edges(reducers.WINNERS[reducer], score.reshape(()), loop, filters)
         first = over_edges(reducers.MIN, ids, loop, filters)  # wins if every key is infinite
-        won = [ids == where(best == reducers.NO_WINNER, first, best)]
-
-        def picked(part: Any) -> Any:
-            if isinstance(part, tuple | list):
-                return tuple(map(picked, part))
-            if isinstance(part, Handle):
-                found = over_edges(reducers.SUM, part.id, loop, won)
-                assert found.scope is not None
-                return dataclasses.replace(
-                    part, scope=found.scope, index=ew.cast(found.node, INT32)
-                )
-            return over_edges(reducers.SUM, promoted([part], "i")[0], loop, won)
-
-        result = picked(value)
+        result = only(value, loop, [ids == where(best == reducers.NO_WINNER, first, best)])
     return result if default is None else select(count(items) > 0, result, default)
 
 

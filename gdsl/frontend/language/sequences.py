@@ -56,7 +56,11 @@ class Each:
     @contextlib.contextmanager
     def entered(self) -> Iterator[Any]:
         """Inside a fresh run over the edges, with its conditions in force. Gives the value."""
-        each = self.in_loop(self.loop and dataclasses.replace(self.loop, open=True))
+        loop = self.loop
+        if loop:  # what it holds for pairs of edges ties it to the loop that it was built in
+            outer = loop.outer if loop.pairs else current().scope
+            loop = dataclasses.replace(loop, open=True, outer=outer)
+        each = self.in_loop(loop)
         with current().inside(*filter(None, [each.loop]), *each.conditions):
             yield each.value
 
@@ -102,19 +106,22 @@ class EdgeTuple(Edges):
 def moved(value: Any, scopes: dict[Any, Any]) -> Any:
     """`value` with the loops that it belongs to replaced."""
     if isinstance(value, Tracer):
-        if not value.scope or value.scope not in scopes:
+        if (scope := _moved_scope(value.scope, scopes)) is value.scope:
             return value
-        twin = value.sharing(value.node, scopes[value.scope])
+        twin = value.sharing(value.node, scope)
         twin.scalar_types, twin.chosen_from = value.scalar_types, value.chosen_from
         return twin
     if isinstance(value, Each):
         loop = value.loop
-        if loop and loop not in scopes and loop.parent in scopes:
-            scopes = scopes | {loop: dataclasses.replace(loop, parent=scopes[loop.parent])}
+        if loop and loop not in scopes:
+            parent, outer = (_moved_scope(scope, scopes) for scope in (loop.parent, loop.outer))
+            if (parent, outer) != (loop.parent, loop.outer):
+                scopes = scopes | {loop: dataclasses.replace(loop, parent=parent, outer=outer)}
         parts = moved((value.conditions, value.value), scopes)
         return Each(scopes.get(loop, loop), *parts)
-    if dataclasses.is_dataclass(value) and getattr(value, "scope", None) in filter(None, scopes):
-        return dataclasses.replace(value, scope=scopes[value.scope])  # type: ignore[type-var, union-attr]
+    own = getattr(value, "scope", None) if dataclasses.is_dataclass(value) else None
+    if isinstance(own, Scope) and (scope := _moved_scope(own, scopes)) is not own:
+        return dataclasses.replace(value, scope=scope)
     if current().host.name_outside(value) is not None:
         return value
     if isinstance(value, list | tuple):
@@ -123,6 +130,16 @@ def moved(value: Any, scopes: dict[Any, Any]) -> Any:
     if isinstance(value, dict):
         return {key: moved(item, scopes) for key, item in value.items()}
     return value
+
+
+def _moved_scope(scope: Scope | None, scopes: dict[Any, Any]) -> Any:
+    if scope is None or scope.inner is None or scope.inner not in scopes:
+        return scopes.get(scope, scope)
+    loop = scopes[scope.inner]
+    if loop.outer is not _moved_scope(scope.inner.outer, scopes):
+        raise _not_aligned()
+    loop.pairs = scope.inner.pairs
+    return loop.widest
 
 
 def guarded(value: Any, control: Sequence[Scope | Tracer]) -> Any:
@@ -155,6 +172,7 @@ def _zipped_items(items: Sequence[Any]) -> Any:
         raise _not_aligned()
     if not all(first.runs_like(item) for item in items):
         raise _not_aligned()
+    first = next((item for item in items if item.loop and item.loop.pairs), first)
     values = [item.in_loop(first.loop).value for item in items]
     return Each(first.loop, first.conditions, _zipped_items(values))
 

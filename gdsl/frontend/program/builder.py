@@ -37,6 +37,8 @@ class ProgramBuilder:
         self.groupings: dict[Port, Source] = {}
         self.tensors: dict[Port, tuple[Source, Node]] = {}  # inputs that PyTorch holds
         self.sizes: dict[Space, Size] = {}
+        self.derived: dict[Any, Any] = {}  # relations that follow from others, by what from
+        self.deferred: dict[Space, Callable[[], None]] = {}  # binds a space that may go unused
         self.keys: list[Port] = []
         self.checks: dict[Node, Check] = {}
         self.unusable: dict[Node, CompileError] = {}  # values that no result may depend on
@@ -86,13 +88,21 @@ class ProgramBuilder:
         return input_of(self.keys[-1])
 
     def new_space(self, name: str, size: str, subject: str, fineness: int = VERTICES) -> Space:
-        space = Space(name, fineness=fineness)
+        return self.add_space(Space(name, fineness=fineness), size, subject)
+
+    def add_space(self, space: Space, size: str, subject: str) -> Space:
         source = self.recorder.let(size)
         self.sizes[space] = count = Size(source, subject, self.recorder.value(source))
         if count.example > MOST_IDS:
             raise DataError(f"`{subject}` has {count.example:,} rows, but ids end at {MOST_IDS:,}.")
         self.recorder.require(f"{count.source} <= {MOST_IDS}", subject)
         return space
+
+    def require_rows(self, space: Space | None) -> None:
+        """The program has work for each row of `space`, so every call must find them."""
+        if space in self.deferred:
+            self.deferred[space]()
+            del self.deferred[space]
 
     def count(self, space: Space) -> int:
         """The size in the call that is being traced."""
@@ -117,6 +127,7 @@ class ProgramBuilder:
         """Make the call raise `error(value, sizes)` if `wrong` holds for any element."""
         fault = ew.where(wrong, ew.maximum(ew.cast(value, INT64), NO_FAULT + 1), NO_FAULT)
         fault = rows.reshape(rows.fold(rows.MAX, fault, range(len(fault.shape))), ())
+        self.require_rows(fault.space)
         fault = TOTAL(fault, reducer=reducers.MAX) if fault.space else fault
         self.checks.setdefault(fault, Check(fault, error, is_of_overflow))
 

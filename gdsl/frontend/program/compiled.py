@@ -51,6 +51,11 @@ class Call(NamedTuple):
         return self.compiled.run(self)
 
 
+def _is_drawn(node: Node, builder: ProgramBuilder) -> bool:
+    """A call takes its keys only when it is about to run."""
+    return not set(builder.keys).isdisjoint(Formulas([node]).ports)
+
+
 class Compiled:
     """`result` is a node, a `PassedOn` or a plain value, or tuples, lists and dicts of them."""
 
@@ -71,7 +76,7 @@ class Compiled:
         # Checks on integer arguments run before any kernel. The others are further outputs, and
         # hold back the new state when they fail.
         early = [c for c in builder.checks.values() if Formulas([c.fault]).integers_only]
-        early = [check for check in early if not check.needs_kernels]
+        early = [c for c in early if not c.needs_kernels and not _is_drawn(c.fault, builder)]
         self._early = [(c, f := Formulas([c.fault]), Memo[list[np.ndarray]](f)) for c in early]
         self._late = [check for check in builder.checks.values() if check not in early]
         written = {old: new for old, new in builder.updates.items() if new is not old}

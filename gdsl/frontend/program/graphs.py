@@ -35,12 +35,11 @@ class GraphInput:
             if self.bipartite:
                 vertices["src"] = builder.new_space("Vsrc", f"{source}._counts['src']", name)
         self.vertices, self.edges = vertices, builder.new_space("E", f"{source}.num_edges", name)
-        self.ends: dict[End, Node] = {}
+        relation = Relation(self.edges, {x: vertices[x] for x in ENDS})
+        bind_ends(builder, relation, source)
+        self.ends = dict(zip(ENDS, relation.indices))
         self.degrees: dict[End, Node] = {}
-        for end, port in zip(ENDS, Relation(self.edges, {x: vertices[x] for x in ENDS}).ends):
-            self.ends[end] = builder.add_input(port, f"{source}._bound({end!r})")
-            bound = f"{recorder.hold(_grouping)}, {source}, {end!r}"
-            builder.groupings[port] = f"{recorder.hold(functools.partial)}({bound})"
+        for end, port in zip(ENDS, relation.ends):
             label = "in_degree" if end == "dst" else "out_degree"
             degree = Port(label, Type(vertices[end], (), INT32), "fixed", counts=port)
             self.degrees[end] = builder.add_input(degree, f"{source}._degree({end!r})")
@@ -56,6 +55,14 @@ class GraphInput:
         counts = (builder.sizes[space.root].source for _, space in (src, dst))
         source = builder.recorder.call(_LastGraph(), src[0], dst[0], *counts)
         return GraphInput(builder, source, name, {"src": src[1], "dst": dst[1]})
+
+
+def bind_ends(builder: ProgramBuilder, relation: Relation, source: Source) -> None:
+    """The relation's two ends are `dst` and `src` of the `Graph` that `source` gives."""
+    hold = builder.recorder.hold
+    for end, port in zip(ENDS, relation.ends):
+        builder.add_input(port, f"{source}._bound({end!r})")
+        builder.groupings[port] = f"{hold(functools.partial)}({hold(_grouping)}, {source}, {end!r})"
 
 
 class _LastGraph:

@@ -15,6 +15,7 @@ from gdsl.frontend.program.versions import reached, to_earlier_version
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.core import Node, at_line, substitute, walk
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import INPUT, OWN_GRADIENT, STOP_GRADIENT, Port, input_of, variable
 from gdsl.ir.relations import REDUCE, TOTAL
 from gdsl.passes import pipeline, recompute
@@ -138,6 +139,7 @@ def _worth_keeping(
             late.add(node)
 
     def is_kept(node: Node) -> bool:
-        return (node in stored or node.op in (REDUCE, TOTAL)) and not (node in late or node.fixed)
+        is_dear = node.op in (REDUCE, TOTAL) or isinstance(node.op, HostOp)
+        return (node in stored or is_dear) and not (node in late or node.fixed)
 
     return list(filter(is_kept, walk(grads, stop=is_kept)))
