@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,16 +11,13 @@ import gdsl
 from gdsl import nn, sparse
 from gdsl.bench import models
 from gdsl.bench.problems import Problem, features
+from gdsl.sparse.matrix import as_matrix
 
 
-@functools.lru_cache(1)
-def _prepared(make_matrix: Callable[[], Any]) -> Any:
-    return sparse.Matrix(make_matrix())
-
-
-def product(form: str, make_matrix: Callable[[], Any], kind: str, width: int) -> Any:
-    matrix = _prepared(make_matrix)
-    x, y = (features(rows, width, seed) for seed, rows in enumerate(matrix.shape))
+def product(form: str, given: Any, case: str) -> Any:
+    kind, width = case.split()
+    matrix = as_matrix(given)  # prepared once for all the cases
+    x, y = (features(rows, int(width), seed) for seed, rows in enumerate(matrix.shape))
     if kind == "sddmm":
         return lambda: sparse.sddmm(matrix, x, y), np.asarray
     return lambda: sparse.spmm(matrix, y, kind), np.asarray

@@ -11,11 +11,11 @@ import numpy as np
 
 from gdsl.codegen.cpu import strided
 from gdsl.codegen.cpu.strided import Formula, Nest, Tree, View, dense_strides, literal
-from gdsl.codegen.source import Parameter, Writer
+from gdsl.codegen.parameters import Parameter, Role
+from gdsl.codegen.source import Writer
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Shape
-from gdsl.ir.leaves import STORED
 from gdsl.ir.printer import label
 from gdsl.native.host import processor
 from gdsl.passes.memory import aligned
@@ -57,8 +57,8 @@ class Scratch:
 
     def row(self, like: Node, count: int = 1) -> View:
         out, dtype = self._out, like.dtype
-        base = out.parameter(Parameter("scratch", dtype), "scratch", pointer_type(dtype))
-        stride = out.parameter(Parameter("scratch_stride", dtype), "scratch_stride", "Int")
+        base = out.parameter(Parameter(Role.SCRATCH, dtype), "scratch", pointer_type(dtype))
+        stride = out.parameter(Parameter(Role.SCRATCH_STRIDE, dtype), "scratch_stride", "Int")
         name = out.names.new(f"{label(like)}_{'row' if count == 1 else 'rows'}")
         start = self.bytes[dtype] // dtype.itemsize
         out.at_top(f"{name} = shifted({base}, worker * {stride} + {start})")
@@ -139,7 +139,7 @@ class Values:
 
     def _on_registers(self, node: Node) -> Value:
         op, out = node.op, self._out
-        if op in (rows.RESHAPE, STORED):
+        if op is rows.RESHAPE:
             register, tree = self.known[node.args[0]]
             if isinstance(tree, View):
                 return Value(register, tree._replace(strides=dense_strides(node.shape)))
@@ -198,7 +198,7 @@ class Values:
             operands = tuple(self._repeated(arg, node.shape) for arg in node.args)
             depth = 1 + max((a.depth for a in operands if isinstance(a, Formula)), default=0)
             return Formula(node, operands, depth)
-        if op in (rows.RESHAPE, STORED):
+        if op is rows.RESHAPE:
             tree = self._operand(x, x.size)
             if not all(view.is_dense(x.shape) for view in strided.views(tree)):
                 tree = self.keep(x)
