@@ -69,10 +69,10 @@ _SUBPACKAGES = ("nn", "sparse", "frontier", "temporal", "torch", "distributed")
 
 __all__ = [
     "CompileError", "Dataset", "Error", "Graph", "batch", "check_grad", "community_dataset",
-    "constant", "debug", "device", "edge", "explain", "fit", "grad", "jit", "load_dataset",
-    "logsumexp", "max", "mean", "min", "negative_edges", "nn", "profile", "reduce",
-    "sample_neighbors", "seed", "softmax", "sparse", "std", "stop_gradient", "sum", "tune",
-    "value_and_grad", "var", "vertex", "knn_graph", "radius_graph",
+    "constant", "debug", "device", "edge", "explain", "fit", "grad", "jit", "knn_graph",
+    "load_dataset", "logsumexp", "max", "mean", "min", "negative_edges", "nn", "profile",
+    "radius_graph", "reduce", "sample_neighbors", "seed", "softmax", "sparse", "std",
+    "stop_gradient", "sum", "tune", "value_and_grad", "var", "vertex",
 ]  # fmt: skip
 
 

@@ -16,6 +16,7 @@ from gdsl.errors import ArgumentError, CompileError
 from gdsl.frontend.arrays import (
     arithmetic,
     dispatch,
+    einsum,
     integers,
     linear_algebra,
     numbers,
@@ -278,9 +279,9 @@ FUNCTIONS: dict[Any, Traced] = {
     np.cross: _cross,
     np.nan_to_num: _nan_to_num,
     np.outer: lambda a, b: np.ravel(as_tracer(a))[:, None] * np.ravel(as_tracer(b)),
-    np.inner: lambda a, b: arithmetic.tensordot(a, b, ([-1], [-1])),
+    np.inner: lambda a, b: einsum.tensordot(a, b, ([-1], [-1])),
     np.vdot: lambda a, b: np.ravel(as_tracer(a)) @ np.ravel(as_tracer(b)),
-    np.trace: lambda a: arithmetic.einsum("ii...->...", integers.in_64_bits(a)),
+    np.trace: lambda a: einsum.einsum("ii...->...", integers.in_64_bits(a)),
     np.diff: _diff,
     np.hsplit: lambda ary, parts: _split(ary, parts, min(as_tracer(ary).ndim - 1, 1)),
     np.vsplit: _split,
@@ -318,7 +319,7 @@ FUNCTIONS |= {
     for kind in (np.float32, np.float64, np.int32, np.int64)
 }
 FUNCTIONS |= {getattr(np, name): getattr(shaping, name) for name in _SHAPING.split()}
-FUNCTIONS |= {getattr(np, x): getattr(arithmetic, x) for x in ("dot", "tensordot", "einsum")}
+FUNCTIONS |= {getattr(np, x): getattr(einsum, x) for x in ("dot", "tensordot", "einsum")}
 _ACCUMULATING = (np.sum, np.mean, np.prod, np.var, np.std, np.cumsum)
 _UFUNC_REDUCTIONS: dict[str, Any] = {
     "add": np.sum,
