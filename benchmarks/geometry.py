@@ -59,7 +59,10 @@ def training(options: Any) -> Lines:
         model, frames = potential.Potential(options.channels, options.depth), molecules(size)
         baseline = np.full(119, frames[0].get_potential_energy() / len(frames[0]))
         arguments, *rest = *potential.inputs(frames), *potential.labels(frames, baseline)
-        twin, ours = peers.Potential(model, potential), (model, nn.Adam(model.parameters()), arguments, *rest)
+        twin, ours = (
+            peers.Potential(model, potential),
+            (model, nn.Adam(model.parameters()), arguments, *rest),
+        )
         adam = torch.optim.Adam(twin.parameters(), fused=True)
         theirs = functools.partial(
             peers.potential_step, twin, adam, tensors(*arguments), *map(torch.tensor, rest)
@@ -128,7 +131,9 @@ def their_step(loss_of: Any, weights: Any, optimizer: Any, *data: Any) -> float:
     return loss.item()
 
 
-def over_pairs(options: Any, work: str, model: Any, cutoff: float, count: int, shapes: Any) -> Lines:
+def over_pairs(
+    options: Any, work: str, model: Any, cutoff: float, count: int, shapes: Any
+) -> Lines:
     """Each system lists its pairs of edges once, before it is timed."""
     rng, frames = np.random.default_rng(0), molecules(max(int(count * options.scale), 1))
     position = np.concatenate([x.positions for x in frames], dtype=np.float32)
@@ -136,11 +141,18 @@ def over_pairs(options: Any, work: str, model: Any, cutoff: float, count: int, s
     graph, _ = gdsl.radius_graph(position, cutoff, graph_ids=ids)
     src, dst, edges = graph.src, graph.dst, np.arange(graph.num_edges)
     leaves, enters = (
-        scipy.sparse.csr_array((edges >= 0, (edges, end)), (len(edges), len(ids))) for end in (src, dst)
+        scipy.sparse.csr_array((edges >= 0, (edges, end)), (len(edges), len(ids)))
+        for end in (src, dst)
     )
     outer, inner = (leaves @ enters.T).nonzero()
     back = src[inner] == dst[outer]
-    named = {"src": src, "dst": dst, "outer": outer[~back], "inner": inner[~back], "reverse": inner[back]}
+    named = {
+        "src": src,
+        "dst": dst,
+        "outer": outer[~back],
+        "inner": inner[~back],
+        "reverse": inner[back],
+    }
     indices = {name: torch.tensor(x, dtype=torch.long) for name, x in named.items()}
     rows = rng.standard_normal((len(edges), shapes[0][0]), np.float32)
     arrays = [rng.standard_normal(shape, np.float32) / shape[0] ** 0.5 for shape in shapes]
@@ -148,7 +160,10 @@ def over_pairs(options: Any, work: str, model: Any, cutoff: float, count: int, s
     forms = {"gdsl": functools.partial(our_step, model, ours, nn.Adam(ours), graph, rows, position)}
     eager = getattr(peers, model.__name__)
     for name in ("PyTorch", "torch.compile")[: 2 - options.eager]:
-        weights, loss_of = list(map(peers.learned, arrays)), eager if name == "PyTorch" else torch.compile(eager)
+        weights, loss_of = (
+            list(map(peers.learned, arrays)),
+            eager if name == "PyTorch" else torch.compile(eager),
+        )
         data = torch.tensor(rows), torch.tensor(position), indices
         adam = torch.optim.Adam(weights, fused=True)
         forms[name] = functools.partial(their_step, loss_of, weights, adam, *data)
@@ -158,7 +173,9 @@ def over_pairs(options: Any, work: str, model: Any, cutoff: float, count: int, s
 CASES: dict[str, Callable[[Any], Lines]] = {
     "training": training,
     "forces": forces,
-    "dimenet": lambda x: over_pairs(x, "DimeNet-style", directional, 5.0, 32, [(128, 64), (7, 64), (64, 128)] * 4),
+    "dimenet": lambda x: over_pairs(
+        x, "DimeNet-style", directional, 5.0, 32, [(128, 64), (7, 64), (64, 128)] * 4
+    ),
     "dmpnn": lambda x: over_pairs(x, "D-MPNN", bond_messages, 1.7, 200, [(300, 300)] * 3),
 }
 
@@ -170,7 +187,9 @@ def main() -> None:
     parser.add_argument("--depth", type=int, default=2)
     parser.add_argument("--batches", type=int, nargs="+", default=[5, 32], help="molecules in each")
     parser.add_argument("--atoms", type=int, default=1000)
-    parser.add_argument("--scale", type=float, default=1.0, help="of the batches for pairs of edges")
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="of the batches for pairs of edges"
+    )
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
     gdsl.seed(0)

@@ -33,7 +33,10 @@ class Interaction(torch.nn.Module):
     def __init__(self, ours: Any, neighbours: float) -> None:
         super().__init__()
         channels, degrees = ours.mix[0].shape[1], range(len(ours.mix))
-        given, whole = irreps(channels, sorted({p[0] for p in ours.on_edges})), irreps(channels, degrees)
+        given, whole = (
+            irreps(channels, sorted({p[0] for p in ours.on_edges})),
+            irreps(channels, degrees),
+        )
         wanted = irreps(channels, range(len(ours.out)))
 
         def product(paths: Any, a: o3.Irreps, b: o3.Irreps, mode: str) -> o3.TensorProduct:

@@ -31,7 +31,7 @@ def harmonics(u):
 
 
 def couplings():
-    """For each path (l1, l2, l3), the mean of Y_l1 Y_l2 Y_l3 over the sphere, by exact quadrature."""
+    """For each path (l1, l2, l3), the mean of Y_l1 Y_l2 Y_l3 over the sphere. The rule is exact."""
     heights, weights = np.polynomial.legendre.leggauss(4)
     z, ring = np.repeat(heights, 8), np.tile(np.exp(2j * np.pi * np.arange(8) / 8), 4)
     ring, weights = ring * np.sqrt(1 - z * z), np.repeat(weights / 16, 8)
@@ -151,7 +151,8 @@ def errors(model, arguments, ids, energy, force):
 @gdsl.jit
 def step(model, optimizer, *batch):
     of_energy, of_force = errors(model, *batch)
-    optimizer.minimize(0.05 * of_energy + of_force)
+    optimizer.minimize(loss := 0.05 * of_energy + of_force)
+    return loss
 
 
 def train(model, frames, minutes, size=5, rate=0.01):

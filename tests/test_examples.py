@@ -32,3 +32,7 @@ def test_lightgcn():
 
 def test_two_vertex_types():
     assert run("two_vertex_types", authors=300, epochs=40) > 0.85  # chance is a third
+
+
+def test_dgcnn():
+    assert run("dgcnn", steps=100, points=96, widths=(16, 16)) > 0.8  # chance is 0.25

@@ -73,7 +73,7 @@ def radius_graph(
 def _images(
     points: np.ndarray, duals: np.ndarray, reach: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The shift that takes each point into its cell, and the point and shift of each image in reach.
+    """The shift that takes each point into its cell, and each nearby image's point and shift.
 
     A point's coordinates in its cell are its products with the columns of its `duals`.
     """
@@ -96,7 +96,7 @@ def _images(
 
 
 def _repeating_vectors(cell: Any, periodic: Any, axes: int, ids: np.ndarray | None) -> np.ndarray:
-    """One cell, or one for each graph, with zeros for the vectors along which it does not repeat."""
+    """One cell, or one for each graph, with zeros for the vectors that do not repeat."""
     flags = as_array(cell is not None if periodic is None else periodic, "periodic")
     if flags.dtype.kind not in "biu" or flags.ndim > 2 or flags.shape[-1:] not in ((), (axes,)):
         raise DataError(

@@ -1,5 +1,7 @@
 """Radius graphs against ASE's, and nearest neighbours against all the distances."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -49,7 +51,7 @@ def test_each_graph_of_a_batch_has_its_own_cell(rng):
         positions.reshape(-1, 3)[order], 2.5, graph_ids=ids[order], cell=cells, periodic=periodic
     )
     each = (by_ase(x, 2.5, cells[i], periodic[i], 5 * i) for i, x in enumerate(positions))
-    assert listed(order[graph.src], order[graph.dst], shifts) == sorted(sum(each, []))
+    assert listed(order[graph.src], order[graph.dst], shifts) == sorted(itertools.chain(*each))
 
 
 def test_points_exactly_at_the_cutoff_are_left_out_and_coincident_ones_are_joined():

@@ -150,6 +150,21 @@ def lookups(e, x, w):
     return sum(table[(int(k.src) + int(e.dst)) % 4] * w[k] for k in e.src.in_edges) * x[e.src]
 
 
+def others_twice(e, x, w):
+    near = [(k, np.sin(w[k] * w[e])) for k in others(e)]
+
+    def attended(a, p):
+        alpha = gdsl.softmax(p * q + w[a] for _, q in near)
+        return sum(share * x[b.src] for share, (b, _) in zip(alpha, near))
+
+    return sum(attended(a, p) * sum(w[b] for b, _ in near if a != b) for a, p in near)
+
+
+def sorted_twice(e, x, w):
+    closest = sorted(others(e), key=lambda k: abs(w[k] - w[e]))
+    return sum(x[a.src] * np.sin(w[a] + 2 * w[b]) for a in closest[:2] for b in closest[:3])
+
+
 def sorted_pairs(e, x, w):
     closest = sorted(others(e), key=lambda k: abs(w[k] - w[e]))[:2]
     return sum(x[k.src] * w[k] for k in closest)
@@ -157,7 +172,10 @@ def sorted_pairs(e, x, w):
 
 OF_EDGES = attention, by_position, accumulators, nearest, statistics, two_filters, torsions
 OF_VERTICES = two_hops, one_list_twice, statement_loops, self_attention, rows_of_an_array, triples
-FORMS = [*map(gdsl.edge, (*OF_EDGES, lookups, sorted_pairs)), *map(gdsl.vertex, OF_VERTICES)]
+FORMS = [
+    *map(gdsl.edge, (*OF_EDGES, lookups, others_twice, sorted_pairs, sorted_twice)),
+    *map(gdsl.vertex, OF_VERTICES),
+]
 
 
 @pytest.mark.parametrize("layer", FORMS, ids=lambda layer: layer.__name__)
@@ -254,7 +272,7 @@ def test_under_a_memory_limit_layers_agree_or_are_refused(name, rng):
     gradient = gradient_of(layer, args)[0]
     with gdsl.device("cpu", memory_limit="2MB"):
         if name in ("strongest", "robust"):
-            with pytest.raises(gdsl.CompileError, match="A sort .* cannot be streamed"):
+            with pytest.raises(gdsl.CompileError, match=r"A sort .* cannot be streamed"):
                 gradient(*args)
             return
         if not FULL and name != "other_bonds":
@@ -262,3 +280,29 @@ def test_under_a_memory_limit_layers_agree_or_are_refused(name, rng):
         found = gradient(*args)
     for ours, expected in zip(found, gradient(*args)):
         oracle.assert_close(ours, expected)
+
+
+@pytest.mark.parametrize("name", ["other_bonds", "strongest"])
+def test_pytorch_gets_the_same_gradients_and_debug_mode_agrees(name, rng):
+    torch = pytest.importorskip("torch")
+    layer, args = case(name, graphs.plain(rng), rng)
+    tensors = [torch.tensor(x, requires_grad=True) for x in args[1:]]
+    layer(args[0], *tensors).sin().sum().backward()
+    with gdsl.debug():
+        expected = gradient_of(layer, args)[0](*args)
+    for tensor, gradient in zip(tensors, expected):
+        oracle.assert_close(tensor.grad.numpy(), gradient)
+    assert gdsl.explain(layer, *args).kernels
+
+
+def test_a_functor_refuses_pairs_and_sorts(rng):
+    def of_pairs(v, w):
+        return sum(w[a] * w[b] for a in v.in_edges for b in v.in_edges) > 0
+
+    def of_sorted(v, w):
+        return sum(sorted(w[e] for e in v.in_edges)[:2]) > 0
+
+    graph = graphs.plain(rng)
+    for predicate in (of_pairs, of_sorted):
+        with pytest.raises(gdsl.CompileError, match="cannot be compiled in a functor"):
+            gdsl.frontier.filter(graph, predicate, np.ones(graph.num_edges))

@@ -7,7 +7,8 @@ from compiler import oracle
 import gdsl
 from gdsl import nn
 
-WROTE, CITES, ABOUT = ("author", "wrote", "paper"), ("paper", "cites", "paper"), ("paper", "on", "topic")  # fmt: skip
+WROTE, CITES = ("author", "wrote", "paper"), ("paper", "cites", "paper")
+ABOUT = "paper", "on", "topic"
 COUNTS = {"author": 7, "paper": 12, "topic": 4}
 
 

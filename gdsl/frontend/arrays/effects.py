@@ -53,6 +53,13 @@ class Effects:
             self._births.setdefault(id(value), (value, tuple(self._trace.control)))
         return value
 
+    def refuse_in_functor(self, what: str) -> None:
+        if self.functor:
+            raise CompileError(
+                f"{what} cannot be compiled in a functor.",
+                "Compute it first, in a vertex or edge function, and pass the result in.",
+            )
+
     def control_since(self, value: Any) -> list[Any]:
         then, now = self._births.get(id(value), (value, ()))[1], self._trace.control
         shared = next((i for i, (a, b) in enumerate(zip(then, now)) if a is not b), len(then))

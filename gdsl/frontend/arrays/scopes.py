@@ -24,8 +24,8 @@ class Scope:
     row, or the one that `anchor` names, as in `e.src.in_edges`. Either way the loop is computed
     once for each of `vertices`, so it sees an outer edge only through that vertex.
 
-    A value that depends on both edges lives in the loop's `widest` scope. That is one more loop: its
-    rows are pairs of edges, its vertices are the outer loop's rows, and `inner` is the user's loop.
+    A value that depends on both edges lives in the loop's `widest` scope. That is one more loop,
+    over pairs of edges. Its vertices are the outer loop's rows, and `inner` is the user's loop.
     """
 
     graph: GraphInput
@@ -50,6 +50,7 @@ class Scope:
         if outer is self.parent and self.anchor is None:
             return self
         if self._joint is None:
+            current().effects.refuse_in_functor("A loop over pairs of edges")
             self.pairs = self.pairs or pairs_of(current(), self.index, self.anchor_in(outer))
             index = self.pairs.indices[0]
             self._joint = Scope(self.graph, self.pairs.space, outer, index, outer.space, inner=self)
@@ -121,6 +122,27 @@ def carried(node: Node, origin: Scope | None, target: Scope) -> Node:
         raise _depends_on_two_edges()
     assert target.parent is not None
     return gather(target.at_vertex(carried(node, origin, target.parent)), target.index)
+
+
+def paired_again(node: Node, old: Scope, new: Scope) -> Node:
+    """A value of one loop's pairs, for the pairs of the same loop when it is entered further in."""
+    assert old.inner and old.inner.pairs and new.inner and new.inner.pairs
+    (outer, inner), found = old.inner.pairs.indices, {}
+
+    def operands(part: Node) -> tuple[Node, ...]:
+        if part.space is not old.space:
+            found[part] = part
+        elif part.op is GATHER and part.args[1] in (outer, inner):
+            origin = old.parent if part.args[1] is outer else new.inner
+            found[part] = carried(part.args[0], origin, new)
+        elif part.op is GATHER or (part.op.rowwise and any(arg.space for arg in part.args)):
+            return part.args
+        else:
+            raise _depends_on_two_edges()
+        return ()
+
+    walk([node], operands=operands)
+    return substitute([node], found)[0]
 
 
 def innermost(scopes: list[Scope | None]) -> Scope | None:

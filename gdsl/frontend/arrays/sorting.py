@@ -1,4 +1,4 @@
-"""Sorting along an axis of fixed length, or along the rows of a whole array. Every sort is stable."""
+"""Sorting along an axis of fixed length, or along a whole array's rows. Every sort is stable."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from gdsl.errors import ShapeError
 from gdsl.frontend.arrays import casts, integers, shaping
 from gdsl.frontend.arrays.arithmetic import where
+from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer
 from gdsl.ir.host import ARGSORT
 
@@ -35,6 +36,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     x = casts.finest(as_tracer(a).reshape(-1) if axis is None else a)
     (axis,) = shaping.axes_of(x, axis or 0)
     if x.scope is None:
+        current().effects.refuse_in_functor("A sort of a whole array")
         return Tracer(ARGSORT(x.node, axis=axis + (not x.rows)))
     x = shaping.moveaxis(x, axis, -1)
     return shaping.moveaxis(_in_order(x, np.arange(x.shape[-1])), -1, axis)

@@ -1,4 +1,4 @@
-"""`np.sort` and `np.median` along an axis over edges, where each element has an order of its own."""
+"""`np.sort` and `np.median` along an axis over edges, where each element has its own order."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import CompileError
-from gdsl.frontend.arrays import casts, integers, shaping
-from gdsl.frontend.arrays.arithmetic import promoted, where
+from gdsl.frontend.arrays import casts, shaping
+from gdsl.frontend.arrays.arithmetic import where
 from gdsl.frontend.arrays.tracer import Tracer
 from gdsl.frontend.language import edge_arrays, ordering
 from gdsl.frontend.language.edge_arrays import EdgeArray
@@ -62,7 +62,7 @@ class SortedArray(EdgeArray):
         if self._most > _MOST_UNROLLED:
             raise CompileError(
                 "This needs all the rows of an `np.sort` over edges, which are never laid out.",
-                f"Take their `sum` or `mean`, or up to {_MOST_UNROLLED} rows, as `[:3]` or `[-3:]`.",
+                f"Take their `sum` or `mean`, or up to {_MOST_UNROLLED} rows, as in `[-3:]`.",
             )
         return [Each(None, (self._length > i,), self._row(i)) for i in range(int(self._most))]
 

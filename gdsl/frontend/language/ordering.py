@@ -49,6 +49,7 @@ def inside(items: Sequence[Any]) -> Iterator[tuple[Scope, tuple[Tracer, ...], An
 
 def rank(loop: Scope, conditions: Sequence[Tracer], keys: Sequence[Tracer]) -> Tracer:
     """Each edge's place among those that pass the `conditions`."""
+    current().effects.refuse_in_functor("A sort over edges")
     scope = meeting([*keys, *conditions], loop)
     current().require_rows(scope.space)
     active = ew.all_of([condition.within(scope) for condition in conditions])

@@ -15,7 +15,7 @@ from typing import Any
 from gdsl.errors import CompileError
 from gdsl.frontend.arrays import text
 from gdsl.frontend.arrays.context import current
-from gdsl.frontend.arrays.scopes import Scope
+from gdsl.frontend.arrays.scopes import Scope, paired_again
 from gdsl.frontend.arrays.tracer import Tracer
 
 _MOST_ITEMS = 100_000
@@ -53,14 +53,35 @@ class Each:
         """The same items, as another run over the same edges sees them."""
         return moved(self, {self.loop: loop})
 
+    def seen_from(self, here: Scope | None) -> Each:
+        """If it holds pairs of edges and is used in a deeper loop, its pairs with that loop's."""
+        old = self.loop
+        if not (old and old.pairs and old.outer and here) or here is old.outer:
+            return self
+        if not old.outer.encloses(here.widest):
+            return self
+        new = dataclasses.replace(old, outer=here, pairs=None, open=True)
+        try:
+            new.order = tuple(
+                key if old.holding(key) is old else paired_again(key, old.widest, new.widest)
+                for key in old.order
+            )
+            return moved(self, {old: new, old.widest: new.widest})
+        except CompileError:  # it can still be used, though not together with that loop's edge
+            return self
+        finally:
+            new.open = False
+
     @contextlib.contextmanager
     def entered(self) -> Iterator[Any]:
         """Inside a fresh run over the edges, with its conditions in force. Gives the value."""
-        loop = self.loop
-        if loop:  # what it holds for pairs of edges ties it to the loop that it was built in
+        each = self.seen_from(current().scope)
+        if (
+            loop := each.loop
+        ):  # what it holds for pairs of edges ties it to the loop that it was built in
             outer = loop.outer if loop.pairs else current().scope
             loop = dataclasses.replace(loop, open=True, outer=outer)
-        each = self.in_loop(loop)
+        each = each.in_loop(loop)
         with current().inside(*filter(None, [each.loop]), *each.conditions):
             yield each.value
 
@@ -108,19 +129,26 @@ def moved(value: Any, scopes: dict[Any, Any]) -> Any:
     if isinstance(value, Tracer):
         if (scope := _moved_scope(value.scope, scopes)) is value.scope:
             return value
-        twin = value.sharing(value.node, scope)
+        old, node = value.scope, value.node
+        assert old is not None
+        is_same = scope.space.root is old.space.root
+        twin = value.sharing(node if is_same else paired_again(node, old, scope), scope)
         twin.scalar_types, twin.chosen_from = value.scalar_types, value.chosen_from
         return twin
     if isinstance(value, Each):
         loop = value.loop
         if loop and loop not in scopes:
             parent, outer = (_moved_scope(scope, scopes) for scope in (loop.parent, loop.outer))
+            if loop.pairs and outer.widest.space.root is not loop.pairs.targets[0]:
+                raise _not_aligned()
             if (parent, outer) != (loop.parent, loop.outer):
                 scopes = scopes | {loop: dataclasses.replace(loop, parent=parent, outer=outer)}
         parts = moved((value.conditions, value.value), scopes)
         return Each(scopes.get(loop, loop), *parts)
     own = getattr(value, "scope", None) if dataclasses.is_dataclass(value) else None
     if isinstance(own, Scope) and (scope := _moved_scope(own, scopes)) is not own:
+        if scope.space.root is not own.space.root:
+            raise _not_aligned()
         return dataclasses.replace(value, scope=scope)
     if current().host.name_outside(value) is not None:
         return value
@@ -133,7 +161,7 @@ def moved(value: Any, scopes: dict[Any, Any]) -> Any:
 
 
 def _moved_scope(scope: Scope | None, scopes: dict[Any, Any]) -> Any:
-    if scope is None or scope.inner is None or scope.inner not in scopes:
+    if scope is None or scope in scopes or scope.inner is None or scope.inner not in scopes:
         return scopes.get(scope, scope)
     loop = scopes[scope.inner]
     if loop.outer is not _moved_scope(scope.inner.outer, scopes):
@@ -170,6 +198,7 @@ def _zipped_items(items: Sequence[Any]) -> Any:
         return tuple(items)
     if not all(isinstance(item, Each) for item in items):
         raise _not_aligned()
+    first, *_ = items = [item.seen_from(current().scope) for item in items]
     if not all(first.runs_like(item) for item in items):
         raise _not_aligned()
     first = next((item for item in items if item.loop and item.loop.pairs), first)
@@ -210,9 +239,12 @@ def at_position(items: list[Any], position: Any) -> Any:
             "graph.",
             Each.advice,
         )
-    if len(items) != 1 or not varies(items) or not items[0].runs_like(position.of):
+    if len(items) != 1 or not varies(items):
         raise _not_aligned()
-    return items[0].in_loop(position.scope).value
+    item, of = (x.seen_from(position.scope.outer) for x in (items[0], position.of))
+    if not item.runs_like(of):
+        raise _not_aligned()
+    return item.in_loop(position.scope).value
 
 
 def _not_aligned() -> CompileError:
