@@ -81,7 +81,7 @@ def all_but_one(
     if len(terms) < len(ends):
         merge = Graph(np.arange(len(ends)), term_of, (len(ends), len(terms)))
         ids = np.arange(len(terms))
-    places = np.searchsorted(terms, wanted)
+    places = np.asarray(np.searchsorted(terms, wanted))
     places[np.append(terms, -1)[places] != wanted] = -1
     return AllButOne(merge, _levels(vertices, terms >> 32, ids, anchors, places))
 

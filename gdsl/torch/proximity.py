@@ -79,10 +79,12 @@ def install() -> list[Callable[[], None]]:
     from torch_geometric.nn import pool
 
     undo: list[Callable[[], None]] = []
-    for ours, flag in ((radius_graph, "WITH_RADIUS"), (knn_graph, "WITH_KNN")):
+    flags: dict[Any, str] = {radius_graph: "WITH_RADIUS", knn_graph: "WITH_KNN"}
+    for ours, flag in flags.items():
         # Before `pyg-lib` had them, they came from `torch-cluster`.
         if not getattr(typing, flag, getattr(typing, "WITH_TORCH_CLUSTER", False)):
-            _rebind(theirs := getattr(pool, ours.__name__), ours)
+            theirs = vars(pool)[ours.__name__]
+            _rebind(theirs, ours)
             undo.append(functools.partial(_rebind, ours, theirs))
     return undo
 

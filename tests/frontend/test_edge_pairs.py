@@ -1,5 +1,6 @@
 """Loops that use two edges at once, against the literal run and finite differences."""
 
+import itertools
 import os
 
 import graphs
@@ -140,6 +141,15 @@ def rows_of_an_array(v, x, w):
     return sum(np.tanh(near @ row).sum() * row for row in near)
 
 
+def combinations(v, x, w):
+    near = [e for e in v.in_edges if w[e] > -0.5]
+    return (
+        sum(x[a.src] * w[b] for a, b in itertools.combinations(near, 2))
+        + gdsl.mean(np.sin(w[a] - w[b] * w[c]) for a, b, c in itertools.permutations(near, 3))
+        + sum(k * w[a] * x[b.dst] for a, k, b in itertools.product(near, (1, 2), v.out_edges))
+    )
+
+
 def triples(v, x, w):
     terms = [w[a] * w[c] + x[b.src] for a in v.in_edges for b in v.in_edges for c in v.in_edges]
     return gdsl.mean(np.sin(term) for term in terms)
@@ -171,7 +181,15 @@ def sorted_pairs(e, x, w):
 
 
 OF_EDGES = attention, by_position, accumulators, nearest, statistics, two_filters, torsions
-OF_VERTICES = two_hops, one_list_twice, statement_loops, self_attention, rows_of_an_array, triples
+OF_VERTICES = (
+    two_hops,
+    one_list_twice,
+    statement_loops,
+    self_attention,
+    rows_of_an_array,
+    combinations,
+    triples,
+)
 FORMS = [
     *map(gdsl.edge, (*OF_EDGES, lookups, others_twice, sorted_pairs, sorted_twice)),
     *map(gdsl.vertex, OF_VERTICES),
@@ -236,6 +254,17 @@ def test_leaving_out_the_reverse_on_graphs_of_other_forms(rng):
         h = rng.normal(size=edges)
         follows = (graph.src[:, None] == graph.dst) & (graph.dst[:, None] != graph.src)
         oracle.assert_close(oracle.evaluated(all_but_reverse, graph, h)[0], follows @ h)
+
+
+def test_the_edge_to_leave_out_may_come_from_an_array_that_changes(rng):
+    @gdsl.edge
+    def layer(e, h, skipped):
+        return gdsl.mean(h[k] for k in e.src.in_edges if int(k) != skipped[e])
+
+    graph, h, skipped = star(12), rng.normal(size=24), np.zeros(24, int)
+    for _ in range(2):
+        skipped[:] = rng.integers(-1, 12, 24)
+        oracle.assert_close(layer(graph, h, skipped), oracle.literally(layer, graph, h, skipped))
 
 
 def test_a_hub_with_too_many_pairs_is_named(rng):

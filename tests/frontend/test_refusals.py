@@ -237,9 +237,9 @@ def zips_past_a_filter(v, x, w):
     return sum(p * x[e.src] for p, e in zip(alpha, v.in_edges))  # here
 
 
-@refused("`percentile` needs a fixed number")
+@refused("`cumprod` needs a fixed number")
 def numpy_over_edges(v, x):
-    return np.percentile([x[e.src] for e in v.in_edges], 10)  # here
+    return np.cumprod([x[e.src] for e in v.in_edges])  # here
 
 
 @refused("`gdsl.max` over edges")

@@ -1,5 +1,9 @@
 """Sorted edges, medians, and `jit`'s sorts, scatters and draws, against plain Python and NumPy."""
 
+import heapq
+import itertools
+import statistics
+
 import graphs
 import numpy as np
 import pytest
@@ -62,6 +66,13 @@ FORMS = {
     "median": lambda v, x, w: np.median([x[e.src, 0] for e in v.in_edges]),
     "median with self": lambda v, x, w: np.median(
         [x[v], *(x[e.src] for e in v.in_edges), 0 * x[v]], axis=0
+    ),
+    "quantile": lambda v, x, w: np.quantile(near(v, x, w), 0.3, axis=0),
+    "percentile": lambda v, x, w: np.percentile(near(v, x, w).T, 100, axis=1),
+    "statistics": lambda v, x, w: statistics.median(x[e.src, 0] for e in v.in_edges),
+    "heap": lambda v, x, w: sum(x[e.src] for e in heapq.nlargest(2, v.in_edges, lambda e: w[e])),
+    "sorted pairs": lambda v, x, w: sum(
+        x[a.src] * w[b] for a, b in itertools.combinations(by_weight(v, w)[:3], 2)
     ),
     "median within": lambda v, x, w: np.median(near(v, x, w), axis=1).sum(),
     "argsort within": lambda v, x, w: x[v][np.argsort(-x[v])[:2]],

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import gdsl.frontend.language.order_statistics  # noqa: F401  (it registers NumPy's sorts)
 from gdsl.errors import CompileError
 from gdsl.frontend.arrays import numbers, text
 from gdsl.frontend.arrays.arithmetic import shapes_differ, where
@@ -28,7 +27,6 @@ from gdsl.frontend.interpreter.python_api import HANDLERS, call_library, handles
 from gdsl.frontend.language import edge_reductions, ieee, ordering, reductions, sequences
 from gdsl.frontend.language.branches import select, usable
 from gdsl.frontend.language.definitions import nested_code
-from gdsl.frontend.language.edge_arrays import EdgeArray
 from gdsl.frontend.language.handles import Handle
 from gdsl.frontend.language.sequences import Each, Edges, EdgeTuple, varies
 from gdsl.frontend.program import trees
@@ -188,21 +186,6 @@ def _how_many(run: Interpreter, values: Any, test: Callable[[Any], Any]) -> Any:
 def _tuple(run: Interpreter, values: Any = ()) -> Any:
     items = run.items(values)
     return EdgeTuple(items) if varies(items) else tuple(items)
-
-
-@handles(sorted)
-def _sorted(run: Interpreter, values: Any, /, **keywords: Any) -> Any:
-    if isinstance(values, list | tuple | Generator | EdgeArray):
-        values = run.items(values)
-    if not varies(values):
-        return call_library(run, sorted, [values], run.with_key(keywords))
-    key, reverse = _sorting_options(**keywords)
-    score = functools.partial(run.call_with, key) if key else run.plain
-    return ordering.by_key(values, score, bool(run.truth(reverse)))
-
-
-def _sorting_options(*, key: Any = None, reverse: Any = False) -> tuple[Any, Any]:
-    return key, reverse
 
 
 @handles(reversed)

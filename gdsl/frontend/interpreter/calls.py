@@ -18,7 +18,8 @@ from typing import Any, cast
 
 import numpy as np
 
-import gdsl.frontend.interpreter.builtin_api  # noqa: F401  (it registers the handlers)
+import gdsl.frontend.interpreter.builtin_api
+import gdsl.frontend.interpreter.sorts_and_pairs  # noqa: F401  (they register the handlers)
 from gdsl.errors import CompileError
 from gdsl.frontend.arrays import shaping, text
 from gdsl.frontend.arrays.arithmetic import as_bool, shapes_differ

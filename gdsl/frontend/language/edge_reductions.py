@@ -216,7 +216,7 @@ def softmax(items: Sequence[Any]) -> list[Any]:
 def _softmax_of_loops(loops: Sequence[Any]) -> list[Any]:
     """Each loop's scores are shifted by its own peak, so that none waits for the others' passes."""
     parts = [_weights([loop]) for loop in loops]
-    peak = functools.reduce(np.maximum, [own for _, own, _ in parts])
+    peak = functools.reduce(functools.partial(elementwise, ew.maximum), [x[1] for x in parts])
     summed = sum(elementwise(ew.softmax_weight, own, peak) * part for _, own, part in parts)
     result = []
     for weights, own, _ in parts:

@@ -1,4 +1,4 @@
-"""`np.sort` and `np.median` along an axis over edges, where each element has its own order."""
+"""Sorts and quantiles along an axis over edges, where each element has its own order."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from gdsl.errors import CompileError
 from gdsl.frontend.arrays import casts, shaping
 from gdsl.frontend.arrays.arithmetic import where
+from gdsl.frontend.arrays.numbers import is_number
 from gdsl.frontend.arrays.tracer import Tracer
 from gdsl.frontend.language import edge_arrays, ordering
 from gdsl.frontend.language.edge_arrays import EdgeArray
@@ -115,26 +116,36 @@ def _sort(a: EdgeArray, axis: int = -1, kind: Any = None, *, stable: Any = None)
     return SortedArray(a)
 
 
-def _median(a: EdgeArray, axis: Any = None, *, keepdims: bool = False) -> Tracer:
+def _median(a: EdgeArray, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes = shaping.axes_of(a, axis)
-    if a.axis not in axes and len(axes) == 1:
-        items = mapped(lambda x: np.median(x, axes[0] - (axes[0] > a.axis)), a.items)
-        if keepdims:
-            return EdgeArray(
-                mapped(lambda x: np.expand_dims(x, axes[0] - (axes[0] > a.axis)), items), a.axis
-            )
-        return EdgeArray(items, a.axis - (axes[0] < a.axis))
-    if axes != (a.axis,):
-        raise edge_arrays.refused("A `median` over edges and another axis")
+    if a.axis in axes or len(axes) != 1:
+        return _quantile(a, 0.5, axis, keepdims=keepdims)
+    inner = axes[0] - (axes[0] > a.axis)
+    result = a.each(lambda x: np.expand_dims(np.median(x, inner), inner))
+    return result if keepdims else result[(*[slice(None)] * axes[0], 0)]
+
+
+def _quantile(a: EdgeArray, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    if shaping.axes_of(a, axis) != (a.axis,):
+        raise edge_arrays.refused("A median or a quantile over edges and another axis")
+    if not is_number(q) or not 0 <= q <= 1:
+        raise CompileError(
+            "A quantile over edges takes one number from 0 to 1, and a percentile one up to 100.",
+            "For several, call it for each.",
+        )
     length = count(a.items)
 
     def share(pair: tuple[Tracer, Tracer]) -> Tracer:
-        value, off_centre = pair[0], abs(2 * pair[1] + 1 - length)
-        return where((off_centre <= 1) | np.isnan(value), where(off_centre, value / 2, value), 0)
+        value, weight = pair[0], 1 - abs(pair[1] - q * (length - 1))
+        return where((weight > 0) | np.isnan(value), weight * value, 0)
 
-    middle = total(mapped(share, _with_ranks(mapped(casts.floating, a.items))))
-    result: Any = where(length > 0, middle, math.nan)
+    between = total(mapped(share, _with_ranks(mapped(casts.floating, a.items))))
+    result: Any = where(length > 0, between, math.nan)
     return np.expand_dims(result, a.axis) if keepdims else result
+
+
+def _percentile(a: EdgeArray, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _quantile(a, q / 100 if is_number(q) else q, axis, keepdims=keepdims)
 
 
 def _summing(function: Any, a: EdgeArray, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -146,4 +157,5 @@ def _summing(function: Any, a: EdgeArray, axis: Any = None, *, keepdims: bool = 
 
 
 edge_arrays.FUNCTIONS |= {np.sort: _sort, np.median: _median}
+edge_arrays.FUNCTIONS |= {np.quantile: _quantile, np.percentile: _percentile}
 edge_arrays.FUNCTIONS |= {f: functools.partial(_summing, f) for f in (np.sum, np.mean)}

@@ -90,6 +90,13 @@ def positions(items: Sequence[Any]) -> list[Each]:
         return [Each(loop, conditions, _position(loop, conditions))]
 
 
+def numbered(items: Sequence[Any]) -> list[Each]:
+    """Each value after a number that rises along the list."""
+    with inside(items) as (loop, conditions, value):
+        own = Tracer(ROW_ID(space=loop.space), loop)
+        return [Each(loop, conditions, (_position(loop, conditions) if loop.order else own, value))]
+
+
 def forwards(span: slice) -> tuple[bool, Any, Any]:
     """Whether to turn a list round first, and the bounds of `span` in what that gives."""
     step = 1 if span.step is None else operator.index(span.step)
