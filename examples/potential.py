@@ -14,7 +14,6 @@ import ase.io
 import numpy as np
 from ase import units
 from ase.calculators.calculator import Calculator, all_changes
-from ase.md.velocitydistribution import MaxwellBoltzmannDistribution
 from ase.md.verlet import VelocityVerlet
 
 import gdsl
@@ -189,7 +188,8 @@ def dynamics(atoms, calculator, steps, femtoseconds=0.25):
     """The total energy after each step, from 300 K and with no thermostat."""
     atoms, energies = atoms.copy(), []
     atoms.calc = calculator
-    MaxwellBoltzmannDistribution(atoms, temperature_K=300, rng=np.random.default_rng(0))
+    spread = np.sqrt(atoms.get_masses() * units.kB * 300)[:, None]
+    atoms.set_momenta(spread * np.random.default_rng(0).normal(size=(len(atoms), 3)))
     verlet = VelocityVerlet(atoms, femtoseconds * units.fs)
     verlet.attach(lambda: energies.append(atoms.get_total_energy()))
     verlet.run(steps)
