@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from gdsl.errors import DataError, DataTypeError
+from gdsl.errors import CompileError, DataError, DataTypeError
 from gdsl.graph.graph import Graph
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.host_views import as_array
@@ -41,13 +41,13 @@ def radius_graph(
     if not 0 < (cutoff := float(cutoff)) < math.inf:
         raise DataError(f"`cutoff` is {cutoff}, but it must be positive and finite.")
     cells = _repeating_vectors(cell, periodic, points.shape[1], None if graph_ids is None else ids)
-    cell_of, reach = ids if len(cells) > 1 else np.zeros_like(ids), cutoff * (1 + _DOUBT)
+    reach = cutoff * (1 + _DOUBT)
 
     def moved(rows: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-        return np.einsum("ni,nij->nj", shifts, cells[cell_of[rows]])
+        return _products(shifts, cells, ids[rows])
 
     everyone = np.arange(len(points))
-    home, owners, shifts = _images(points, np.linalg.pinv(cells, 0)[cell_of], reach)
+    home, owners, shifts = _images(points, cells, ids, reach)
     # One more axis keeps the graphs of a batch out of each other's reach.
     centres, images = (
         KDTree(np.c_[points[rows] + moved(rows, by), 2 * reach * ids[rows]], balanced_tree=False)
@@ -70,17 +70,21 @@ def radius_graph(
     return Graph(src[order], dst[order], len(points)), shifts.take(order, 0)
 
 
-def _images(
-    points: np.ndarray, duals: np.ndarray, reach: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The shift that takes each point into its cell, and each nearby image's point and shift.
+def _products(rows: np.ndarray, matrices: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Each row times its graph's matrix, or the one that all share."""
+    if len(matrices) == 1:
+        return rows @ matrices[0]
+    return np.einsum("ni,nij->nj", rows, matrices[ids])
 
-    A point's coordinates in its cell are its products with the columns of its `duals`.
-    """
-    fractions, margins = (
-        np.einsum("ni,nij->nj", points, duals),
-        reach * np.linalg.norm(duals, axis=1),
-    )
+
+def _images(
+    points: np.ndarray, cells: np.ndarray, ids: np.ndarray, reach: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The shift that takes each point into its cell, and each nearby image's point and shift."""
+    repeats = cells.any(2)
+    duals = np.linalg.pinv(cells, 1e-12) * repeats[:, None]  # exactly zero where nothing repeats
+    fractions = _products(points, duals, ids)
+    margins = reach * np.linalg.norm(duals, axis=1)[ids if len(cells) > 1 else 0]
     if np.abs(fractions).max(initial=0) > 2**24:
         raise DataError("A position lies millions of cells away. Wrap the positions into the cell.")
     home = -np.floor(fractions)
@@ -174,6 +178,11 @@ def _nearest_by_products(points: np.ndarray, ids: np.ndarray, k: int) -> np.ndar
 def _finite(name: str, value: Any) -> np.ndarray:
     try:
         array = as_array(value, name)
+    except CompileError:
+        raise CompileError(
+            f"A graph is built from `{name}` inside a compiled function.",
+            "Build it first, and pass it in. A new graph compiles nothing.",
+        ) from None
     except ValueError as error:
         raise DataError(f"`{name}` is not an array of numbers: {error}") from None
     if array.dtype.kind not in "fiu":

@@ -16,6 +16,7 @@ STRUCTURES = {
     "smaller than the cutoff": (SKEWED / 3, True),
     "slab": (SKEWED, [True, False, True]),
     "slab with no third vector": (SKEWED * [[1], [0], [1]], [True, False, True]),
+    "tilted slab": (SKEWED @ SKEWED.T / 4, [True, False, True]),
     "wire": (SKEWED[::-1], [False, True, False]),
 }
 
@@ -119,6 +120,11 @@ POINTS = np.eye(3)
 def test_bad_input_is_named(positions, cutoff, options, message):
     with pytest.raises(gdsl.Error, match=message):
         gdsl.radius_graph(positions, cutoff, **options)
+
+
+def test_a_graph_is_not_built_inside_a_compiled_function():
+    with pytest.raises(gdsl.CompileError, match="Build it first"):
+        gdsl.jit(lambda points: gdsl.knn_graph(points, 2).num_edges)(POINTS)
 
 
 def test_pygs_functions_run_while_it_is_patched(rng):

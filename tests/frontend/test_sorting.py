@@ -11,6 +11,7 @@ import scipy.stats
 from compiler import oracle
 
 import gdsl
+from gdsl import nn
 
 
 def by_weight(v, w):
@@ -114,6 +115,23 @@ def test_what_an_order_cannot_give_is_refused(function, message, rng):
     graph = graphs.plain(rng)
     with pytest.raises(gdsl.CompileError, match=message):
         gdsl.vertex(function)(graph, np.ones((graph.num_nodes, 3)), np.ones(graph.num_edges))
+
+
+def test_a_step_sorts_by_the_parameters_that_it_has_now(rng):
+    graph, layer = graphs.plain(rng), gdsl.vertex(FORMS["last"])
+    x, start = rng.normal(size=(graph.num_nodes, 3)), rng.normal(size=graph.num_edges)
+
+    @gdsl.jit
+    def step(w):
+        result = layer(graph, layer(graph, x, w), -w)
+        w.value = np.sin(5 * w)
+        return result
+
+    w = nn.Parameter(start.copy())
+    for _ in range(3):
+        expected = oracle.literally(layer, graph, oracle.literally(layer, graph, x, start), -start)
+        oracle.assert_close(step(w), expected)
+        start = np.sin(5 * start)
 
 
 def top_k_pooling(x, p):
