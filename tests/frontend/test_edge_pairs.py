@@ -335,3 +335,15 @@ def test_a_functor_refuses_pairs_and_sorts(rng):
     for predicate in (of_pairs, of_sorted):
         with pytest.raises(gdsl.CompileError, match="cannot be compiled in a functor"):
             gdsl.frontier.filter(graph, predicate, np.ones(graph.num_edges))
+
+
+@pytest.mark.parametrize("name", more_layers.CASES if FULL else ["other_bonds"])
+def test_a_loss_on_a_few_rows_gets_the_gradient_of_the_whole_program(name, rng):
+    graph = gdsl.Graph(*(5000 * rng.random((2, 30_000)) ** [[1], [1.5]]).astype(int), 5000)
+    layer, args = case(name, graph.with_self_loops(), rng)
+    rows = gdsl.constant(np.arange(0, 5000, 500))
+    gradient = gdsl.grad(lambda *xs: np.sin(layer(*xs)[rows]).sum(), tuple(range(1, len(args))))
+    expected = oracle.evaluated(gradient, *args)
+    for _ in range(4):  # rows are left out only once a call has been repeated
+        for ours, theirs in zip(gradient(*args), expected):
+            oracle.assert_close(ours, theirs)
