@@ -121,6 +121,17 @@ def test_hgt_matches_pyg(given, rng):
         np.testing.assert_allclose(gradients[name], laid(wanted.numpy()), atol=1e-9, err_msg=name)
 
 
+def test_hgt_trains_on_a_few_labelled_rows_of_a_large_graph(rng):
+    graphs = typed_graphs(rng, (WROTE, CITES), edges=5000)
+    x = {name: rng.normal(size=(COUNTS[name], 4)) for name in ("author", "paper")}
+    layer = nn.HGTConv(4, 4, (x, graphs), heads=2).astype(np.float64)
+    gradient = gdsl.grad(lambda layer, rows: np.sin(layer(graphs, x)["paper"][rows]).sum())
+    with gdsl.device("python"):
+        expected = gradient(layer, np.array([3]))
+    for name, found in gradient(layer, np.array([3])).items():
+        np.testing.assert_allclose(found, expected[name], atol=1e-9, err_msg=name)
+
+
 def test_hgt_names_what_is_wrong_with_its_arguments(rng):
     layer, graphs = nn.HGTConv(3, 4, (COUNTS, [WROTE, CITES])), typed_graphs(rng, (WROTE, CITES))
     x = {name: np.zeros((count, 3), np.float32) for name, count in COUNTS.items()}
