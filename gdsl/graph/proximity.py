@@ -81,7 +81,7 @@ def _images(
     points: np.ndarray, cells: np.ndarray, ids: np.ndarray, reach: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The shift that takes each point into its cell, and each nearby image's point and shift."""
-    repeats = cells.any(2)
+    repeats: Any = cells.any(2)
     duals = np.linalg.pinv(cells, 1e-12) * repeats[:, None]  # exactly zero where nothing repeats
     fractions = _products(points, duals, ids)
     margins = reach * np.linalg.norm(duals, axis=1)[ids if len(cells) > 1 else 0]

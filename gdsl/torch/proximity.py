@@ -94,4 +94,4 @@ def _rebind(old: Any, new: Any) -> None:
     for name, module in list(sys.modules.items()):
         is_theirs = isinstance(module, types.ModuleType) and name != __name__
         if is_theirs and vars(module).get(old.__name__) is old:
-            vars(module)[old.__name__] = new
+            vars(module)[new.__name__] = new

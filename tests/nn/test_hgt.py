@@ -121,7 +121,7 @@ def test_hgt_matches_pyg(given, rng):
         np.testing.assert_allclose(gradients[name], laid(wanted.numpy()), atol=1e-9, err_msg=name)
 
 
-def test_hgt_trains_on_a_few_labelled_rows_of_a_large_graph(rng):
+def test_hgts_gradient_when_the_loss_reads_one_row(rng):
     graphs = typed_graphs(rng, (WROTE, CITES), edges=5000)
     x = {name: rng.normal(size=(COUNTS[name], 4)) for name in ("author", "paper")}
     layer = nn.HGTConv(4, 4, (x, graphs), heads=2).astype(np.float64)
