@@ -38,6 +38,7 @@ from gdsl.nn.functional import (
 from gdsl.nn.functor_layer import FunctorLayer
 from gdsl.nn.gated import GatedGraphConv, GRUCell, ResGatedGraphConv
 from gdsl.nn.hetero import HeteroConv
+from gdsl.nn.hgt import HGTConv
 from gdsl.nn.module import Buffer, Module, Parameter
 from gdsl.nn.norm import BatchNorm, LayerNorm
 from gdsl.nn.optim import SGD, Adam, AdamW, SparseAdam, clip_by_norm
@@ -69,6 +70,7 @@ __all__ = [
     "GRUCell",
     "GatedGraphConv",
     "GraphSum",
+    "HGTConv",
     "HeteroConv",
     "LayerNorm",
     "LeakyReLU",

@@ -11,6 +11,7 @@ import numpy as np
 
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node, rewrite
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import Port
 from gdsl.native.headroom import headroom
 from gdsl.passes import stages, statistics
@@ -82,7 +83,8 @@ class Program:
         self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
     ) -> None:
         self.outputs, self.states, self.device, self.once = outputs, states, device, once
-        self._earlier: list[Stage] = []
+        on_the_way, outputs = stages.cut_host_work(outputs)
+        self._earlier = [Stage(values, device) for values in on_the_way]
         # These need all of a space's rows, so `self.outputs`, which may be streamed, lack them.
         outputs = rewrite(outputs, *statistics.RULES, *[by_type] * (device == "cpu"))
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
@@ -143,7 +145,9 @@ class Stage:
         formulas, fixed = Formulas(nodes), all(node.fixed for node in nodes)
         self._memo: Memo[Any] | None = Memo(formulas) if fixed or formulas.integers_only else None
         self.program: Program | Evaluated
-        if formulas.integers_only and not any(node.is_float for node in nodes):
+        if isinstance(nodes[0].op, HostOp):
+            self.program = Evaluated(nodes)
+        elif formulas.integers_only and not any(node.is_float for node in nodes):
             self.program = Evaluated(nodes)  # ids, for which a kernel is not worth compiling
         else:
             self.program = Program(nodes, (), device, once=fixed)

@@ -16,6 +16,7 @@ from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
 from gdsl.ir.autodiff import varying_with
 from gdsl.ir.core import Node, at_line, substitute, walk
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import INPUT, OWN_GRADIENT, Port, input_of, variable
 from gdsl.ir.relations import REDUCE, TOTAL
 from gdsl.passes import costs, pipeline, recompute
@@ -139,6 +140,7 @@ def _worth_keeping(
     stored |= costs.kept_on_edges(both, in_both, {x for x in late if x.op is INPUT})
 
     def is_kept(node: Node) -> bool:
-        return (node in stored or node.op in (REDUCE, TOTAL)) and not (node in late or node.fixed)
+        is_dear = node.op in (REDUCE, TOTAL) or isinstance(node.op, HostOp)
+        return (node in stored or is_dear) and not (node in late or node.fixed)
 
     return list(filter(is_kept, walk(grads, stop=is_kept)))
