@@ -10,6 +10,7 @@ import typer
 
 from gdsl.cli.bench import bench
 from gdsl.cli.cache import cache
+from gdsl.cli.command import Command, Group
 from gdsl.cli.data import convert, info
 from gdsl.cli.doctor import doctor
 from gdsl.cli.explain import explain
@@ -23,6 +24,7 @@ from gdsl.errors import Error
 
 app = typer.Typer(
     help="A compiler for graph neural networks: plain Python layers, fused kernels.",
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -30,13 +32,13 @@ app = typer.Typer(
 )
 app.command(cls=CountingCommand)(train)
 app.command(cls=CountingCommand)(predict)
-app.command()(studio)
+app.command(cls=Command)(studio)
 app.command(cls=CountingCommand)(info)
 app.command(cls=CountingCommand)(convert)
-app.command()(explain)
-app.command()(tune)
-app.command()(bench)
-app.command()(doctor)
+app.command(cls=Command)(explain)
+app.command(cls=Command)(tune)
+app.command(cls=Command)(bench)
+app.command(cls=Command)(doctor)
 app.add_typer(cache, name="cache")
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import typer
 
+from gdsl.cli.command import Command, Group
 from gdsl.errors import DataError
 
-cache = typer.Typer(help="Manage the folder of compiled kernels.", no_args_is_help=True)
+cache = typer.Typer(cls=Group, help="Manage the folder of compiled kernels.", no_args_is_help=True)
 
 
-@cache.command()
+@cache.command(cls=Command)
 def clear() -> None:
     """Delete compiled kernels, tuned schedules and downloads. Each is made again when needed."""
     from gdsl.native.cache import PARTS, files, folder

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 import typer.core
 
+from gdsl.cli.command import Command
 from gdsl.cli.sources import named_files, split_name
 from gdsl.errors import DataError
 
@@ -74,7 +75,7 @@ _BY_RELATION = {
 }
 
 
-class CountingCommand(typer.core.TyperCommand):
+class CountingCommand(Command):
     """An option that is given twice never replaces the first in silence."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

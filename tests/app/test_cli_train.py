@@ -144,3 +144,9 @@ def test_help_lists_every_model_without_importing_the_compiler():
     command = [sys.executable, "-c", textwrap.dedent(script)]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert {*RECIPES, *NEWER} <= set(re.findall(r"[\w-]+", text))
+
+
+@pytest.mark.parametrize("command", ["", "train", "bench", "cache", "cache clear"])
+def test_help_shows_no_type_beside_a_flag(command, ok):
+    printed = ok(*command.split(), "--help").out
+    assert "--help" in printed and "bool" not in printed
