@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from gdsl.ir.core import Node, walk
 from gdsl.ir.leaves import CONSTANT, INPUT, constant_array
 
-_HIDDEN = "port token rule shape space columns derived private dtype".split()
+_HIDDEN = "port token rule shape space columns derived private zero_wins dtype".split()
 
 
 class Names:

@@ -74,14 +74,17 @@ def multiply_adds(product: Node) -> int:
 
 def _typed_meaning(node: Node, count: int, *arrays: np.ndarray) -> np.ndarray:
     kind, x, weights = arrays
-    return np.einsum("ek,enk->en" if node.attrs["transposed"] else "ek,ekn->en", x, weights[kind])
+    matrices = weights[kind].swapaxes(1, 2) if node.attrs["transposed"] else weights[kind]
+    times = ew.absorbing_product if node.attrs["zero_wins"] else np.multiply
+    return times(x[:, :, None], matrices).sum(1)
 
 
 # These two are made only after every gradient is taken, for passes that go one type at a time.
-# A vector times the weight that `kind` names among the rows of `space`.
+# A vector times the weight that `kind` names among the rows of `space`. If `zero_wins`, they
+# multiply as by `mul_no_nan`.
 TYPED = Op(
     "typed",
-    lambda kind, x, weights, space, transposed: Type(
+    lambda kind, x, weights, space, transposed, zero_wins: Type(
         kind.space, (weights.shape[not transposed],), x.dtype
     ),
     _typed_meaning,

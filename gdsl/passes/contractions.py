@@ -69,9 +69,8 @@ def by_type(node: Node) -> Node | None:
     if is_graph_end(kind) or matrix.size < _LEAST_TYPED:
         return None
     weights = rows.reshape(table, matrix.shape)
-    return rows.reshape(
-        TYPED(kind, x, weights, space=table.space, transposed=transposed), node.shape
-    )
+    how = {"transposed": transposed, "zero_wins": node.args[0].op is ew.mul_no_nan}
+    return rows.reshape(TYPED(kind, x, weights, space=table.space, **how), node.shape)
 
 
 def _sum_of_outers(total: Node, terms: Node) -> Node | None:

@@ -14,6 +14,7 @@ from gdsl.ir import rows
 from gdsl.ir.core import Node
 from gdsl.ir.products import CONTRACTIONS, LINEAR, OUTER, ROW_OUTER, dimensions, multiply_adds
 from gdsl.ir.relations import GATHER, TOTAL
+from gdsl.passes.compared import compared_products
 from gdsl.passes.kernels import GROUPED, cone, is_private
 from gdsl.passes.memory import row_bytes
 
@@ -55,12 +56,13 @@ def kept_on_edges(
 
     `late` inputs come only after the other work is done. `thrift` makes storing dearer.
     """
+    stored = stored | (exact := compared_products(order))
     narrows, kept = _funnels(order, stored), set[Node]()
     # What is kept spares the later passes all the work before it, so the choice is made twice.
     for _ in range(2):
         if not (kept := _dear(order, stored, _passes(order, stored, kept, late), narrows, thrift)):
             break
-    return kept
+    return kept | exact
 
 
 def _dear(

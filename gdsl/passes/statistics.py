@@ -34,7 +34,9 @@ def one_pass_variance(node: Node) -> Node | None:
     if square.args[0] is not square.args[1] or square.args[0].op is not ew.subtract:
         return None
     x, m = square.args[0].args
-    if x.type != square.type or all(total.args[0] is not x for total in _totals_in(m, x.space)):
+    # An infinite x makes the running mean NaN. It does that to x - m too, if m is made from a sum.
+    summed = (total.args[0] for total in _totals_in(m, x.space) if _is_edge_total(total))
+    if x.type != square.type or x not in summed:
         return None
     note("fused", node, "A mean and a variance over all the edges take one pass.")
     count = ew.cast(SIZE(space=x.space), x.dtype)

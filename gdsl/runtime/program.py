@@ -9,12 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from gdsl.graph.grouping import Grouping
-from gdsl.ir.core import Node, rewrite
+from gdsl.ir import rows
+from gdsl.ir.core import Node, rewrite, substitute, walk
 from gdsl.ir.leaves import Port
+from gdsl.ir.relations import is_end
 from gdsl.passes import stages, statistics
 from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
-from gdsl.passes.kernels import Plan
+from gdsl.passes.kernels import GROUPED, Plan
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
@@ -82,17 +84,35 @@ class Program:
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
         self.executable = executable_for(fuse(outputs, device), states, device)
+        self._lookups = [x for x in walk(outputs) if x.op in GROUPED and not is_end(x.args[0])]
+        self._without: dict[frozenset[Node], Executable] = {}
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:
             stage.run(binding)
-        return self.executable.run(binding)
+        return self._executable(binding).run(binding)
 
     def run_leaving(self, binding: Binding) -> list[Any]:
         """As `run`, with the results left in the device's memory. A GPU is not waited for."""
         for stage in self._earlier:
             stage.run(binding)
-        return self.executable.run(binding, len(self.outputs))
+        return self._executable(binding).run(binding, len(self.outputs))
+
+    def _executable(self, binding: Binding) -> Executable:
+        """A pass over an empty table meets no row, so other work must not be part of it.
+
+        Rows can name such a table only in a branch that they do not take.
+        """
+        if not self._lookups or 0 not in (sizes := binding.sizes).values():
+            return self.executable
+        empty = (x for x in self._lookups if not sizes[x.attrs["space"].root])
+        if not (void := frozenset(x for x in empty if (at := x.args[0].space) and sizes[at.root])):
+            return self.executable
+        if void not in self._without:
+            zeros = {x: rows.filled(0, x.type) for x in void}
+            plan = fuse(substitute(self.executable.plan.outputs, zeros), self.device)
+            self._without[void] = executable_for(plan, self.states, self.device)
+        return self._without[void]
 
     def prepare(self, binding: Binding) -> None:
         """Add what all earlier stages give to `binding`, for inspection. It needs no GPU."""

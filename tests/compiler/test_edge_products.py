@@ -66,6 +66,41 @@ def test_each_of_many_kinds_gets_its_own_batches(rng):
 
 
 @gdsl.vertex
+def known_kinds(v, x, kind, W, A):
+    hidden = [(np.tanh((x[e.src] * x[v]) @ A), kind[e]) for e in v.in_edges]
+    return sum(np.tanh(h + (h @ W[k] if k >= 0 else 1)) for h, k in hidden)
+
+
+@pytest.mark.parametrize("kinds", [12, 0])
+def test_a_weight_that_only_a_branch_not_taken_names_may_be_nan_or_missing(kinds, rng):
+    graph, x, A, *_ = network_arguments(32, rng)
+    W = graphs.array((kinds, 32, 32), graph, rng)
+    W[-1:] = np.nan
+    kind = rng.integers(-1, max(kinds - 1, 0), graph.num_edges)
+    assert (kind < 0).any()
+    assert_kernels_agree(known_kinds, [graph, x, kind, W, A], (1, 3, 4))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda-emulated"])
+def test_the_gradient_of_an_empty_table_leaves_the_other_work_on_its_rows(device, rng):
+    scaled = gdsl.edge(lambda e, w, k, table: np.tanh(w[e] * (table[k[e]] if k[e] >= 0 else 1)))
+    graph = graphs.plain(rng)
+    w, kind = graphs.array(("E", 8), graph, rng), np.full(graph.num_edges, -1)
+    with gdsl.device(device):
+        assert_kernels_agree(scaled, [graph, w, kind, np.zeros((0, 8))], (1, 3))
+
+
+def test_a_product_equals_its_own_maximum_on_some_edge(rng):
+    best = gdsl.vertex(lambda v, w, A: gdsl.max(w[e] @ A for e in v.in_edges))
+    wins = gdsl.vertex(lambda v, w, A, top: sum(w[e] @ A == top[e.dst] for e in v.out_edges))
+    count = gdsl.jit(lambda graph, w, A: wins(graph, w, A, best(graph, w, A)).sum(0))
+    graph = gdsl.Graph(*rng.integers(0, 390, (2, 3000)), 400)
+    w, A = (graphs.array(shape, graph, rng, np.float32) for shape in (("E", 40), (40, 260)))
+    assert (count(graph, w, A) == len(set(graph.dst))).all()
+    assert "E[260]" in edge_arrays(gdsl.explain(count, graph, w, A))
+
+
+@gdsl.vertex
 def network(v, x, A, B, C, unrelated=None):
     return gdsl.max(np.tanh(np.tanh((x[e.src] * x[v]) @ A) @ B) @ C for e in v.in_edges)
 
@@ -173,6 +208,15 @@ def test_batch_norm_over_the_edges_takes_one_pass_for_its_statistics(name, rng):
     assert_kernels_agree(normed, args, (1, 2))
     on_edges = [k for k in gdsl.explain(normed, *args).kernels if k.is_graph_work]
     assert len(on_edges) == 2
+
+
+def test_an_edge_at_minus_infinity_is_infinitely_far_from_the_maximum(rng):
+    doubled = gdsl.edge(lambda e, w: 2 * w[e])
+    spread = gdsl.jit(lambda graph, w: (((m := doubled(graph, w)) - m.max(0)) ** 2).sum(0))
+    graph = graphs.plain(rng)
+    w = graphs.array(("E", 3), graph, rng)
+    w[4, 1] = -np.inf
+    oracle.assert_close(spread(graph, w), oracle.literally(spread, graph, w))
 
 
 def test_a_profile_gives_the_rate_of_the_products(rng):

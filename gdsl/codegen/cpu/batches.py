@@ -121,6 +121,8 @@ class Batches:
             blocks.write_product(
                 self._out, of, n, product.dtype, product.attrs.get("transposed", False)
             )
+            if product.attrs.get("zero_wins"):
+                self._mend(of, product)
         for state in stage.outers:
             (left, right), (k, _) = state.outer, state.current.shape
             sides, depth = (self._rows[left], self._rows[right]), _times(edges, left.size // k)
@@ -129,16 +131,33 @@ class Batches:
             )
             self._add(of, state.current)
 
+    def _not_finite(self, rows: str, *arrays: tuple[str, int]) -> str:
+        """Whether any element is, in arrays of these widths."""
+        failed = self._out.assign("failed", "0")
+        for array, width in arrays:
+            # Rows lie end to end. The last load overlaps the one before it.
+            lanes, length = min(width, 64), f"{rows} * {width}"
+            with self._out.block(f"for p in range(0, {length}, {lanes})"):
+                at = f"smaller(p, {length} - {lanes})"
+                self._out.line(f"{failed} |= not_finite(load({array}, {at}, {lanes}))")
+        return failed
+
+    def _mend(self, of: blocks.Operands, typed: Node) -> None:
+        """A row with no gradient takes no NaN from its weight, which may be mere padding."""
+        out, (k, n) = self._out, dimensions(typed)
+        failed = self._not_finite(of.last, (of.result, n))
+        with out.block(f"for p in range({of.last} * {n} if {failed} else 0)"):
+            total = out.assign("sum", f"splat({typed.dtype}(0), 1)")
+            at = f"p % {n} * {k} + i" if typed.attrs["transposed"] else f"i * {n} + p % {n}"
+            with out.block(f"for i in range({k})"):
+                factors = f"load({of.left}, p // {n} * {k} + i, 1), load({of.right}, {at}, 1)"
+                out.line(f"{total} = {total} + mul_no_nan({factors})")
+            out.line(f"store({of.result}, p, {total})")
+
     def _add(self, of: blocks.Operands, total: Node) -> None:
         """A matrix product makes NaN of zero times infinity, so such a tile takes a slow way."""
         out, (k, n) = self._out, total.shape
-        failed = out.assign("failed", "0")
-        for array, width in ((of.left, k), (of.right, n)):
-            # Rows lie end to end. The last load overlaps the one before it.
-            lanes, length = min(width, 64), f"{of.depth} * {width}"
-            with out.block(f"for p in range(0, {length}, {lanes})"):
-                at = f"smaller(p, {length} - {lanes})"
-                out.line(f"{failed} |= not_finite(load({array}, {at}, {lanes}))")
+        failed = self._not_finite(of.depth, (of.left, k), (of.right, n))
         lanes = next(lanes for lanes in (8, 4, 2, 1) if n % lanes == 0)
         with (
             out.block(f"if {failed}"),
