@@ -23,6 +23,7 @@ _SLOW_OP = 8  # times the cost of an addition, as for `exp`
 _SCATTERED_ROW = 32  # cycles that an edge's stored row costs whatever its width
 _UNCACHED = 2  # how much longer it takes to read a row that is far from the last
 _FREE = (rows.RESHAPE, rows.BROADCAST, rows.SLICE)
+_NEVER_KEPT = (rows.RESHAPE, ROW_OUTER)  # the second exists only as a step of its sum
 _FAST = (ew.add, ew.subtract, ew.multiply, ew.mul_no_nan, ew.negative, ew.where, ew.maximum)
 
 _TINY = 16  # elements of a weight
@@ -195,7 +196,7 @@ def kept_on_vertices(order: Sequence[Node], stored: set[Node]) -> set[Node]:
             read = sum(load.size for load in needed)
             running_sum = node.op is ew.add and [user.op for user in users[node]] == [ew.add]
             dear = read > _MOST_READ * node.size or (running_sum and read >= 2 * node.size)
-            if dear and len(needed) > 1 and node.op is not rows.RESHAPE and not is_private(node):
+            if dear and len(needed) > 1 and node.op not in _NEVER_KEPT and not is_private(node):
                 kept.add(node)
             else:
                 loads[node] = needed

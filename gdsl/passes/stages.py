@@ -8,8 +8,9 @@ from typing import NamedTuple
 from gdsl.ir import rows
 from gdsl.ir.core import Node, substitute, walk
 from gdsl.ir.leaves import Port, input_of
-from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.products import LINEAR, OUTER, ROW_OUTER
 from gdsl.ir.relations import REDUCE, TOTAL, is_end
+from gdsl.passes.compared import compared_products
 from gdsl.passes.kernels import GROUPED
 from gdsl.passes.notes import note
 
@@ -33,13 +34,16 @@ def _cut(outputs: Sequence[Node], nodes: Sequence[Node]) -> Cut:
 def cut_fixed(outputs: Sequence[Node]) -> Cut:
     """Reductions and products of graphs and constants, which are computed once."""
     dear: set[Node] = set()
-    for node in walk(outputs):
+    for node in (order := walk(outputs)):
         crosses_rows = node.op in (REDUCE, TOTAL, LINEAR, OUTER)
         if node.fixed and (crosses_rows or not dear.isdisjoint(node.args)):
             dear.add(node)
 
+    compared = compared_products(order)
+
     def is_kept(node: Node) -> bool:
-        return node in dear and not node.on_edges and node.op is not rows.BROADCAST
+        is_small = not node.on_edges and node.op not in (rows.BROADCAST, ROW_OUTER)
+        return node in dear and (is_small or node in compared)
 
     kept = list(filter(is_kept, walk(outputs, stop=is_kept)))
     for node in kept:

@@ -65,6 +65,27 @@ def test_each_of_many_kinds_gets_its_own_batches(rng):
     assert has_tiles(explained) and "E[32,16]" not in edge_arrays(explained)
 
 
+def test_two_typed_weights_on_a_vertex_that_reads_a_wide_row(rng):
+    @gdsl.vertex
+    def layer(v, x, kind, other, W, U):
+        return np.tanh(x[v].mean(0) @ W[kind[v]] + x[v].mean(0) @ U[other[v]])
+
+    graph, kinds = graphs.plain(rng), rng.integers(0, 11, (2, 12))
+    x, W, U = (graphs.array(s, graph, rng) for s in (("V", 80, 32), (12, 32, 16), (12, 32, 16)))
+    assert_kernels_agree(layer, [graph, x, *kinds, W, U], (4, 5))
+
+
+def test_the_gradient_of_typed_weights_from_constant_rows(rng):
+    @gdsl.vertex
+    def layer(v, x, target, kind, W):
+        return sum(x[e.src] for e in v.in_edges) @ W[kind[v]] * target[v]
+
+    graph, gradient = graphs.plain(rng), gdsl.grad(lambda *args: layer(*args).sum(), 4)
+    x, target = (gdsl.constant(graphs.array(("V", n), graph, rng)) for n in (32, 16))
+    args = graph, x, target, rng.integers(0, 11, 12), graphs.array((12, 32, 16), graph, rng)
+    oracle.assert_close(gradient(*args), oracle.literally(gradient, *args))
+
+
 @gdsl.vertex
 def known_kinds(v, x, kind, W, A):
     hidden = [(np.tanh((x[e.src] * x[v]) @ A), kind[e]) for e in v.in_edges]
@@ -98,6 +119,12 @@ def test_a_product_equals_its_own_maximum_on_some_edge(rng):
     w, A = (graphs.array(shape, graph, rng, np.float32) for shape in (("E", 40), (40, 260)))
     assert (count(graph, w, A) == len(set(graph.dst))).all()
     assert "E[260]" in edge_arrays(gdsl.explain(count, graph, w, A))
+
+    # The maximum of constants is computed once, and the comparison at every call.
+    each = gdsl.edge(lambda e, w, A, top, vote: (w[e] @ A == top[e.dst]) * vote[e])
+    votes = gdsl.jit(lambda graph, w, A, vote: each(graph, w, A, best(graph, w, A), vote).sum(0))
+    found = votes(graph, gdsl.constant(w), gdsl.constant(A), np.ones(len(w), np.float32))
+    assert (found == len(set(graph.dst))).all()
 
 
 @gdsl.vertex
