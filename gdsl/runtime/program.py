@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,10 +18,13 @@ from gdsl.passes import stages, statistics
 from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
 from gdsl.passes.kernels import GROUPED, Plan
+from gdsl.passes.notes import Note
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
 from gdsl.runtime.foreign import off_the_gpu
+from gdsl.runtime.launch_plan import Step
+from gdsl.runtime.pruning import Pruner
 from gdsl.runtime.residency import Placed, lasting, on_host
 
 
@@ -33,7 +37,9 @@ class Executable(Protocol):
     """What a device makes of a kernel plan."""
 
     plan: Plan
-    steps: list[Any]
+
+    @property
+    def steps(self) -> Sequence[Step]: ...
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:
         """The first `left` results stay in the device's memory."""
@@ -49,12 +55,11 @@ def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executabl
     from gdsl.runtime.cuda.drivers import driver_for
     from gdsl.runtime.cuda.executable import CudaExecutable
 
-    return CudaExecutable(
-        plan,
-        states,
-        functools.partial(driver_for, device),
-        functools.partial(tuning.winners, device),
-    )
+    return CudaExecutable(plan, states, lambda: driver_for(device), lambda: tuning.winners(device))
+
+
+def _built(device: str, outputs: Sequence[Node], states: Sequence[Port]) -> Executable:
+    return executable_for(fuse(outputs, device), states, device)
 
 
 class Evaluated:
@@ -71,6 +76,8 @@ class Evaluated:
 
 
 class Program:
+    _pruner: Pruner | None = None
+
     def __init__(
         self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
     ) -> None:
@@ -83,14 +90,29 @@ class Program:
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
-        self.executable = executable_for(fuse(outputs, device), states, device)
+        build = functools.partial(_built, device)
+        self.executable = build(outputs, states)
+        if not once:
+            self._pruner = Pruner(outputs, states, device, build)
+        self._rest = outputs
         self._lookups = [x for x in walk(outputs) if x.op in GROUPED and not is_end(x.args[0])]
         self._without: dict[frozenset[Node], Executable] = {}
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:
             stage.run(binding)
-        return self._executable(binding).run(binding)
+        executable, pruner = self._executable(binding), self._pruner
+        if choice := executable is self.executable and pruner and pruner.choose(binding):
+            return choice.run(binding)
+        return executable.run(binding)
+
+    def as_run(self, binding: Binding) -> tuple[Program, Binding, Iterable[Note]]:
+        """For inspecting a prepared call: the form that it runs, and what is noted only of that."""
+        if not (choice := self._pruner and self._pruner.choose(binding)):
+            return self, binding, ()
+        program, form = copy.copy(self), choice.form
+        program.outputs, program.executable = form.pruned.outputs, form.executable
+        return program, choice.binding(binding), form.notes
 
     def run_leaving(self, binding: Binding) -> list[Any]:
         """As `run`, with the results left in the device's memory. A GPU is not waited for."""
@@ -110,8 +132,7 @@ class Program:
             return self.executable
         if void not in self._without:
             zeros = {x: rows.filled(0, x.type) for x in void}
-            plan = fuse(substitute(self.executable.plan.outputs, zeros), self.device)
-            self._without[void] = executable_for(plan, self.states, self.device)
+            self._without[void] = _built(self.device, substitute(self._rest, zeros), self.states)
         return self._without[void]
 
     def prepare(self, binding: Binding) -> None:

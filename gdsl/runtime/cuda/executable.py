@@ -13,16 +13,15 @@ import numpy as np
 
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port
-from gdsl.passes.dead_edges import wanted_edges
+from gdsl.passes.chains import edge_chains, joined
 from gdsl.passes.kernels import Plan, buffer_of
-from gdsl.passes.memory import row_bytes
 from gdsl.passes.updates import with_joint_updates
 from gdsl.runtime import residency
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import arrays
 from gdsl.runtime.cuda.arrays import DeviceArray
 from gdsl.runtime.cuda.driver import Commands, Driver, OutOfMemory
-from gdsl.runtime.cuda.recording import Recording, Shapes
+from gdsl.runtime.cuda.recording import Chain, Recording, Shapes
 from gdsl.runtime.cuda.replay import Call, Loaded, Replay
 from gdsl.runtime.cuda.steps import CudaKernel
 from gdsl.runtime.devices import Balance
@@ -57,17 +56,15 @@ class CudaExecutable:
         winners: Callable[[], Winners] = dict,
     ) -> None:
         self.plan = plan = with_joint_updates(plan)
-        # Edges are left out on the host, which for new ids would take longer than visiting them.
-        wanted = wanted_edges(plan, fixed_only=True)
-        self.steps = [CudaKernel(kernel, wanted.get(kernel)) for kernel in plan.kernels]
+        chains = edge_chains(plan)
+        self._chains = [Chain(list(map(CudaKernel, x.kernels)), x.tiles) for x in chains]
+        self.steps = [step for chain in self._chains for step in chain.steps]
         self._driver, self._winners = driver, winners
-        self._launches = launches = LaunchPlan(plan, states, copied=False)
+        self._launches = launches = LaunchPlan(joined(chains, plan), states, copied=False)
         self._results = [(node, buffer_of(node)) for node in launches.results]
         self._commits = launches.commits
         self._passes = [step for step in self.steps if step.kernel.index]
-        self._groupers = list(
-            {(x.kernel.index, x.kernel.space, x.wanted): x for x in self._passes}.values()
-        )
+        self._groupers = list({(x.kernel.index, x.kernel.space): x for x in self._passes}.values())
         self._loaded: dict[Hashable, Loaded] = {}
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:
@@ -97,22 +94,23 @@ class CudaExecutable:
         """Seconds for each step. No state is written."""
         binding = self._launches.harmless(binding)
         driver, shapes = self._driver(), self._shapes(binding, self._tuned(binding))
-        recording = Recording(shapes, self.steps, self._launches)
+        recording = Recording(shapes, self._chains, self._launches)
         with Call(driver, binding) as call:
             replay = Replay(Loaded(driver, recording), shapes)
             outputs = self._outputs(call, len(self._results))
             commands = replay.prepare(call, outputs, call.workspace)
             driver.synchronize()
-            clock = [time.perf_counter()]
-            for first, last in itertools.pairwise([0, *recording.ends]):
+            seconds, first = dict.fromkeys(self.steps, 0.0), 0
+            for step, last in recording.turns:
+                began = time.perf_counter()
                 driver.run(Commands(commands.items[first:last], commands.words))
                 driver.synchronize()
-                clock.append(time.perf_counter())
-        return np.diff(clock).tolist()
+                seconds[step], first = seconds[step] + time.perf_counter() - began, last
+        return list(seconds.values())
 
     def peak_bytes(self, binding: Binding) -> int:
-        recording = Recording(self._shapes(binding, ()), self.steps, self._launches)
-        outputs = sum(_bytes(node, binding) for node in self.plan.outputs)
+        recording = Recording(self._shapes(binding, ()), self._chains, self._launches)
+        outputs = sum(node.array_bytes(binding.sizes) for node in self.plan.outputs)
         return outputs + recording.layout(binding.sizes).size
 
     def _shapes(self, binding: Binding, balances: Sequence[str | None]) -> Shapes:
@@ -128,7 +126,7 @@ class CudaExecutable:
             return known[0]
         shapes = self._shapes(binding, tuned)
         if (code := self._loaded.get(outline := (driver, shapes.outline()))) is None:
-            code = Loaded(driver, Recording(shapes, self.steps, self._launches))
+            code = Loaded(driver, Recording(shapes, self._chains, self._launches))
             _remember(self._loaded, outline, code)
         forget = functools.partial(_forget, weakref.ref(kept), key)
         replay, watchers = Replay(code, shapes), [weakref.ref(x, forget) for x in groupings]
@@ -160,37 +158,29 @@ class CudaExecutable:
         driver, binding, outputs = call.driver, call.binding, {}
         for position, (node, buffer) in enumerate(self._results):
             if call.library and position >= left:
-                outputs[buffer] = call.empty(_shape(node, binding), node.dtype)
+                outputs[buffer] = call.empty(node.array_shape(binding.sizes), node.dtype)
             else:
-                outputs[buffer] = arrays.empty(driver, _bytes(node, binding))
+                outputs[buffer] = arrays.empty(driver, node.array_bytes(binding.sizes))
         for port, buffer in self._commits:
             spare = residency.take_spare(binding.arrays[port], driver)
-            outputs[buffer] = spare or arrays.empty(driver, _bytes(buffer, binding))
+            outputs[buffer] = spare or arrays.empty(driver, buffer.array_bytes(binding.sizes))
         return outputs
 
     def _returned(self, call: Call, outputs: dict[Node, DeviceArray], left: int) -> list[Any]:
         results: list[Any] = []
         copies: list[tuple[np.ndarray, int]] = []
         for position, (node, buffer) in enumerate(self._results):
-            memory = outputs[buffer]
+            memory, shape = outputs[buffer], node.array_shape(call.binding.sizes)
             if position < left:
-                results.append(residency.Placed(memory, _shape(node, call.binding), node.dtype))
+                results.append(residency.Placed(memory, shape, node.dtype))
             elif call.library:
                 results.append(memory.owner)
             else:
-                results.append(np.empty(_shape(node, call.binding), node.dtype))
+                results.append(np.empty(shape, node.dtype))
                 copies.append((results[-1], memory.address))
         if copies:
             call.driver.copy_all_out(copies)
         return results
-
-
-def _shape(node: Node, binding: Binding) -> tuple[int, ...]:
-    return (binding.sizes[node.space], *node.shape) if node.space else node.shape
-
-
-def _bytes(node: Node, binding: Binding) -> int:
-    return row_bytes(node) * (binding.sizes[node.space] if node.space else 1)
 
 
 def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> None:

@@ -1,4 +1,4 @@
-"""The jobs on a script of one layer: checking it, and showing the kernels that it becomes."""
+"""The jobs on one layer: checking it, and showing the kernels that it becomes."""
 
 from __future__ import annotations
 
@@ -31,9 +31,7 @@ def _weights(custom: Any) -> list[np.ndarray]:
     return [weight.value for weight in custom.weights.values()]
 
 
-def check(
-    script: Any, data: Any, emit: Callable[..., None], inputs: int, outputs: int, gradients: bool
-) -> dict[str, Any]:
+def check(script: Any, data: Any, inputs: int, outputs: int, gradients: bool) -> dict[str, Any]:
     """What is wrong with a custom layer's `shape` or `gradients`, if it compiles at all."""
     layer, rng, count = _layer(script, data, inputs), np.random.default_rng(0), _TRIAL_VERTICES
     # Directed, so that taking in-edges for out-edges shows.
@@ -58,6 +56,15 @@ def check(
     return {}
 
 
+def require_finite(script: Any, data: Any) -> dict[str, Any]:
+    """Raises if the untrained layers give NaN or infinity on the data, at the line that does."""
+    model = script.prepare(data)[0].eval()
+    if not np.isfinite(model(data.graph, data.x)).all():
+        with gdsl.debug():
+            model(data.graph, data.x)
+    return {}
+
+
 def _explained(layer: Any, data: Any, inputs: int, outputs: int, part: str, device: str) -> Any:
     x, grad = (np.zeros((data.graph.num_nodes, width), np.float32) for width in (inputs, outputs))
     if part == "forward" and hasattr(layer, "function"):  # the kernel then has the user's names
@@ -71,9 +78,7 @@ def _explained(layer: Any, data: Any, inputs: int, outputs: int, part: str, devi
     return gdsl.explain(gdsl.grad(backward, (0, 2)), layer, data.graph, x, grad, device=device)
 
 
-def kernels(
-    script: Any, data: Any, emit: Callable[..., None], inputs: int, outputs: int, own: list[int]
-) -> dict[str, Any]:
+def kernels(script: Any, data: Any, inputs: int, outputs: int, own: list[int]) -> dict[str, Any]:
     """By "forward cpu" and so on. Of the script's lines, only the user's `own` are shown."""
     layer, found = _layer(script, data, inputs), {}
 
@@ -91,13 +96,7 @@ def kernels(
 
 
 def ptx(
-    script: Any,
-    data: Any,
-    emit: Callable[..., None],
-    inputs: int,
-    outputs: int,
-    part: str,
-    position: int,
+    script: Any, data: Any, inputs: int, outputs: int, part: str, position: int
 ) -> dict[str, Any]:
     layer = _layer(script, data, inputs)
     kernel = _explained(layer, data, inputs, outputs, part, "cuda").kernels[position]
