@@ -10,14 +10,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from gdsl.graph.grouping import Grouping
-from gdsl.ir.core import Node, rewrite
+from gdsl.ir import rows
+from gdsl.ir.core import Node, rewrite, substitute, walk
 from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import Port
+from gdsl.ir.relations import is_end
 from gdsl.native.headroom import headroom
 from gdsl.passes import stages, statistics
 from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
-from gdsl.passes.kernels import Plan
+from gdsl.passes.kernels import GROUPED, Plan
 from gdsl.passes.notes import Note
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding, Formulas, Memo
@@ -96,13 +98,17 @@ class Program:
         self.executable = build(outputs, states)
         if not once:
             self._pruner = Pruner(outputs, states, device, build)
+        self._rest = outputs
+        self._lookups = [x for x in walk(outputs) if x.op in GROUPED and not is_end(x.args[0])]
+        self._without: dict[frozenset[Node], Executable] = {}
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:
             stage.run(binding)
-        if choice := self._pruner and self._pruner.choose(binding):
+        executable, pruner = self._executable(binding), self._pruner
+        if choice := executable is self.executable and pruner and pruner.choose(binding):
             return choice.run(binding)
-        return self.executable.run(binding)
+        return executable.run(binding)
 
     def as_run(self, binding: Binding) -> tuple[Program, Binding, Iterable[Note]]:
         """For inspecting a prepared call: the form that it runs, and what is noted only of that."""
@@ -116,7 +122,22 @@ class Program:
         """As `run`, with the results left in the device's memory. A GPU is not waited for."""
         for stage in self._earlier:
             stage.run(binding)
-        return self.executable.run(binding, len(self.outputs))
+        return self._executable(binding).run(binding, len(self.outputs))
+
+    def _executable(self, binding: Binding) -> Executable:
+        """A pass over an empty table meets no row, so other work must not be part of it.
+
+        Rows can name such a table only in a branch that they do not take.
+        """
+        if not self._lookups or 0 not in (sizes := binding.sizes).values():
+            return self.executable
+        empty = (x for x in self._lookups if not sizes[x.attrs["space"].root])
+        if not (void := frozenset(x for x in empty if (at := x.args[0].space) and sizes[at.root])):
+            return self.executable
+        if void not in self._without:
+            zeros = {x: rows.filled(0, x.type) for x in void}
+            self._without[void] = _built(self.device, substitute(self._rest, zeros), self.states)
+        return self._without[void]
 
     def prepare(self, binding: Binding) -> None:
         """Add what all earlier stages give to `binding`, for inspection. It needs no GPU."""

@@ -65,6 +65,68 @@ def test_each_of_many_kinds_gets_its_own_batches(rng):
     assert has_tiles(explained) and "E[32,16]" not in edge_arrays(explained)
 
 
+def test_two_typed_weights_on_a_vertex_that_reads_a_wide_row(rng):
+    @gdsl.vertex
+    def layer(v, x, kind, other, W, U):
+        return np.tanh(x[v].mean(0) @ W[kind[v]] + x[v].mean(0) @ U[other[v]])
+
+    graph, kinds = graphs.plain(rng), rng.integers(0, 11, (2, 12))
+    x, W, U = (graphs.array(s, graph, rng) for s in (("V", 80, 32), (12, 32, 16), (12, 32, 16)))
+    assert_kernels_agree(layer, [graph, x, *kinds, W, U], (4, 5))
+
+
+def test_the_gradient_of_typed_weights_from_constant_rows(rng):
+    @gdsl.vertex
+    def layer(v, x, target, kind, W):
+        return sum(x[e.src] for e in v.in_edges) @ W[kind[v]] * target[v]
+
+    graph, gradient = graphs.plain(rng), gdsl.grad(lambda *args: layer(*args).sum(), 4)
+    x, target = (gdsl.constant(graphs.array(("V", n), graph, rng)) for n in (32, 16))
+    args = graph, x, target, rng.integers(0, 11, 12), graphs.array((12, 32, 16), graph, rng)
+    oracle.assert_close(gradient(*args), oracle.literally(gradient, *args))
+
+
+@gdsl.vertex
+def known_kinds(v, x, kind, W, A):
+    hidden = [(np.tanh((x[e.src] * x[v]) @ A), kind[e]) for e in v.in_edges]
+    return sum(np.tanh(h + (h @ W[k] if k >= 0 else 1)) for h, k in hidden)
+
+
+@pytest.mark.parametrize("kinds", [12, 0])
+def test_a_weight_that_only_a_branch_not_taken_names_may_be_nan_or_missing(kinds, rng):
+    graph, x, A, *_ = network_arguments(32, rng)
+    W = graphs.array((kinds, 32, 32), graph, rng)
+    W[-1:] = np.nan
+    kind = rng.integers(-1, max(kinds - 1, 0), graph.num_edges)
+    assert (kind < 0).any()
+    assert_kernels_agree(known_kinds, [graph, x, kind, W, A], (1, 3, 4))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda-emulated"])
+def test_the_gradient_of_an_empty_table_leaves_the_other_work_on_its_rows(device, rng):
+    scaled = gdsl.edge(lambda e, w, k, table: np.tanh(w[e] * (table[k[e]] if k[e] >= 0 else 1)))
+    graph = graphs.plain(rng)
+    w, kind = graphs.array(("E", 8), graph, rng), np.full(graph.num_edges, -1)
+    with gdsl.device(device):
+        assert_kernels_agree(scaled, [graph, w, kind, np.zeros((0, 8))], (1, 3))
+
+
+def test_a_product_equals_its_own_maximum_on_some_edge(rng):
+    best = gdsl.vertex(lambda v, w, A: gdsl.max(w[e] @ A for e in v.in_edges))
+    wins = gdsl.vertex(lambda v, w, A, top: sum(w[e] @ A == top[e.dst] for e in v.out_edges))
+    count = gdsl.jit(lambda graph, w, A: wins(graph, w, A, best(graph, w, A)).sum(0))
+    graph = gdsl.Graph(*rng.integers(0, 390, (2, 3000)), 400)
+    w, A = (graphs.array(shape, graph, rng, np.float32) for shape in (("E", 40), (40, 260)))
+    assert (count(graph, w, A) == len(set(graph.dst))).all()
+    assert "E[260]" in edge_arrays(gdsl.explain(count, graph, w, A))
+
+    # The maximum of constants is computed once, and the comparison at every call.
+    each = gdsl.edge(lambda e, w, A, top, vote: (w[e] @ A == top[e.dst]) * vote[e])
+    votes = gdsl.jit(lambda graph, w, A, vote: each(graph, w, A, best(graph, w, A), vote).sum(0))
+    found = votes(graph, gdsl.constant(w), gdsl.constant(A), np.ones(len(w), np.float32))
+    assert (found == len(set(graph.dst))).all()
+
+
 @gdsl.vertex
 def network(v, x, A, B, C, unrelated=None):
     return gdsl.max(np.tanh(np.tanh((x[e.src] * x[v]) @ A) @ B) @ C for e in v.in_edges)
@@ -173,6 +235,15 @@ def test_batch_norm_over_the_edges_takes_one_pass_for_its_statistics(name, rng):
     assert_kernels_agree(normed, args, (1, 2))
     on_edges = [k for k in gdsl.explain(normed, *args).kernels if k.is_graph_work]
     assert len(on_edges) == 2
+
+
+def test_an_edge_at_minus_infinity_is_infinitely_far_from_the_maximum(rng):
+    doubled = gdsl.edge(lambda e, w: 2 * w[e])
+    spread = gdsl.jit(lambda graph, w: (((m := doubled(graph, w)) - m.max(0)) ** 2).sum(0))
+    graph = graphs.plain(rng)
+    w = graphs.array(("E", 3), graph, rng)
+    w[4, 1] = -np.inf
+    oracle.assert_close(spread(graph, w), oracle.literally(spread, graph, w))
 
 
 def test_a_profile_gives_the_rate_of_the_products(rng):
