@@ -62,7 +62,7 @@ def write_shop(folder: Path) -> None:
             when = datetime.datetime(2024, 1, 1) + datetime.timedelta(minutes=minutes)
             row = [c, rng.choice(products, p=weight / weight.sum()) + 1, when, rng.integers(1, 4)]
             bought.append([*row, price(0.02), int(rng.random() < (0.35 if leaves else 0.05))])
-        age = np.nan if rng.random() < 0.08 else rng.integers(18, 80)
+        age = "" if rng.random() < 0.08 else str(rng.integers(18, 80))
         region = rng.choice(["north", "south", "east", "west", ""], p=[0.24] * 4 + [0.04])
         joined = datetime.date(2020, 1, 1) + datetime.timedelta(int(rng.integers(1400)))
         note = f"called about order {rng.integers(100_000)}" if rng.random() < 0.4 else ""

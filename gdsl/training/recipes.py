@@ -215,6 +215,10 @@ def _newer(model: str, task: str) -> Recipe:
     recipe = dataclasses.replace(NEWER[model], task=task)
     if task == "link":  # an epoch has several steps, here and for graphs
         build = functools.partial(recipe.build, depth=2) if model == "res-sage" else recipe.build
+        if recipe.reads.ids == "none":  # without features, only ids can tell tastes apart
+            recipe = dataclasses.replace(
+                recipe, reads=recipe.reads._replace(ids="featureless data")
+            )
         return dataclasses.replace(
             recipe, build=build, epochs=150, patience=10, weight_decays=(0.0,), ranks=True
         )
