@@ -193,7 +193,8 @@ class LinkTask(Task):
         found = self.objective.scores(self.objective.metrics, logits, truth)
         if self.options.top:
             alike = np.ones((len(ends.sources), 1), np.float32)
-            found |= self._ranked(split, alike, of_target[:, None].astype(np.float32), False)
+            place = np.argsort(np.argsort(-of_target, kind="stable"))  # so that none tie
+            found |= self._ranked(split, alike, -place[:, None].astype(np.float32), False)
         return found
 
     def _ranked(self, split: str, sources: Any, targets: Any, quick: bool) -> dict[str, float]:
