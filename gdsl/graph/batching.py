@@ -10,7 +10,7 @@ import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph.graph import Graph
-from gdsl.graph.grouping import Grouping
+from gdsl.graph.grouping import LOOKAHEAD, Grouping
 from gdsl.graph.routines import run_over
 from gdsl.graph.validation import checked_count, checked_ids
 
@@ -43,9 +43,7 @@ class Batch:
         self.graph_ids.flags.writeable = False
         self._first_vertex, self._first_edge = first_vertex, first_edge
         self._graphs: list[Graph] | None = None
-        # An edge from each vertex to its graph, so that a readout is an ordinary layer.
-        total = graph.num_nodes
-        self._membership = Graph(np.arange(total), graph_ids, (total, self.num_graphs))
+        self._membership = _membership(graph_ids, first_vertex)
 
     def unbatch(self, rows: Any = None) -> list[Any]:
         """The graphs, or an array with a row for each vertex split among them."""
@@ -63,6 +61,19 @@ class Batch:
                 )
             ]
         return list(self._graphs)
+
+
+def _membership(graph_ids: np.ndarray, first_vertex: np.ndarray) -> Graph:
+    """An edge from each vertex to its graph, so that a readout is an ordinary layer."""
+    total = len(graph_ids)
+    vertices, owners = np.zeros((2, total + LOOKAHEAD), np.int32)
+    start = np.arange(total + 1, dtype=np.int64)
+    vertices[:total], owners[:total] = start[:-1], graph_ids
+    graph = Graph._unchecked(vertices[:total], owners[:total], (total, len(first_vertex) - 1))
+    graph._memory["dst"] = Grouping.of(first_vertex, vertices, vertices)
+    graph._memory["src"] = Grouping.of(start, vertices, owners)
+    graph._has_few_targets = True
+    return graph
 
 
 def batch(graphs: Iterable[Graph]) -> Batch:
@@ -131,7 +142,7 @@ class Collection:
             self._vertices.start, self._vertices.order, self._edges.start, self._edges.order,
             *self._ends, first_vertex, first_edge, node_ids, graph_ids, edge_ids, src, dst,
         )  # fmt: skip
-        joined = Batch(Graph(src, dst, total), graph_ids, first_vertex, first_edge)
+        joined = Batch(Graph._unchecked(src, dst, total), graph_ids, first_vertex, first_edge)
         return Taken(joined, node_ids, edge_ids)
 
     def _require_graphs(self, name: str, ids: np.ndarray) -> None:

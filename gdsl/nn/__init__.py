@@ -38,9 +38,10 @@ from gdsl.nn.functional import (
 from gdsl.nn.functor_layer import FunctorLayer
 from gdsl.nn.gated import GatedGraphConv, GRUCell, ResGatedGraphConv
 from gdsl.nn.hetero import HeteroConv
+from gdsl.nn.hgt import HGTConv
 from gdsl.nn.module import Buffer, Module, Parameter
 from gdsl.nn.norm import BatchNorm, LayerNorm
-from gdsl.nn.optim import SGD, Adam, AdamW, clip_by_norm
+from gdsl.nn.optim import SGD, Adam, AdamW, SparseAdam, clip_by_norm
 from gdsl.nn.pna import PNAConv
 from gdsl.nn.spatial import EdgeConv, GINConv, GINEConv, SAGEConv
 from gdsl.nn.spectral import APPNP, ChebConv, GCN2Conv, GCNConv, GraphSum, SGConv
@@ -69,6 +70,7 @@ __all__ = [
     "GRUCell",
     "GatedGraphConv",
     "GraphSum",
+    "HGTConv",
     "HeteroConv",
     "LayerNorm",
     "LeakyReLU",
@@ -86,6 +88,7 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "SparseAdam",
     "Tanh",
     "TransformerConv",
     "binary_cross_entropy",

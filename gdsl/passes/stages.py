@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gdsl.ir import rows
 from gdsl.ir.core import Node, substitute, walk
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import Port, input_of
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import REDUCE, TOTAL, is_end
@@ -20,14 +21,18 @@ class Cut(NamedTuple):
 
 
 def _cut(outputs: Sequence[Node], nodes: Sequence[Node]) -> Cut:
-    inputs = {
-        node: input_of(
-            Port(node.name or node.op.name, node.type, "fixed" if node.fixed else "data")
-        )
-        for node in nodes
-    }
-    ports = {new.attrs["port"]: node for node, new in inputs.items()}
-    return Cut(ports, substitute(outputs, inputs))
+    earlier = {Port(x.name or x.op.name, x.type, "fixed" if x.fixed else "data"): x for x in nodes}
+    return Cut(earlier, substitute(outputs, {x: input_of(port) for port, x in earlier.items()}))
+
+
+def cut_host_work(outputs: Sequence[Node]) -> tuple[list[dict[Port, Node]], Sequence[Node]]:
+    """Stages in their order: what a sort or a draw reads, and then that op by itself."""
+    stages = []
+    while node := next((x for x in walk(outputs) if isinstance(x.op, HostOp)), None):
+        operands, (node, *rest) = _cut([node, *outputs], [arg for arg in node.args if arg.args])
+        result, outputs = _cut(rest, [node])
+        stages += [operands, result]
+    return list(filter(None, stages)), outputs
 
 
 def cut_fixed(outputs: Sequence[Node]) -> Cut:

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gdsl.studio import review
+from gdsl.studio import editors, review
 from gdsl.studio.project import KINDS, Data, Layer, Project
 
 NAME = "model.py"
@@ -109,12 +109,21 @@ class Script(NamedTuple):
     def own_lines(self) -> list[int]:
         return [line for span in self.spans for line in span.lines]
 
-    def problem(self, message: str, line: int | None) -> review.Problem:
+    def in_editors(self, excerpt: dict[str, Any]) -> dict[str, Any]:
+        """An excerpt of the script, named and numbered as its editor shows it."""
+        for span in self.spans if excerpt["file"] == NAME else ():
+            if excerpt["first"] in span.lines:
+                numbers = (excerpt["first"], *excerpt["marked"])
+                first, *marked = (number - span.lines.start + 1 for number in numbers)
+                return excerpt | {"file": f"your {span.editor}", "first": first, "marked": marked}
+        return excerpt
+
+    def problem(self, message: str, line: int | None) -> editors.Problem:
         """At the editor's line that became `line`, if one did."""
         for span in self.spans:
             if line and line in span.lines:
-                return review.Problem(message, span.layer, span.editor, span.lines.index(line) + 1)
-        return review.Problem(message)
+                return editors.Problem(message, span.layer, span.editor, span.lines.index(line) + 1)
+        return editors.Problem(message)
 
 
 def written(project: Project) -> Script:
@@ -124,14 +133,14 @@ def written(project: Project) -> Script:
     text += _preamble(project.data, int(settings["epochs"]))
     spans = []
     for layer in project.layers:
-        for editor in review.EDITORS:
+        for editor in editors.EDITORS:
             # Python ends a line at a lone carriage return too.
             code = getattr(layer, editor).replace("\r\n", "\n").replace("\r", "\n").rstrip()
             if code:
                 first = text.count("\n") + 3
                 spans.append(Span(layer.id, editor, range(first, first + code.count("\n") + 1)))
                 text += f"\n\n{code}\n"
-    layers = "".join(f"        {call},\n" for call in constructors(project.layers, "nn."))
+    layers = "".join(f"        {call},\n" for call in constructors(project.layers))
     parts = [
         *([_CUSTOM] if spans else []),
         _load_data(project.data),
@@ -171,7 +180,7 @@ def arguments(layer: Layer) -> dict[str, Any]:
     return found
 
 
-def constructors(layers: tuple[Layer, ...], prefix: str) -> Iterator[str]:
+def constructors(layers: tuple[Layer, ...]) -> Iterator[str]:
     inputs: int | str = "features"
     for layer in layers:
         options = arguments(layer)
@@ -179,11 +188,11 @@ def constructors(layers: tuple[Layer, ...], prefix: str) -> Iterator[str]:
         given += [f"{name}={value!r}" for name, value in options.items()]
         listed = ", ".join(map(str, given))
         if layer.kind == "custom":
-            function = review.function_of(layer)
-            weights = json.dumps(review.weight_names(function), ensure_ascii=False)
+            function = editors.function_of(layer)
+            weights = json.dumps(editors.weight_names(function), ensure_ascii=False)
             yield f"Custom({function.name}, {listed}, weights={weights})"
         else:
-            yield f"{prefix}{KINDS[layer.kind].module}({listed})"
+            yield f"nn.{KINDS[layer.kind].module}({listed})"
         if layer.has_weights:
             inputs = "classes" if layer.width is None else int(layer.width)
 

@@ -96,13 +96,12 @@ def profile_text(profile: Profile) -> str:
     lines = [f"{'kernel':{width}}  work        ms  share     GB/s  GFLOP/s  lines"]
     for kernel in profile.kernels:
         places = [place(line) for line in kernel.lines]
+        more = ", ..." * (len(places) > 3)
         rate = f"{kernel.flops / kernel.seconds / 1e9:.1f}" if kernel.flops else ""
         lines.append(
             f"{kernel.name:{width}}  {'graph' if kernel.is_graph_work else 'dense'} "
             f"{kernel.seconds * 1e3:8.3f}  {kernel.seconds / profile.seconds:5.0%} "
-            f"{kernel.bytes / kernel.seconds / 1e9:8.1f} {rate:>8}  {', '.join(places[:3])}"
-            + ", ..."
-            * (len(places) > 3)
+            f"{kernel.bytes / kernel.seconds / 1e9:8.1f} {rate:>8}  {', '.join(places[:3])}{more}"
         )
     total = (
         f"{profile.name} on {profile.device}: {profile.seconds * 1e3:.3f} ms, of which graph "
