@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from gdsl.errors import CompileError, DataError, DataTypeError
 from gdsl.graph.graph import Graph
@@ -22,6 +23,7 @@ _BYTES_PER_EDGE = 128  # at the peak of a search
 _DOUBT = 1e-7  # of a distance between images, which are rounded
 _FLAT = 1e-6  # a cell this much thinner than its vectors are long is singular in float32
 _MOST_TREE_AXES = 10  # beyond these a tree visits most points, and a matrix product is faster
+_CANCELLED = 1e-8  # of a squared length. A product leaves few digits of a squared distance below it
 _DISTANCES_AT_ONCE = 1 << 18
 
 
@@ -169,6 +171,10 @@ def _nearest_by_products(points: np.ndarray, ids: np.ndarray, k: int) -> np.ndar
             own = np.arange(first, min(first + step, len(x)))
             distances = halves - x[own] @ x.T  # less what is the same for the whole row
             distances[own - first, own] = np.inf
+            blurred = distances.min(1) + halves[own] < _CANCELLED * halves[own]
+            if blurred.any():  # as when one far point drags the mean away from all the others
+                distances[blurred] = cdist(points[members[own[blurred]]], points[members])
+                distances[own - first, own] = np.inf
             best = np.argpartition(distances, count - 1, axis=1)[:, :count]
             order = np.argsort(np.take_along_axis(distances, best, 1), axis=1, kind="stable")
             nearest[members[own], :count] = members[np.take_along_axis(best, order, 1)]

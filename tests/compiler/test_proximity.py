@@ -89,6 +89,14 @@ def test_nearest_neighbours_come_from_the_same_graph_in_order(axes, rng):
     assert (alike.src != alike.dst).all() and (np.bincount(alike.dst) == 3).all()
 
 
+@pytest.mark.parametrize("axes", [3, 16])
+def test_a_far_point_does_not_disturb_the_others_neighbours(axes, rng):
+    points = rng.normal(size=(40, axes))
+    padded = gdsl.knn_graph(np.vstack([points, np.full((1, axes), 1e10)]), 4)
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    assert padded.src[:160].tolist() == distances.argsort(1)[:, 1:5].ravel().tolist()
+
+
 POINTS = np.eye(3)
 
 
