@@ -14,6 +14,7 @@ import numpy as np
 
 from gdsl.graph.batching import offsets
 from gdsl.graph.routines import run_over
+from gdsl.graph.times import count_earlier
 from gdsl.graph.validation import checked_count
 
 ALL = -1  # the fan-out that takes every edge
@@ -130,7 +131,7 @@ class InEdges:
         lowest, limit = self.start[vertices], self.start[vertices + 1]
         is_timed = False
         if self.times is not None and self.timeline is not None and seed_time is not None:
-            seen = np.searchsorted(self.times, seed_time, "right" if rules.inclusive else "left")
+            seen = count_earlier(self.times, seed_time, rules.inclusive)
             horizon = vertices * len(self.times) + seen[members >> SEED_SHIFT]
             limit, is_timed = np.searchsorted(self.timeline, horizon).astype(np.int64), True
         if is_timed and rules.latest and fanout != ALL:

@@ -13,6 +13,7 @@ from gdsl.graph.graph import Graph
 from gdsl.graph.in_edges import ALL, InEdges, Rules, random_bits
 from gdsl.graph.neighbour_sampling import Followed, Neighbourhood
 from gdsl.graph.routines import run_over
+from gdsl.graph.times import share_a_dtype
 from gdsl.graph.validation import checked_count, checked_ids
 from gdsl.training.edge_times import checked_times, in_edges_by_time
 
@@ -137,6 +138,9 @@ def _sampled(
             for kind, ids in first.items()
             if len(ids)
         ]
+        if parts and not share_a_dtype(*parts):
+            kinds = " and ".join(sorted({str(part.dtype) for part in parts}))
+            raise DataError(f"`seed_time` mixes {kinds}, which would change a time. Use one dtype.")
         times = np.concatenate(parts) if parts else None
     relations = [Followed(r[0], r[2], edges[r], limits[r]) for r in graphs]
     found = Neighbourhood(

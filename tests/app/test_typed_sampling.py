@@ -167,3 +167,33 @@ def test_bad_arguments_are_named(changes, message):
     good = {"graph": shop(), "seeds": {"user": [0]}, "fanouts": [1], "edge_time": TIMES}
     with pytest.raises(gdsl.Error, match=message):
         gdsl.sample_neighbors(**good | {"seed_time": [1]} | changes)
+
+
+NOW = 1_700_000_000_000_000_000
+DAYS = ["2020-01-01", "2020-01-02", "2020-01-03"]
+
+
+@pytest.mark.parametrize(
+    "edge_time, seed_time, seen",
+    [
+        (np.array([NOW - 1, NOW, NOW + 1]), [float(NOW)], [0]),
+        (np.array([NOW - 1, NOW, NOW + 1]), np.uint64([NOW + 1]), [0, 1]),
+        (np.array([NOW - 1, NOW, NOW + 1]), [np.inf], [0, 1, 2]),
+        (np.array([NOW - 256, NOW, NOW + 256], float), [NOW + 1], [0, 1]),
+        (np.array(DAYS, "M8[ns]"), np.array(["9999-12-31"], "M8[D]"), [0, 1, 2]),
+        (np.array([*DAYS[:2], "9999-12-31"], "M8[s]"), np.array(DAYS[1:2], "M8[ns]"), [0]),
+        (np.array([*DAYS[:2], "9999-12-31"], "M8[s]"), np.array(DAYS[2:], "M8[ns]"), [0, 1]),
+    ],
+)
+def test_times_of_two_dtypes_are_compared_exactly(edge_time, seed_time, seen):
+    graph = gdsl.Graph([1, 2, 3], [0, 0, 0])
+    sample = gdsl.sample_neighbors(graph, [0], [-1], edge_time=edge_time, seed_time=seed_time)
+    assert sample.edge_ids.tolist() == seen
+
+
+def test_seed_times_that_fit_no_one_dtype_are_refused():
+    relation = "user", "buys", "item"
+    graphs, seeds = {relation: gdsl.Graph([0], [0], (1, 1))}, {"user": [0], "item": [0]}
+    times = {"edge_time": {relation: [NOW]}, "seed_time": {"user": [0.5], "item": [NOW + 1]}}
+    with pytest.raises(gdsl.Error, match="mixes float64 and int64"):
+        gdsl.sample_neighbors(graphs, seeds, [1], **times)
