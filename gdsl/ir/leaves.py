@@ -137,11 +137,14 @@ STORED: Op = _marker("stored", lambda grad, node: [STORED(grad)], rowwise=False)
 # A result and then the variables that it came from. `rule(grad, *variables)` gives their
 # hand-written gradients, and None for those that are still derived.
 OWN_GRADIENT = _marker("own_gradient", rowwise=False)
+# A value and then a stand-in, which gets its gradient and is never computed.
+GRADIENT_OF = _marker("gradient_of", lambda grad, node: [None, grad])
 
 
 def drop_markers(node: Node) -> Node | None:
     """The rule for when every gradient is taken."""
-    return node.args[0] if node.op in (VARIABLE, STOP_GRADIENT, OWN_GRADIENT) else None
+    markers = VARIABLE, STOP_GRADIENT, OWN_GRADIENT, GRADIENT_OF
+    return node.args[0] if node.op in markers else None
 
 
 def variable(x: Node) -> Node:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gdsl.torch.structure import entries_of
-from gdsl.torch.tensors import array_of, needs_gradient, on_python, run
+from gdsl.torch.autograd import array_of
+from gdsl.torch.tensors import needs_gradient, on_python, run
 
 __all__ = ["array_of", "entries_of", "needs_gradient", "on_python", "run", "while_compiling"]
 

@@ -217,7 +217,7 @@ def _backward(ticket: Any, tensors: Any, needs: Any, grads: Any) -> Any:
         _, step, saved, places = pending
         at = dict(zip(step.ports, places))
         given = {x: tensors[at[x]] for x in step.pullback.inputs if at.get(x) is not None}
-        found = step.backward(saved | given | step.seeded(grads))
+        found = step.backward(step.pullback, saved | given | step.seeded(grads))
         for port, grad in zip(step.pullback.wanted, found):
             totals[at[port]] = totals[at[port]] + grad if at[port] in totals else grad
     elif int(ticket) >= 0:

@@ -10,7 +10,7 @@ from torch.nn.modules import module as modules
 from torch_geometric.nn import GCNConv, GINConv, GraphConv, MessagePassing, SAGEConv, aggr
 from torch_geometric.nn.dense.linear import Linear
 
-from gdsl.torch.tensors import unsupported_mode
+from gdsl.torch.autograd import unsupported_mode
 
 
 class LeftToPyG(Exception):

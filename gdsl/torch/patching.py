@@ -17,45 +17,12 @@ import torch
 
 from gdsl.errors import DataTypeError, DeviceError, Error, MissingExtraError
 from gdsl.runtime.devices import set_device
+from gdsl.torch import reporting
 from gdsl.torch.matrices import matmul
-
-_ACCELERATED = "accelerated"
-_MOST_REPORTED = 1000
-
-
-class _Log:
-    """How often each layer has met each outcome."""
-
-    def __init__(self) -> None:
-        self.lines: collections.deque[tuple[str, collections.Counter[str]]] = collections.deque(
-            maxlen=_MOST_REPORTED
-        )
-        # By id, since a layer may define equality: a watcher, its counts, and whether we ran it.
-        self._known: dict[int, list[Any]] = {}
-
-    def add(self, layer: Any, outcome: str, ours: bool = True) -> None:
-        entry = self._known.get(id(layer))
-        if entry is None:
-            watcher = weakref.ref(layer, functools.partial(self._known.pop, id(layer)))
-            entry = self._known[id(layer)] = [watcher, collections.Counter(), False]
-            self.lines.append((_label(layer), entry[1]))
-        entry[1][outcome] += 1
-        entry[2] |= ours
-
-    def saw_ours(self, layer: Any) -> bool:
-        return id(layer) in self._known and self._known[id(layer)][2]
-
-
-def _label(layer: Any) -> str:
-    if isinstance(layer, types.FunctionType | type):
-        return layer.__name__
-    text = repr(layer)
-    return text if "\n" not in text and len(text) <= 60 else type(layer).__name__
-
 
 class _State:
     def __init__(self) -> None:
-        self.lock, self.log = threading.RLock(), _Log()
+        self.lock = threading.RLock()
         self.undo: list[Callable[[], None]] = []
         self.by_patch = False
         self.blocks = 0  # of `patched`, in any thread
@@ -65,7 +32,8 @@ class _State:
             while self.undo:
                 self.undo.pop()()
         elif not self.undo:
-            self.undo, self.log = _install(), _Log()
+            self.undo = _install()
+            reporting.log.clear()
 
 
 _state = _State()
@@ -116,20 +84,6 @@ def _block() -> Iterator[None]:
             _state.update()
 
 
-class _Report(str):
-    __repr__ = str.__str__  # so that it reads well at a prompt
-
-
-def report() -> str:
-    """A line for each layer that has run since PyG was patched: "accelerated", or why not."""
-    lines = [
-        f"{label}: "
-        + "; ".join(f"{what} ({n} call{'s' * (n > 1)})" for what, n in [*counts.items()])
-        for label, counts in [*_state.log.lines]
-    ]
-    return _Report("\n".join(lines) or "No layer of PyG's has run while it was patched.")
-
-
 def _install() -> list[Callable[[], None]]:
     from torch_geometric.nn import MessagePassing
     from torch_geometric.utils import _spmm
@@ -138,7 +92,7 @@ def _install() -> list[Callable[[], None]]:
 
     @torch.compiler.assume_constant_result
     def note(subject: Any, outcome: str) -> None:
-        _state.log.add(subject, outcome)
+        reporting.log.add(subject, outcome)
 
     def attempt(subject: Any, ours: Callable[..., Any], args: Any, keywords: Any) -> Any:
         """Our result, or None. Bad input is left to PyG too, which has its own errors for it."""
@@ -153,7 +107,7 @@ def _install() -> list[Callable[[], None]]:
         except (eligibility.LeftToPyG, Error) as reason:
             note(subject, "left to PyG: " + reason.args[0].partition("\n")[0])
             return None
-        note(subject, _ACCELERATED)
+        note(subject, reporting.ACCELERATED)
         return result if isinstance(result, torch.Tensor) else result()
 
     # Where `torch.compile` has given up on the caller, it would still try each function of ours.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,69 +22,14 @@ from gdsl.runtime.devices import current_options
 from gdsl.runtime.foreign import ForeignArray
 from gdsl.runtime.functors import FunctorProgram
 from gdsl.runtime.residency import on_host
+from gdsl.torch.autograd import AutogradCall, drawn_keys, tensor_of
 from gdsl.torch.results import cpu_tensor, written_in_place
 from gdsl.torch.threads import beside_torch
 
-_FLOATS = (torch.float32, torch.float64)
 
 
 def needs_gradient(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad and torch.is_grad_enabled()
-
-
-def unsupported_mode() -> str | None:
-    """What PyTorch is doing that would miss our kernels, and so lose a value or a derivative."""
-    if torch._C._are_functorch_transforms_active():
-        return "a `torch.func` transform"
-    if forward_ad._current_level >= 0:
-        return "forward-mode differentiation"
-    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
-        return "`make_fx` or `torch.export`"
-    return "`torch.jit.trace`" if torch._C._is_tracing() else None
-
-
-def array_of(tensor: torch.Tensor, name: str) -> Any:
-    """The same memory, as kernels take it. It must not be kept past the call."""
-    if not isinstance(tensor, torch.Tensor):
-        raise DataTypeError(f"`{name}` is no longer a tensor.")
-    if mode := unsupported_mode():
-        raise DataTypeError(f"`{name}` cannot be passed to gdsl under {mode}. Use `.backward()`.")
-    if tensor.layout is not torch.strided:
-        raise DataTypeError(
-            f"`{name}` is a sparse tensor. Multiply by it with `gdsl.torch.matmul`, or pass "
-            f"`{name}.to_dense()` or a scipy.sparse matrix."
-        )
-    if tensor.dtype not in _FLOATS and (tensor.is_floating_point() or tensor.is_complex()):
-        raise DataTypeError(
-            f"`{name}` is {tensor.dtype}, but gdsl computes in float32 or float64. Pass "
-            f"`{name}.float()`."
-        )
-    if tensor.is_cuda:
-        # On the CPU, `host_view` sees to these. An address alone would be null, or lose a sign.
-        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            raise DataTypeError(f"`{name}` is a {type(tensor).__name__}, which gdsl cannot read.")
-        plain = torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor.detach()
-        if not plain.untyped_storage().nbytes() and plain.numel():
-            raise DataError(
-                f"The storage of `{name}` has been freed. Restore it before gdsl reads it."
-            )
-        return ForeignArray(plain.resolve_neg(), name)
-    if not tensor.is_cpu:
-        raise DataError(f"`{name}` is on {tensor.device}, but gdsl runs on the CPU and on CUDA.")
-    try:
-        return host_view(tensor, name)
-    except Error:
-        raise
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise DataTypeError(f"`{name}` is a tensor that gdsl cannot read: {error}") from None
-
-
-def tensor_of(value: Any, place: torch.device) -> torch.Tensor:
-    if isinstance(value, torch.Tensor):
-        return value.to(place)
-    if place.type == "cpu":
-        return cpu_tensor(value)
-    return torch.from_numpy(value if value.flags.writeable else value.copy()).to(place)
 
 
 def place_of(call: Call) -> torch.device:
@@ -114,10 +60,7 @@ def start(call: Call, wanted: tuple[Port, ...]) -> AutogradCall:
         options = current_options(call.tensors)  # they may lie deep inside the arguments
         call = call._replace(binding=call.binding._replace(options=options))
     device = call.binding.options.device
-    if compiled.keys:
-        # From PyTorch's generator, which `manual_seed` sets and checkpointing rewinds.
-        keys = torch.randint(-(2**63), 2**63 - 1, (len(compiled.keys),), device="cpu").tolist()
-        call.binding.arrays.update({port: np.array(key) for port, key in zip(compiled.keys, keys)})
+    call.binding.arrays.update(drawn_keys(compiled.keys))
     pullback = compiled.pullback(wanted, device) if wanted else None
     program = pullback.forward if pullback else compiled.program(device)
     if isinstance(program, FunctorProgram):  # so that autograd refuses a saved tensor that changed
@@ -125,14 +68,13 @@ def start(call: Call, wanted: tuple[Port, ...]) -> AutogradCall:
         torch.autograd.graph.increment_version(
             [x for port, x in tensors if port in program.changed]
         )
-    step = AutogradCall(pullback, call.binding, compiled.tensor_ports, len(compiled.results), place)
-    step.compute = lambda: compiled.execute(call, program)
-    return step
+    compute = functools.partial(compiled.execute, call, program)
+    ports, count = compiled.tensor_ports, len(compiled.results)
+    return AutogradCall(compute, pullback, call.binding, ports, count, place)
 
 
 def run(call: Call) -> Any:
-    step = start(call, wanted_ports(call))
-    results = _Differentiable.apply(step, *call.tensors) if step.pullback else step.forward()[0]
+    results = start(call, wanted_ports(call)).run(call.tensors)
     return call.compiled.filled(results, call.passed_on)
 
 
@@ -164,93 +106,3 @@ def on_python(function: Any, args: Sequence[Any], keywords: dict[str, Any], call
     return trees.mapped(restored, result)
 
 
-class AutogradCall:
-    """One call, from its forward part to its backward part. It keeps no tensor in between."""
-
-    compute: Callable[[], list[Any]]
-
-    def __init__(
-        self,
-        pullback: Any,
-        binding: Binding,
-        ports: Sequence[Port],
-        num_results: int,
-        place: torch.device,
-    ) -> None:
-        self.pullback: Pullback = pullback
-        self.binding, self.ports, self.num_results, self.place = binding, ports, num_results, place
-
-    def forward(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        """The results, and the values kept for the backward part."""
-        pullback, (arrays, sizes, groupings, options) = self.pullback, self.binding
-        if pullback:
-            # Nothing would notice if one of the caller's own arrays changed before it is needed.
-            lasting = {port: x for port, x in arrays.items() if port.kind in ("fixed", "scalar")}
-            for port in pullback.inputs:
-                if port not in lasting and port not in self.ports:
-                    lasting[port] = np.array(on_host(arrays[port]))
-            self.binding = Binding(lasting, sizes, dict(groupings), options)
-        values = self._run(self.compute)
-        del self.compute
-        kept = values[len(values) - len(pullback.kept) :] if pullback else []
-        return self._tensors(values[: self.num_results]), self._tensors(kept)
-
-    def needed(self, tensors: Sequence[torch.Tensor]) -> dict[Port, torch.Tensor]:
-        """Those of the call's tensors that the gradients depend on."""
-        return {port: x for port, x in zip(self.ports, tensors) if port in self.pullback.inputs}
-
-    def seeded(self, grads: Sequence[torch.Tensor]) -> dict[Port, torch.Tensor]:
-        """`embedding` and `gather` may hand back a sparse gradient."""
-        return {seed: grad.to_dense() for seed, grad in zip(self.pullback.seeds, grads) if seed}
-
-    def backward(self, tensors: dict[Port, torch.Tensor]) -> list[torch.Tensor]:
-        """`tensors` are the needed inputs, the kept values and the seeds."""
-        binding = self._bound(tensors)
-        return self._tensors(self._run(self.pullback.backward.run, binding))
-
-    def backward_differentiably(self, tensors: dict[Port, torch.Tensor]) -> Sequence[torch.Tensor]:
-        """`tensors` are the needed inputs and the seeds."""
-        again = self.pullback.again(tuple(port for port, x in tensors.items() if x.requires_grad))
-        binding = self._bound(tensors)
-        count = len(self.pullback.wanted)
-        step = AutogradCall(again, binding, list(tensors), count, self.place)
-        step.compute = lambda: again.forward.run(binding)
-        return _Differentiable.apply(step, *tensors.values())
-
-    def _run(self, function: Callable[..., list[Any]], *args: Any) -> list[Any]:
-        if self.binding.options.device == "cpu":
-            function, args = written_in_place, (function, *args)
-        return beside_torch(self.place, function, *args)
-
-    def _bound(self, tensors: dict[Port, torch.Tensor]) -> Binding:
-        arrays, sizes, groupings, options = self.binding
-        given: dict[Port, Any] = dict(arrays)
-        for port, x in tensors.items():
-            given[port] = inputs.prepared(array_of(x.contiguous(), port.name), port.type.dtype)
-        return Binding(given, sizes, dict(groupings), options)
-
-    def _tensors(self, values: Sequence[Any]) -> list[torch.Tensor]:
-        return [tensor_of(value, self.place) for value in values]
-
-
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, step: AutogradCall, *tensors: torch.Tensor) -> Any:
-        results, kept = step.forward()
-        needed = step.needed(tensors)
-        context.step, context.needed = step, list(needed)
-        context.save_for_backward(*needed.values(), *kept)
-        if None in (seeds := step.pullback.seeds):
-            context.mark_non_differentiable(*(x for x, seed in zip(results, seeds) if not seed))
-        return tuple(results)
-
-    @staticmethod
-    def backward(context: Any, *grads: torch.Tensor) -> Any:
-        step, saved = context.step, context.saved_tensors
-        tensors = dict(zip(context.needed, saved)) | step.seeded(grads)
-        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()):
-            found = step.backward_differentiably(tensors)  # for `create_graph=True`
-        else:
-            tensors.update(zip(step.pullback.kept, saved[len(context.needed) :]))
-            found = step.backward(tensors)
-        return None, *map(dict(zip(step.pullback.wanted, found)).get, step.ports)

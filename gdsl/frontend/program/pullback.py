@@ -4,6 +4,7 @@ stored anyway, and the backward part runs later, once the results' gradients are
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,6 +20,9 @@ from gdsl.ir.leaves import INPUT, OWN_GRADIENT, STOP_GRADIENT, Port, input_of, v
 from gdsl.ir.relations import REDUCE, TOTAL
 from gdsl.passes import pipeline, recompute
 from gdsl.runtime.binding import Formulas
+from gdsl.runtime.program import Runnable
+
+_MOST_PARTS = 3  # of a backward part, each of which has kernels to compile
 
 
 class Gradients(NamedTuple):
@@ -104,12 +108,38 @@ class Pullback:
         self.forward = from_optimised(
             [*outputs[:first_state], *kept, *outputs[first_state:]], states, device
         )
-        self.backward = from_optimised(
-            substitute(grads, dict(zip(kept, map(input_of, self.kept)))), (), device
+        self._from_kept = dict(
+            zip(wanted, substitute(grads, dict(zip(kept, map(input_of, self.kept)))))
         )
         # All the inputs that the gradients depend on, even through what is kept.
-        self.inputs = [x for x in Formulas([*grads, *self._gradients]).ports if x not in self.seeds]
+        self.inputs = set(Formulas([*grads, *self._gradients]).ports).difference(self.seeds)
         self._again: dict[tuple[Port, ...], Pullback] = {}
+        self._parts: dict[frozenset[Port], Pullback] = {}
+
+    @functools.cached_property
+    def backward(self) -> Runnable:
+        with at_line(None):
+            return from_optimised([self._from_kept[x] for x in self.wanted], (), self.device)
+
+    @functools.cached_property
+    def _seeds_of(self) -> dict[Port, set[Port | None]]:
+        pairs = zip(self.wanted, self._gradients)
+        return {port: set(self.seeds).intersection(Formulas([x]).ports) for port, x in pairs}
+
+    def depends_only_on(self, port: Port, seeds: set[Port]) -> bool:
+        """Whether its gradient comes from these seeds alone."""
+        return bool(self._seeds_of[port]) and self._seeds_of[port] <= seeds
+
+    def only(self, asked: set[Port]) -> Pullback:
+        """With the same forward part, and a backward part that gives at least these gradients."""
+        key = frozenset(asked)
+        if len(asked) < len(self.wanted) and key not in self._parts and len(self._parts) < _MOST_PARTS:
+            part = copy.copy(self)
+            vars(part).pop("backward", None)
+            pairs = [pair for pair in zip(self.wanted, self._gradients) if pair[0] in asked]
+            part.wanted, part._gradients = [x for x, _ in pairs], [x for _, x in pairs]
+            part._again, part._parts, self._parts[key] = {}, {}, part
+        return self._parts.get(key, self)
 
     def again(self, wanted: tuple[Port, ...]) -> Pullback:
         """For second derivatives: its forward part gives these gradients from inputs and seeds."""
@@ -121,7 +151,7 @@ class Pullback:
                     "Nest `gdsl.grad`, or leave out `create_graph=True`.",
                 )
             with at_line(None):
-                found = Gradients.of(self._gradients, {x: self._variables[x] for x in wanted})
+                found = Gradients.of(self._gradients, {x: self._variables[x] for x in wanted if x in self._variables})
                 used = [port for port in wanted if port in found.nodes]
                 self._again[wanted] = Pullback(self._gradients, (), found, used, self.device)
         return self._again[wanted]
