@@ -6,11 +6,11 @@ from gdsl.frontend.program import adapters
 import_extra("torch", "torch", "`gdsl.torch`")
 
 from gdsl.torch import adapter  # noqa: E402
+from gdsl.torch.compiling import compile  # noqa: E402
 from gdsl.torch.matrices import matmul  # noqa: E402
 from gdsl.torch.modules import wrap  # noqa: E402
 from gdsl.torch.patching import patch, patched, unpatch  # noqa: E402
 from gdsl.torch.reporting import report  # noqa: E402
-from gdsl.torch.compiling import compile  # noqa: E402
 
 adapters.register(adapter)
 

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable
+import inspect
+import types
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from gdsl.errors import DataTypeError
 from gdsl.torch import reporting
+from gdsl.torch.autograd import unsupported_mode
+from gdsl.torch.matrices import SparseProducts
 
 _DYNAMO_SETTINGS = {
     # Masks and `int(batch.max())` then stay in the graph.
@@ -24,6 +30,12 @@ _DYNAMO_SETTINGS = {
     # What Dynamo cannot trace runs in PyTorch, which has its own errors for bad input.
     "suppress_errors": True,
 }
+# PyG skips these while it is being compiled.
+MESSAGE_HOOKS = [
+    f"_{step}_forward{when}_hooks"
+    for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+    for when in ("_pre", "")
+]
 
 
 @functools.cache
@@ -54,39 +66,84 @@ class Capturing:
                 restore()
 
 
-def is_lazy(module: torch.nn.Module) -> bool:
-    return any(map(torch.nn.parameter.is_lazy, [*module.parameters(), *module.buffers()]))
+def is_sparse(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout is not torch.strided
 
 
-def _compiled(function: Any, model: Any) -> Callable[..., Any]:
-    capturing = Capturing(function)
-    owner = function if model is None else model
-    may_be_lazy = model is not None
+class Survey:
+    """What Dynamo would miss in some modules. They are searched again when any gets a hook."""
 
-    def captured(*args: Any, **keywords: Any) -> Any:
-        nonlocal may_be_lazy
+    def __init__(self) -> None:
+        self._seen: Any = None
+        self._hooks: list[Any] = []
+        self.has_sparse = False
+
+    def obstacle(self, modules: Sequence[torch.nn.Module]) -> str | None:
+        """Why this call cannot be captured."""
+        if mode := unsupported_mode():
+            return f"it runs under {mode}"
+        if torch.fx._symbolic_trace.is_fx_symbolic_tracing():
+            return "it runs under `torch.fx`"
+        if (seen := (RemovableHandle.next_id, *map(id, modules))) != self._seen:
+            members = [vars(x) for module in modules for x in module.modules()]
+            self._hooks = [x[name] for x in members for name in MESSAGE_HOOKS if name in x]
+            held = [
+                y
+                for x in members
+                for part in (x, x["_parameters"], x["_buffers"])
+                for y in part.values()
+            ]
+            self._seen, self.has_sparse = seen, any(map(is_sparse, held))
+            if any(map(torch.nn.parameter.is_lazy, held)):
+                return "a weight has no size yet"
+        return "it has a hook on its message passing" if any(self._hooks) else None
+
+
+def _modules_in(values: Iterable[Any]) -> list[torch.nn.Module]:
+    return [x for x in values if isinstance(x, torch.nn.Module)]
+
+
+class Compiled:
+    """What `compile` makes of a function, or of a module's call."""
+
+    def __init__(self, function: Callable[..., Any], owner: Any) -> None:
+        self.function, self._owner = function, owner
+        self._capturing, self._survey = Capturing(function), Survey()
+        self._near: list[torch.nn.Module] | None = None
+
+    def modules(self, args: Sequence[Any], keywords: dict[str, Any]) -> list[torch.nn.Module]:
+        """Those that the call is likely to use."""
+        if self._near is None:
+            near = [self._owner]
+            if isinstance(self._owner, types.FunctionType):
+                variables = inspect.getclosurevars(self._owner)
+                near = [*variables.nonlocals.values(), *variables.globals.values()]
+            self._near = _modules_in(near)
+        return self._near + _modules_in((*args, *keywords.values()))
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
-            return function(*args, **keywords)
-        if may_be_lazy:
-            may_be_lazy = False
-            if is_lazy(model):
-                reporting.log.add(owner, "left to PyTorch: a weight has no size yet")
-                return function(*args, **keywords)
-        return capturing(reporting.Call(owner), args, keywords)
-
-    captured.gdsl_model = model  # type: ignore[attr-defined]
-    return captured
+            return self.function(*args, **keywords)
+        modules = self.modules(args, keywords)
+        if reason := self._survey.obstacle(modules):
+            reporting.log.add(self._owner, f"left to PyTorch: {reason}")
+            return self.function(*args, **keywords)
+        has_sparse = self._survey.has_sparse or any(map(is_sparse, (*args, *keywords.values())))
+        call = reporting.Call(self._owner, modules[0] if modules else None)
+        with SparseProducts() if has_sparse else contextlib.nullcontext():
+            return self._capturing(call, args, keywords)
 
 
 def _twin(model: torch.nn.Module) -> torch.nn.Module:
     """An object of a subclass with the very same attributes, so that the two never differ."""
+    whole, forward = Compiled(model.__call__, model), Compiled(model.forward, model)
     members = {
-        "__call__": staticmethod(_compiled(model.__call__, model)),
-        "forward": staticmethod(_compiled(model.forward, model)),
+        "__call__": lambda self, *args, **keywords: whole(*args, **keywords),
+        "forward": lambda self, *args, **keywords: forward(*args, **keywords),
         "__reduce_ex__": lambda self, protocol: (compile, (model,)),
         "__deepcopy__": lambda self, memo: compile(copy.deepcopy(model, memo)),
         "__module__": type(model).__module__,
-        "gdsl_model": staticmethod(model),
+        "gdsl_compiled": whole,
     }
     twin: torch.nn.Module = object.__new__(type(type(model).__name__, (type(model),), members))
     object.__setattr__(twin, "__dict__", vars(model))
@@ -100,10 +157,35 @@ def compile(model: Any) -> Any:
     """
     if not callable(model) or isinstance(model, type):
         raise DataTypeError(f"`compile` takes a `torch.nn.Module` or a function, not {model!r}.")
-    if hasattr(model, "gdsl_model"):
+    if hasattr(model, "gdsl_compiled") or isinstance(model, torch.jit.ScriptModule):
         return model
     if isinstance(model, torch.nn.Module):
         return _twin(model)
     owner = getattr(model, "__self__", None)
-    captured = _compiled(model, owner if isinstance(owner, torch.nn.Module) else None)
-    return functools.update_wrapper(captured, model, updated=())
+    compiled = Compiled(model, owner if isinstance(owner, torch.nn.Module) else model)
+
+    @functools.wraps(model, updated=())
+    def function(*args: Any, **keywords: Any) -> Any:
+        return compiled(*args, **keywords)
+
+    function.gdsl_compiled = compiled  # type: ignore[attr-defined]
+    return function
+
+
+def programs_of(compiled: Compiled, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    """Each program that a call would run, with its binding. PyTorch computes the values between."""
+    from gdsl.torch.capture.programs import inspected
+
+    buffers = [x for module in compiled.modules(args, keywords) for x in module.buffers()]
+    before = [(x, x.clone()) for x in buffers if not torch.nn.parameter.is_lazy(x)]
+    gpus = {x.device for x in (*args, *buffers) if isinstance(x, torch.Tensor) and x.is_cuda}
+    token = inspected.set(calls := [])
+    try:
+        with torch.random.fork_rng(list(gpus)):
+            compiled(*args, **keywords)
+    finally:
+        inspected.reset(token)
+        for buffer, old in before:
+            if not is_sparse(buffer):
+                buffer.data.copy_(old)
+    return calls

@@ -10,21 +10,22 @@ from torch.nn.modules import module as modules
 from torch_geometric.nn import GCNConv, GINConv, GraphConv, MessagePassing, SAGEConv, aggr
 from torch_geometric.nn.dense.linear import Linear
 
+from gdsl.frontend.program import trees
 from gdsl.torch.autograd import unsupported_mode
+from gdsl.torch.compiling import MESSAGE_HOOKS, Survey
 
 
 class LeftToPyG(Exception):
     """With the reason why."""
 
 
+class SharesTies(LeftToPyG):
+    """In the language a tie has one winner, so the call is captured, however small it is."""
+
+
 _STEPS = "message aggregate update message_and_aggregate edge_update".split()
 _DRIVERS = "propagate edge_updater".split()
 _METHODS = frozenset(_STEPS + _DRIVERS)
-_HOOKS = [
-    f"_{step}_forward{when}_hooks"
-    for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
-    for when in ("_pre", "")
-]
 _REDUCTIONS = {
     aggr.SumAggregation: "sum",
     aggr.MeanAggregation: "mean",
@@ -37,9 +38,12 @@ _REDUCTIONS = {
 _LEAST_VALUES = 400_000
 # On a GPU, PyG takes hardly longer for this many than for none, in any layer.
 _LEAST_CUDA_VALUES = 50_000_000
+# Below this many, Dynamo's guards and our own checks take as long as all of PyG's ops.
+_LEAST_CAPTURED_VALUES = 25_000
 _ONE_PASS = (GCNConv, SAGEConv, GINConv, GraphConv)
 _PATIENCE = 20  # small graphs in a row, none of them used twice
 _streaks: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+_surveys: weakref.WeakKeyDictionary[Any, Survey] = weakref.WeakKeyDictionary()
 
 
 def require(condition: Any, reason: str) -> None:
@@ -57,12 +61,40 @@ def require_worthwhile(
     if not isinstance(edge_index, torch.Tensor) or edge_index.ndim != 2 or torch._C._is_tracing():
         return
     edges = edge_index.shape[1] if edge_index.layout is torch.strided else edge_index._nnz()
-    values = edges * (layer.out_channels if base is GCNConv else x.shape[1])
-    if values >= (_LEAST_CUDA_VALUES if x.is_cuda else _LEAST_VALUES):
+    _require_repaid(
+        layer, edge_index, edges * (layer.out_channels if base is GCNConv else x.shape[1])
+    )
+
+
+def _require_repaid(layer: Any, edge_index: torch.Tensor, values: int) -> None:
+    if values >= (_LEAST_CUDA_VALUES if edge_index.is_cuda else _LEAST_VALUES):
         return
     streak = _streaks.get(layer) or _streaks.setdefault(layer, [lambda: None, 0])
     streak[:] = weakref.ref(edge_index), 0 if streak[0]() is edge_index else streak[1] + 1
     require(streak[1] <= _PATIENCE, "each call brings a new graph, too small to gain")
+
+
+def require_capturable(layer: Any, arguments: Any, at_any_size: bool = False) -> None:
+    """That capturing this call would gain, by the values that PyG would hold on its edges."""
+    tensors = [x for x in trees.leaves(arguments) if isinstance(x, torch.Tensor)]
+    floats = [x for x in tensors if x.is_floating_point()]
+    ids = [x for x in tensors if not x.is_floating_point() and x.ndim == 2 and len(x) == 2]
+    require(all(x.layout is torch.strided for x in tensors), "it is given a sparse tensor")
+    for x in floats:
+        require_plain_mode(x)
+    require_no_hooks(layer)
+    if not at_any_size:
+        require(ids, "it is given no `edge_index`")
+        widths = [x.numel() // x.shape[-2] for x in floats if x.ndim > 1 and x.shape[-2]]
+        outputs = getattr(layer, "out_channels", 1)
+        values = sum(x.shape[1] for x in ids) * max(
+            [outputs if type(outputs) is int else 1, *widths]
+        )
+        require(values >= _LEAST_CAPTURED_VALUES, "the call is too small to gain")
+        _require_repaid(layer, ids[0], values)
+    survey = _surveys.get(layer) or _surveys.setdefault(layer, Survey())
+    if obstacle := survey.obstacle([layer]):
+        raise LeftToPyG(obstacle)
 
 
 def require_plain_mode(x: torch.Tensor) -> None:
@@ -73,11 +105,10 @@ def require_plain_mode(x: torch.Tensor) -> None:
         raise LeftToPyG(f"the features are {x.dtype}")
 
 
-def require_unchanged(layer: MessagePassing, base: type) -> None:
-    """That `layer` passes its messages as PyG's class `base` does."""
+def require_no_hooks(layer: MessagePassing) -> None:
     require(not layer._explain, "it is being explained")
     require(layer._decomposed_layers == 1, "it has `decomposed_layers`")
-    for hooks in _HOOKS:
+    for hooks in MESSAGE_HOOKS:
         if getattr(layer, hooks):
             raise LeftToPyG("it has a hook on its message passing")
     require(
@@ -85,6 +116,11 @@ def require_unchanged(layer: MessagePassing, base: type) -> None:
         and not (modules._global_backward_hooks or modules._global_backward_pre_hooks),
         "there is a hook on all modules",
     )
+
+
+def require_unchanged(layer: MessagePassing, base: type) -> None:
+    """That `layer` passes its messages as PyG's class `base` does."""
+    require_no_hooks(layer)
     require(layer.node_dim in (0, -2), "it has its own `node_dim`")
     if name := _own_method(layer, base):
         raise LeftToPyG(f"it has its own `{name}`")
@@ -129,6 +165,8 @@ def reduction_of(layer: MessagePassing, is_matrix: bool) -> str:
     # On a matrix, PyG goes by the name instead, or else ignores the stored values.
     if is_matrix and layer.fuse and layer.aggr.replace("add", "sum") != how:
         raise LeftToPyG("its `aggr` and its `aggr_module` differ")
+    if how in ("max", "min") and not is_matrix:
+        raise SharesTies(f"it aggregates with {module}")
     return how
 
 

@@ -68,14 +68,10 @@ def neighbours_and_root(graph: Graph, x: Any, w: Any, how: str, linear: Any, roo
 @jit
 def gin(graph: Graph, x: Any, w: Any, how: str, eps: Any, network: Any) -> Any:
     """`network` has a linear map, or None for a ReLU, for each step that follows the sum."""
-    first = network[0] if network and how in ("sum", "mean") and not isinstance(x, tuple) else None
-    # The root's term keeps the compiler from moving this product to the narrower side itself.
-    is_early = first is not None and first[0].shape[0] < first[0].shape[1]
-    x_src, x_dst = _ends(x @ network[0][0].T if is_early else x)
+    x_src, x_dst = _ends(x)
     out = neighbours(graph, x_src, how, w)
     out = out if x_dst is None else out + (1 + eps) * x_dst
-    out = plus(out, network[0][1]) if is_early else out
-    for step in network[1:] if is_early else network:
+    for step in network:
         out = functional.relu(out) if step is None else _mapped(out, step)
     return out
 

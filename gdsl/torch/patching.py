@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import sys
 import threading
 import types
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from gdsl.errors import DataTypeError, DeviceError, Error, MissingExtraError
-from gdsl.runtime.devices import set_device
+from gdsl.errors import DataTypeError, MissingExtraError
 from gdsl.torch import reporting
-from gdsl.torch.matrices import matmul
+
 
 class _State:
     def __init__(self) -> None:
@@ -49,7 +46,7 @@ def _require_pyg() -> None:
 
 
 def patch() -> None:
-    """From now on, PyG's common layers and its `spmm` run on fused kernels, in every thread."""
+    """From now on, every `MessagePassing` layer and PyG's `spmm` run on fused kernels."""
     _require_pyg()
     with _state.lock:
         _state.by_patch = True
@@ -88,82 +85,38 @@ def _install() -> list[Callable[[], None]]:
     from torch_geometric.nn import MessagePassing
     from torch_geometric.utils import _spmm
 
-    from gdsl.torch import convs, eligibility, forms
-
-    @torch.compiler.assume_constant_result
-    def note(subject: Any, outcome: str) -> None:
-        reporting.log.add(subject, outcome)
-
-    def attempt(subject: Any, ours: Callable[..., Any], args: Any, keywords: Any) -> Any:
-        """Our result, or None. Bad input is left to PyG too, which has its own errors for it."""
-        try:
-            result = ours(*args, **keywords)
-        except DeviceError as error:
-            if set_device():
-                raise
-            warnings.warn(f"gdsl cannot run here, so PyG's own code does. {error}", stacklevel=2)
-            note(subject, "left to PyG: " + str(error).partition("\n")[0])
-            return None
-        except (eligibility.LeftToPyG, Error) as reason:
-            note(subject, "left to PyG: " + reason.args[0].partition("\n")[0])
-            return None
-        note(subject, reporting.ACCELERATED)
-        return result if isinstance(result, torch.Tensor) else result()
-
-    # Where `torch.compile` has given up on the caller, it would still try each function of ours.
-    attempt_untraced = torch.compiler.disable(attempt)
-
-    def forward(base: type, layer: Any, *args: Any, **keywords: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
-            eligibility.require_worthwhile(base, layer, *args, **keywords)
-        eligibility.require_unchanged(layer, base)
-        return convs.FORWARDS[base](layer, *args, **keywords)
-
-    def product(src: Any, other: Any, reduce: str = "sum") -> Any:
-        is_matrix = type(other) in convs.DENSE and other.ndim == 2
-        eligibility.require(is_matrix, "the features are not a plain dense matrix")
-        eligibility.require_plain_mode(other)
-        return matmul(src, other, reduce)
-
-    def in_place_of(theirs: Any, ours: Callable[..., Any], is_method: bool) -> Any:
-        is_read, joins_graphs = torch.compiler.is_dynamo_compiling, forms.JOINS_GRAPHS
-        is_exporting, state = torch.compiler.is_exporting, _state
-
-        def either(*args: Any, **keywords: Any) -> Any:
-            subject, result = args[0] if is_method else theirs, None
-            if is_exporting():
-                note(subject, "left to PyG: it is being exported")
-            elif is_read() and joins_graphs:
-                result = attempt(subject, ours, args, keywords)
-            elif state.undo:
-                result = attempt_untraced(subject, ours, args, keywords)
-            return theirs(*args, **keywords) if result is None else result
-
-        # TorchScript compiles the wrapped source, and looks its names up in these globals.
-        copy = types.FunctionType(either.__code__, theirs.__globals__, closure=either.__closure__)
-        return functools.wraps(theirs)(copy)
-
-    supported = tuple(convs.FORWARDS)
-
-    def call(layer: Any, *args: Any, **keywords: Any) -> Any:
-        """Only to list the layers whose `forward` is not ours."""
-        result = super(MessagePassing, layer).__call__(*args, **keywords)
-        if not torch.compiler.is_compiling() and not _state.log.saw_ours(layer):
-            is_known = isinstance(layer, supported)
-            reason = "it has its own `forward`" if is_known else "gdsl has no version of this layer"
-            _state.log.add(layer, f"left to PyG: {reason}", ours=False)
-        return result
+    from gdsl.torch import convs, replacements
 
     undo: list[Callable[[], None]] = [functools.partial(delattr, MessagePassing, "__call__")]
+    met: weakref.WeakSet[type] = weakref.WeakSet()
+
+    def is_on() -> bool:
+        return bool(_state.undo)
+
+    def replace_forward(kind: Any) -> None:
+        met.add(kind)
+        if getattr(kind.forward, "is_gdsls", False):
+            return
+        own = [vars(kind)["forward"]] if "forward" in vars(kind) else []
+        undo.append(functools.partial(setattr if own else delattr, kind, "forward", *own))
+        kind.forward = replacements.of_forward(kind, is_on)
+
+    def call(layer: Any, *args: Any, **keywords: Any) -> Any:
+        """A class is patched when it first runs, since it may be defined at any time."""
+        if not torch.compiler.is_compiling() and type(layer) not in met:
+            with _state.lock:
+                if _state.undo is undo and isinstance(type(layer).forward, types.FunctionType):
+                    replace_forward(type(layer))
+        return super(MessagePassing, layer).__call__(*args, **keywords)
+
     MessagePassing.__call__ = call
-    for base in supported:
-        theirs = vars(base)["forward"]
-        base.forward = in_place_of(theirs, functools.partial(forward, base), True)  # type: ignore[attr-defined]
-        undo.append(functools.partial(setattr, base, "forward", theirs))
+    for base in convs.FORWARDS:
+        replace_forward(base)
     spmm = _spmm.spmm
-    ours = in_place_of(spmm, product, False)
+    ours = replacements.of_spmm(spmm, is_on)
     _rebind_spmm(spmm, ours)
-    return [*undo, functools.partial(_rebind_spmm, ours, spmm)]
+    undo.append(functools.partial(_rebind_spmm, ours, spmm))
+    return undo
 
 
 def _rebind_spmm(old: Any, new: Any) -> None:

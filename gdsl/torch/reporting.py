@@ -67,7 +67,9 @@ class Log:
     def counts(self, owner: Any, path: str = "") -> collections.Counter[str]:
         entry = self.entry(owner)
         if path not in entry.counts:
-            inside = dict(owner.named_modules()) if path and isinstance(owner, torch.nn.Module) else {}
+            inside = (
+                dict(owner.named_modules()) if path and isinstance(owner, torch.nn.Module) else {}
+            )
             full = ".".join(filter(None, [entry.path, path]))
             label = _label(inside.get(path, owner))
             entry.counts[path] = collections.Counter()
@@ -125,12 +127,18 @@ class Call:
         known = log.entry(self._owner).by_graphs
         key = tuple([(outcomes, id(anchor)) for outcomes, anchor in self.graphs])
         if (found := known.get(key)) is None:
-            lines = [x for graph, anchor in self.graphs for x in graph.moved_to(_path_in(self.model, anchor) or "")]
+            lines = [
+                x
+                for graph, anchor in self.graphs
+                for x in graph.moved_to(_path_in(self.model, anchor) or "")
+            ]
             lines = lines or [("", "left to PyTorch: Dynamo captured no work on tensors")]
             lines = [(path if self._by_module else "", what) for path, what in lines]
             if len(known) > _MOST_LINES:
                 known.clear()
-            found = known[key] = [(log.counts(self._owner, path), what) for path, what in dict.fromkeys(lines)]
+            found = known[key] = [
+                (log.counts(self._owner, path), what) for path, what in dict.fromkeys(lines)
+            ]
         for counts, what in found:
             counts[what] += 1
 

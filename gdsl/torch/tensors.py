@@ -9,23 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
-from gdsl.errors import DataError, DataTypeError, Error
+from gdsl.errors import DataError
 from gdsl.frontend.program import inputs, trees
 from gdsl.frontend.program.compiled import Call
-from gdsl.frontend.program.pullback import Pullback
-from gdsl.graph.host_views import host_view
 from gdsl.ir.leaves import Port
-from gdsl.runtime.binding import Binding, same_contents
+from gdsl.runtime.binding import same_contents
 from gdsl.runtime.devices import current_options
-from gdsl.runtime.foreign import ForeignArray
 from gdsl.runtime.functors import FunctorProgram
 from gdsl.runtime.residency import on_host
 from gdsl.torch.autograd import AutogradCall, drawn_keys, tensor_of
-from gdsl.torch.results import cpu_tensor, written_in_place
-from gdsl.torch.threads import beside_torch
-
 
 
 def needs_gradient(tensor: torch.Tensor) -> bool:
@@ -104,5 +97,3 @@ def on_python(function: Any, args: Sequence[Any], keywords: dict[str, Any], call
         if not same_contents(array, host_copy(tensor)):  # a functor has changed it
             tensor.detach().copy_(torch.from_numpy(array))
     return trees.mapped(restored, result)
-
-

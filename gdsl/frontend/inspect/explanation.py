@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from gdsl.errors import DataError, SourceLine
 from gdsl.frontend.api import tracing
 from gdsl.frontend.api.functions import Function, Jit
 from gdsl.frontend.inspect import text_reports
+from gdsl.frontend.program import adapters
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import CONSTANT
 from gdsl.ir.printer import Names, format_program, format_type
@@ -100,29 +101,14 @@ def _bytes_of(node: Node, binding: Binding) -> int:
 
 
 class Inspected:
-    """A call that is planned but not run. No state changes."""
+    """A call of one program that is planned but not run. No state changes."""
 
-    def __init__(
-        self, f: Any, args: Sequence[Any], keywords: dict[str, Any], device: str | None
-    ) -> None:
-        options = current_options(args)
-        self.device = options.device if device is None else checked_device(device)
-        if self.device == "python":
-            raise DataError("The 'python' device has no kernels. Choose another, such as 'cpu'.")
-        if isinstance(getattr(f, "__func__", None), Function):
-            f, args = f.__func__, (f.__self__, *args)
-        function = f if isinstance(f, Function) else Jit(f)
-        call = tracing.find(
-            function, function.key, args, keywords, options._replace(device=self.device)
-        )
-        self.name, self.compiled, self.binding = function.__name__, call.compiled, call.binding
-        self.compiled.draw_keys(self.binding, advance=False)
-        self.compiled.check_arguments(self.binding)
-        self.program = program = cast(Any, self.compiled.program(self.device))
+    def __init__(self, program: Any, binding: Binding, notes: Iterable[Note]) -> None:
+        self.program, self.binding, self.notes = program, binding, notes
         streamer = getattr(self.program, "streamer", None)
         self.session = streamer and streamer.session(self.binding)
         if not self.session:
-            program.prepare(self.binding)
+            program.prepare(binding)
         self._names = Names()
 
     def describe(self, node: Node, binding: Binding) -> Array:
@@ -144,30 +130,60 @@ class Inspected:
         return [KernelReport(step, once, binding, describe) for step in part.executable.steps]
 
 
+class Planned(NamedTuple):
+    """A decorated function is one program, and a compiled PyTorch model any number."""
+
+    name: str
+    device: str
+    calls: list[Inspected]
+
+
+def planned(f: Any, args: Sequence[Any], keywords: dict[str, Any], device: str | None) -> Planned:
+    options = current_options(args)
+    options = options if device is None else options._replace(device=checked_device(device))
+    if options.device == "python":
+        raise DataError("The 'python' device has no kernels. Choose another, such as 'cpu'.")
+    if compiled := getattr(f, "gdsl_compiled", None):
+        found = adapters.tensors.programs_of(compiled, args, keywords)
+        calls = [
+            Inspected(x.runnable(options.device), binding._replace(options=options), x.notes)
+            for x, binding in found
+        ]
+        return Planned(getattr(f, "__name__", type(f).__name__), options.device, calls)
+    if isinstance(getattr(f, "__func__", None), Function):
+        f, args = f.__func__, (f.__self__, *args)
+    function = f if isinstance(f, Function) else Jit(f)
+    call = tracing.find(function, function.key, args, keywords, options)
+    call.compiled.draw_keys(call.binding, advance=False)
+    call.compiled.check_arguments(call.binding)
+    only = Inspected(call.compiled.program(options.device), call.binding, call.compiled.notes)
+    return Planned(function.__name__, options.device, [only])
+
+
 class Explanation:
     """Print it, or show it in a notebook. `peak_bytes` leaves out the arguments and the graph."""
 
-    def __init__(self, call: Inspected) -> None:
-        program = call.program
-        self.name, self.device = call.name, call.device
-        self.ir = format_program(program.outputs)
-        self.kernels = [kernel for part in call.parts() for kernel in call.kernels(*part)]
+    def __init__(self, plan: Planned) -> None:
+        self.name, self.device, calls = plan
+        self.ir = "\n\n".join(format_program(call.program.outputs) for call in calls)
+        self.kernels = [x for call in calls for part in call.parts() for x in call.kernels(*part)]
         first: dict[Any, int] = {}
         for position, kernel in enumerate(self.kernels):
             code = (*(source.structure for source in kernel._step.sources), *kernel.lines)
             if first.setdefault(code, position) != position:
                 kernel.repeats, kernel.source = first[code], self.kernels[first[code]].source
-        self.notes: list[Note] = list(call.compiled.notes)
-        self.streaming = None
-        if call.session:
-            from gdsl.streaming import report
+        self.notes: list[Note] = [note for call in calls for note in call.notes]
+        self.streaming, self.peak_bytes = None, 0
+        for call in calls:
+            if call.session:
+                from gdsl.streaming import report
 
-            self.streaming = report.streaming(call.session, call.binding)
-        self.peak_bytes: int = (
-            self.streaming.peak_bytes
-            if self.streaming
-            else program.executable.peak_bytes(call.binding) + program.kept_bytes(call.binding)
-        )
+                self.streaming = report.streaming(call.session, call.binding)
+                peak = self.streaming.peak_bytes
+            else:
+                peak = call.program.executable.peak_bytes(call.binding)
+                peak += call.program.kept_bytes(call.binding)
+            self.peak_bytes = max(self.peak_bytes, peak)
 
     def html(self) -> str:
         """A whole page: the user's lines, the dataflow, and each kernel."""
@@ -187,17 +203,20 @@ class Explanation:
 class Profile:
     """The best of a few runs of each kernel of a steady call."""
 
-    def __init__(self, call: Inspected) -> None:
-        self.name, self.device, executable = call.name, call.device, call.program.executable
-        if call.session:
+    def __init__(self, plan: Planned) -> None:
+        self.name, self.device, calls = plan
+        if any(call.session for call in calls):
             raise DataError(
                 "`profile` times a call that runs whole, but this one runs in chunks. Profile it "
                 "on a graph that fits, with no memory limit and on one rank."
             )
-        self.kernels = call.kernels(call.program, False, call.binding)
-        runs = [executable.time_steps(call.binding) for _ in range(_PROFILE_RUNS)]
-        for kernel, seconds in zip(self.kernels, np.min(runs, axis=0).tolist()):
-            kernel.seconds = seconds
+        self.kernels: list[KernelReport] = []
+        for call in calls:
+            kernels = call.kernels(call.program, False, call.binding)
+            runs = [call.program.executable.time_steps(call.binding) for _ in range(_PROFILE_RUNS)]
+            for kernel, seconds in zip(kernels, np.min(runs, axis=0).tolist()):
+                kernel.seconds = seconds
+            self.kernels += kernels
         self.graph_seconds = sum(k.seconds for k in self.kernels if k.is_graph_work)
         self.dense_seconds = sum(k.seconds for k in self.kernels if not k.is_graph_work)
         self.seconds = self.graph_seconds + self.dense_seconds
@@ -210,9 +229,9 @@ def explain(
     f: Callable[..., Any], *args: Any, device: str | None = None, **keywords: Any
 ) -> Explanation:
     """What `f(*args)` compiles to, and why: its IR, kernels and planned memory. It is not run."""
-    return Explanation(Inspected(f, args, keywords, device))
+    return Explanation(planned(f, args, keywords, device))
 
 
 def profile(f: Callable[..., Any], *args: Any, **keywords: Any) -> Profile:
     """Time each kernel of `f(*args)`. Parameters and other state stay as they are."""
-    return Profile(Inspected(f, args, keywords, None))
+    return Profile(planned(f, args, keywords, None))

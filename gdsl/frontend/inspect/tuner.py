@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gdsl.errors import DataError
-from gdsl.frontend.inspect.explanation import Inspected
+from gdsl.frontend.inspect.explanation import planned
 from gdsl.native import host
 from gdsl.runtime import program, tuning
 from gdsl.runtime.devices import Balance, current_options
@@ -46,11 +46,13 @@ def tune(f: Callable[..., Any], *args: Any, **keywords: Any) -> Tuning:
         raise DataError(
             "`tune` chooses the edge mapping, so it cannot run with `balance` or `cut`."
         )
-    call = Inspected(f, args, keywords, None)
-    executable, device = call.program.executable, call.device
+    name, device, calls = planned(f, args, keywords, None)
+    if len(calls) != 1:
+        raise DataError(f"`tune` takes one program, but `{name}` runs as {len(calls)}.")
+    call, executable = calls[0], calls[0].program.executable
     if call.session or not hasattr(executable, "plan"):
-        raise DataError(f"`{call.name}` is streamed in chunks or has effects, and is not tuned.")
+        raise DataError(f"`{name}` is streamed in chunks or has effects, and is not tuned.")
     search = Search(
         executable, lambda plan: program.executable_for(plan, (), device), call.binding, device
     )
-    return Tuning(call.name, device, search.run())
+    return Tuning(name, device, search.run())

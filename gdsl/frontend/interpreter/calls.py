@@ -51,6 +51,7 @@ from gdsl.frontend.language.definitions import (
 from gdsl.frontend.language.edge_arrays import EdgeArray
 from gdsl.frontend.language.handles import Handle, TracedGraph
 from gdsl.frontend.language.sequences import Each, Edges, EdgeTuple, Position, varies
+from gdsl.frontend.program import adapters
 from gdsl.ir.leaves import CONSTANT, constant_array
 
 _DEEPEST_CALL = 40
@@ -91,6 +92,10 @@ class Interpreter(Run):
             made = self.made(cast(Any, function).__new__(function))
             self.call(self.attribute(function, "__init__"), [made, *args], keywords)
             return made
+        is_pytorchs = _is_pytorchs(function) and self.is_traced([*args, keywords], numbers=False)
+        if is_pytorchs and (spelling := adapters.tensors.spelling_of(function)):
+            self.trace.differentiates = True  # the literal run has no tensors to give it
+            return self.call(spelling[0], [*spelling[1:], *args], keywords)
         owner = getattr(function, "__self__", None)
         if method := lookups.method_for(owner, getattr(function, "__name__", ""), args):
             return method(self, owner, *args, **keywords)
@@ -441,6 +446,11 @@ def _is_ours_to_run(function: Any) -> bool:
     if isinstance(function, types.FunctionType):
         return is_interpreted(function) and not python_api.is_handled(function)
     return isinstance(function, Traceable | Closure)
+
+
+def _is_pytorchs(function: Any) -> bool:
+    owners = function, *type(function).__mro__
+    return any(str(getattr(x, "__module__", "")).partition(".")[0] == "torch" for x in owners)
 
 
 def _needs_fixed_length(what: str) -> CompileError:

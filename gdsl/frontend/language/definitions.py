@@ -28,6 +28,7 @@ _WRITTEN_IN_THE_LANGUAGE = (
     "gdsl.cli",
     "gdsl.bench",
     "gdsl.torch.fused",
+    "gdsl.torch.spellings",
     "gdsl.frontend.inspect.gradient_check",
 )
 _HEAP_TYPE = 1 << 9

@@ -27,6 +27,12 @@ class TensorAdapter(Protocol):
     ) -> Any:
         """The literal run."""
 
+    def spelling_of(self, function: Any) -> tuple[Any, ...]:
+        """For one of PyTorch's: a function in the language and its first arguments, or nothing."""
+
+    def programs_of(self, compiled: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Each program that a call of a compiled model would run, with its binding."""
+
     def while_compiling(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """A call that `torch.compile` is reading."""
 

@@ -133,7 +133,11 @@ class Pullback:
     def only(self, asked: set[Port]) -> Pullback:
         """With the same forward part, and a backward part that gives at least these gradients."""
         key = frozenset(asked)
-        if len(asked) < len(self.wanted) and key not in self._parts and len(self._parts) < _MOST_PARTS:
+        if (
+            len(asked) < len(self.wanted)
+            and key not in self._parts
+            and len(self._parts) < _MOST_PARTS
+        ):
             part = copy.copy(self)
             vars(part).pop("backward", None)
             pairs = [pair for pair in zip(self.wanted, self._gradients) if pair[0] in asked]
@@ -151,7 +155,9 @@ class Pullback:
                     "Nest `gdsl.grad`, or leave out `create_graph=True`.",
                 )
             with at_line(None):
-                found = Gradients.of(self._gradients, {x: self._variables[x] for x in wanted if x in self._variables})
+                found = Gradients.of(
+                    self._gradients, {x: self._variables[x] for x in wanted if x in self._variables}
+                )
                 used = [port for port in wanted if port in found.nodes]
                 self._again[wanted] = Pullback(self._gradients, (), found, used, self.device)
         return self._again[wanted]

@@ -211,7 +211,13 @@ def _(site: Site, x: Value, shape: Any, weight: Any = None, eps: Any = None) -> 
 
 @rule("group_norm")
 def _(
-    site: Site, x: Value, groups: int, weight: Any = None, bias: Any = None, eps: Any = 1e-5, *_: Any
+    site: Site,
+    x: Value,
+    groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    eps: Any = 1e-5,
+    *_: Any,
 ) -> Value:
     grouped = reshaped(x, (x.shape[0], groups, math.prod(static(x.shape[1:])) // groups))
     centred, _mean, variance = _centred(site.builder, grouped, [2])
@@ -277,7 +283,11 @@ def _varies(x: Value) -> bool:
 
 def _product(builder: Builder, a: _Labelled, b: _Labelled, kept: Sequence[Hashable]) -> _Labelled:
     a, b = a.summed_to([*kept, *b.labels]), b.summed_to([*kept, *a.labels])
-    if b.value.axis is not None and not _varies(a.value) and (_varies(b.value) or not a.value.node.space):
+    if (
+        b.value.axis is not None
+        and not _varies(a.value)
+        and (_varies(b.value) or not a.value.node.space)
+    ):
         a, b = b, a
     lengths = [dict(zip(x.labels, x.value.shape)) for x in (a, b)]
     both = [label for label in a.labels if label in b.labels]
@@ -327,8 +337,12 @@ def _linear(site: Site, x: Value, weight: Value, bias: Value | None = None) -> V
 
 @rule("addmm baddbmm addmv")
 def _(site: Site, x: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -> Value:
-    require(beta == alpha == 1, "its terms are scaled")
-    return site.builder.apply(ew.add, _matmul(site, a, b), x)
+    require(beta != 0, "it ignores its first term")
+
+    def scaled(term: Value, factor: Any) -> Value:
+        return term if factor == 1 else site.builder.apply(ew.multiply, term, site.operand(factor))
+
+    return site.builder.apply(ew.add, scaled(_matmul(site, a, b), alpha), scaled(x, beta))
 
 
 @rule("bilinear")

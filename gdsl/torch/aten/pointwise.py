@@ -115,6 +115,11 @@ def _log_sigmoid(x: Node) -> Node:
     return ew.subtract(ew.where(below, x, 0), rest)
 
 
+def _atan2(y: Node, x: Node) -> Node:
+    angle = ew.atan2(y, x)
+    return ew.where(ew.and_(ew.equal(y, 0), ew.equal(x, 0)), STOP_GRADIENT(angle), angle)
+
+
 def _sign(x: Node) -> Node:
     return ew.subtract(ew.cast(ew.less(0, x), x.dtype), ew.cast(ew.less(x, 0), x.dtype))
 
@@ -147,7 +152,7 @@ def _masked_fill(x: Node, mask: Node, value: Node) -> Node:
 _CONDITIONS: dict[Any, int] = {ew.where: 0, _masked_fill: 1}
 _SAME_NAME = (
     "sqrt exp expm1 log log1p tanh sin cos tan sinh cosh asin acos atan asinh acosh atanh erf erfc "
-    "atan2 sigmoid remainder"
+    "sigmoid remainder"
 )
 _declare({name: getattr(ew, name) for name in _SAME_NAME.split()}, "f")
 _declare(
@@ -157,6 +162,7 @@ _declare(
         "rsub": lambda a, b, alpha=1: ew.subtract(b, _scaled(a, alpha)),
         "mul": ew.multiply,
         "neg": ew.negative,
+        "atan2": _atan2,
         "pow": ew.power,
         "abs": ew.absolute,
         "square": ew.square,
@@ -262,6 +268,8 @@ def _(site: Site, x: Value, p: float, train: bool) -> Value:
         return x
     node = x.node
     row = ROW_ID(space=node.space) if node.space else constant(0, INT32)
-    bits = random.random_bits(random.random_stream(site.builder.random_key(), row), iota(node.shape))
+    bits = random.random_bits(
+        random.random_stream(site.builder.random_key(), row), iota(node.shape)
+    )
     kept = ew.less_equal(constant(random.threshold(p), INT32), bits)
     return x.like(ew.where(kept, ew.multiply(node, 1 / (1 - p) if p < 1 else 0), 0))

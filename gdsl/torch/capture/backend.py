@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -34,8 +35,12 @@ class Captured:
         self._tracks = self._tracks_after = torch.is_grad_enabled()
         self._paths = _module_paths()
         # A weight, which tells apart the modules that share this graph.
-        self._anchor = next((i for i, x in enumerate(examples) if isinstance(x, torch.nn.Parameter)), None)
-        self._anchor_path = "" if self._anchor is None else reporting.path_of(examples[self._anchor])
+        self._anchor = next(
+            (i for i, x in enumerate(examples) if isinstance(x, torch.nn.Parameter)), None
+        )
+        self._anchor_path = (
+            "" if self._anchor is None else reporting.path_of(examples[self._anchor])
+        )
         self._home, self._left = self._paths(""), dict[str, reporting.Outcomes]()
         self._break = _break_of(module)
         try:
@@ -68,7 +73,11 @@ class Captured:
         self._lengths = Lengths([*self._inputs, *self._operations], same)
         floats = [x for x in fakes if x.is_floating_point()] or fakes
         self._device = max(floats, key=lambda x: (not x.is_cpu, x.ndim)).device
-        given = {self._lengths.of(x.example): i for i, x in enumerate(self._inputs) if isinstance(x.example, torch.SymInt)}
+        given = {
+            self._lengths.of(x.example): i
+            for i, x in enumerate(self._inputs)
+            if isinstance(x.example, torch.SymInt)
+        }
         self._widths = [symbol for symbol in self._lengths.widths if symbol in given]
         self._places = [given[symbol] for symbol in self._widths]
         if not self._lengths.indexed:
@@ -160,7 +169,11 @@ def _module_paths() -> Callable[[str], str]:
 
     def path_of(expression: str) -> str:
         try:
-            module = eval(expression, dict(scope)) if expression else frame.f_locals.get("self")
+            module = (
+                eval(re.sub(r"\.(\d+)", r"._modules['\1']", expression), dict(scope))
+                if expression
+                else frame.f_locals.get("self")
+            )
         except Exception:  # such as one that the traced code itself made
             module = None
         return reporting.path_of(module)

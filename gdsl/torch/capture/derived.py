@@ -114,7 +114,9 @@ _signatures: dict[Any, int] = {}
 class Remembered:
     """A function of snapshots and then sizes. Layers that spell it alike share its results."""
 
-    def __init__(self, function: Callable[..., Sequence[Any]], signature: Any, tensors: int) -> None:
+    def __init__(
+        self, function: Callable[..., Sequence[Any]], signature: Any, tensors: int
+    ) -> None:
         self._function, self._tensors = function, tensors
         self._key = _signatures.setdefault(signature, next(_serials))
         self._of_sizes: dict[Any, Any] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,9 +45,13 @@ def order_effects(inputs: Sequence[Operation], operations: Sequence[Operation]) 
         x = target.example
         if not torch.is_tensor(x) or not any(arg is target for arg in change.args):
             return False
-        if len(set(_written(change))) > 1 or (change.example is not None and change.example is not x):
+        if len(set(_written(change))) > 1 or (
+            change.example is not None and change.example is not x
+        ):
             return False
-        if (change.lowered and change.lowered.unknown) or (x.requires_grad and not change.tracks_gradients):
+        if (change.lowered and change.lowered.unknown) or (
+            x.requires_grad and not change.tracks_gradients
+        ):
             return False
         return all(
             other.lowered and (other.example is x or last_use.get(other, 0) <= time[change])
@@ -80,7 +85,7 @@ def order_effects(inputs: Sequence[Operation], operations: Sequence[Operation]) 
         draw.has_effect = True
     # Dropout may draw other masks, so only the other draws keep their order.
     draws = [x for x in draws if x.title != "dropout"]
-    for earlier, later in zip(draws, draws[1:]):
+    for earlier, later in itertools.pairwise(draws):
         later.after.append(earlier)
 
 
@@ -103,7 +108,9 @@ def _order_writes(
     ]
     changed = {x.example.dtype for x in arguments if _storages(x) & mutable}
     memory: dict[int, Any] = {storage: storage for storage in mutable}
-    memory |= {storage_of(x.example): x.example.dtype for x in arguments if x.example.dtype in changed}
+    memory |= {
+        storage_of(x.example): x.example.dtype for x in arguments if x.example.dtype in changed
+    }
 
     def touched(others: Sequence[Operation]) -> set[Any]:
         return {memory[storage] for x in others for storage in _storages(x) if storage in memory}

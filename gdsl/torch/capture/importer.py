@@ -57,7 +57,9 @@ class Lengths:
         if not isinstance(length, _SYMBOLIC):
             return length
         found = length.node.expr.xreplace(self._same)
-        found = found.subs(widths) if widths and not found.free_symbols.isdisjoint(widths) else found
+        found = (
+            found.subs(widths) if widths and not found.free_symbols.isdisjoint(widths) else found
+        )
         return int(found) if found.is_Integer else found
 
 
@@ -108,7 +110,9 @@ class Importer:
     def _input(self, operation: Operation) -> Value:
         x, name = operation.example, _short(operation.name)
         if isinstance(x, _SYMBOLIC):
-            port = Port(name, Type(None, (), INT64 if isinstance(x, torch.SymInt) else FLOAT64), "scalar")
+            port = Port(
+                name, Type(None, (), INT64 if isinstance(x, torch.SymInt) else FLOAT64), "scalar"
+            )
             self.ports[port] = operation, None
             return Value(input_of(port))
         is_dense = torch.is_tensor(x) and x.layout is torch.strided
@@ -161,7 +165,11 @@ class Importer:
             found = self._lengths.of(symbol, self._widths)
             if isinstance(found, int):
                 return found
-            sources = (x for x in operation.inputs if self._lengths.of(x.example) is self._lengths.of(symbol))
+            sources = (
+                x
+                for x in operation.inputs
+                if self._lengths.of(x.example) is self._lengths.of(symbol)
+            )
             return self.value(source) if (source := next(sources, None)) else symbol
 
         with at_line(operation.line):
@@ -189,9 +197,13 @@ class Importer:
         shapes, dtype = list(map(self.shape, call.results)), self._dtype(call.results[0])
         require(not any(0 in shape for shape in shapes), "a tensor is empty")
         if dtype.kind == "i":
-            require(call.name in KEEP_AN_INDEX and args[0].node.dtype.kind == "i", "it edits indices")
+            require(
+                call.name in KEEP_AN_INDEX and args[0].node.dtype.kind == "i", "it edits indices"
+            )
         try:
-            found = RULES[call.name](Site(self.builder, call.overload, shapes, dtype), *args, **kwargs)
+            found = RULES[call.name](
+                Site(self.builder, call.overload, shapes, dtype), *args, **kwargs
+            )
         except TypeError:
             raise Unsupported(f"gdsl does not have this form of `{call.name}`") from None
         if isinstance(found, WithStatistics):
@@ -215,7 +227,9 @@ class Importer:
             node.name = operation.name
         return value.like(node)
 
-    def related(self, results: Sequence[Node]) -> tuple[list[Node], dict[End, Port], dict[End, Port]]:
+    def related(
+        self, results: Sequence[Node]
+    ) -> tuple[list[Node], dict[End, Port], dict[End, Port]]:
         """`results` with every index as the end of a relation; those ends; and their degrees."""
         by_space: dict[Space | None, list[End]] = {}
         for end in self.builder.ends.values():

@@ -95,7 +95,9 @@ class _Recorder(TorchDispatchMode):
             given = (None, *given[0][1:]), given[1]
         draws = torch.Tag.nondeterministic_seeded in op.tags
         self.is_random |= bool(args[2]) if name in _DROPOUTS else draws
-        results, written = (list(map(self.slot, tensors_in(x))) for x in (result, _written(op, args, kwargs)))
+        results, written = (
+            list(map(self.slot, tensors_in(x))) for x in (result, _written(op, args, kwargs))
+        )
         self.calls.append(AtenCall(name, op._overloadname, *given, results, written))
         return result
 
@@ -137,7 +139,6 @@ def lower(operation: Operation, makes_sizes: bool = False) -> Lowered:
         with torch._C._AutoDispatchBelowAutograd(), recorder:
             result = function(*args, **kwargs)
     except Exception as error:
-        import traceback; traceback.print_exc(limit=-3) #DEBUG
         return _opaque(operation, f"it cannot be traced ({type(error).__name__})")
     changed = {x.storage for x in itertools.chain(*(call.written for call in recorder.calls))}
     written = [

@@ -20,7 +20,7 @@ class LeftToPyTorch(Exception):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Operation:
-    """One call as the user wrote it, so that PyTorch can always run it. An input has no function."""
+    """One call as the user wrote it, so that PyTorch can run it. An input has no function."""
 
     function: Callable[..., Any] | None
     args: tuple[Any, ...]

@@ -46,7 +46,8 @@ class Partition:
         self._watched = {
             x
             for x in operations[-1].inputs
-            if any(y.requires_grad for y in tensors_in(x.example)) and set(self.users[x]) - {operations[-1]}
+            if any(y.requires_grad for y in tensors_in(x.example))
+            and set(self.users[x]) - {operations[-1]}
         }
         self.fused: set[Operation] = set()
         self.free: set[Operation] = set()
@@ -70,13 +71,19 @@ class Partition:
             return
         if operation.is_mutable or lowered.written or (is_free and reads_mutable(operation)):
             if not is_free and any(x.is_floating_point() for x in tensors):
-                self.reasons[operation] = lowered.unknown or "its memory is shared, and changed in place"
+                self.reasons[operation] = (
+                    lowered.unknown or "its memory is shared, and changed in place"
+                )
             return
         try:
             value = importer.imported(operation)
             if isinstance(value, list) and not is_free:
                 for user in self.users[operation]:
-                    if not is_part(user) or not isinstance(user.args[1], int) or not value[user.args[1]]:
+                    if (
+                        not is_part(user)
+                        or not isinstance(user.args[1], int)
+                        or not value[user.args[1]]
+                    ):
                         raise Unsupported("it gives positions")
         except (Unsupported, Error) as reason:
             if not operation.is_structure:

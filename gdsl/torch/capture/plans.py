@@ -40,8 +40,12 @@ class Plan:
                 refused |= self._add_program(stage, lengths, widths, device)
             if len(refused) == count:
                 break
-        self.fused = [x for x in operations if x in partition.fused and partition.stages[x] in self._programs]
-        self.reasons = dict.fromkeys(partition.fused.difference(self.fused), NO_GAIN) | partition.reasons
+        self.fused = [
+            x for x in operations if x in partition.fused and partition.stages[x] in self._programs
+        ]
+        self.reasons = (
+            dict.fromkeys(partition.fused.difference(self.fused), NO_GAIN) | partition.reasons
+        )
         self.run = self._function()
 
     def _add_program(
@@ -77,7 +81,11 @@ class Plan:
     def _function(self) -> Any:
         partition, script, fused = self._partition, Script(), set(self.fused)
         variables: dict[Operation, Any] = {x: script.parameter() for x in self._inputs}
-        in_pytorch = [x for x in self._operations if x in partition.stages and x not in fused and not x.is_structure]
+        in_pytorch = [
+            x
+            for x in self._operations
+            if x in partition.stages and x not in fused and not x.is_structure
+        ]
         derived = self._derive(script, variables, self._structure_in_use(in_pytorch))
 
         def tensor(x: Operation) -> Variable:
@@ -107,30 +115,44 @@ class Plan:
             if stage in self._programs:
                 program, outputs = self._programs[stage]
                 results = script.call(program, *map(argument, program.inputs))
-                variables |= {x: script.call(operator.getitem, results, i) for i, x in enumerate(outputs)}
+                variables |= {
+                    x: script.call(operator.getitem, results, i) for i, x in enumerate(outputs)
+                }
         return script.function(mapped(tensor, self._operations[-1].args, Operation))
 
     def _is_redone(self, x: Operation) -> bool:
         """For structure: whether PyTorch's ops get it afresh, not from what is remembered."""
         is_several = isinstance(x.example, tuple | list)
-        return is_several or x in self._partition.free or (x.escapes and x.base is not None) or _is_of_sizes(x)
+        return (
+            is_several
+            or x in self._partition.free
+            or (x.escapes and x.base is not None)
+            or _is_of_sizes(x)
+        )
 
     def _structure_in_use(self, in_pytorch: Sequence[Operation]) -> list[Operation]:
-        free, given = self._partition.free, [x for p, _ in self._programs.values() for x in p.inputs]
+        free, given = (
+            self._partition.free,
+            [x for p, _ in self._programs.values() for x in p.inputs],
+        )
         users = {*in_pytorch, self._operations[-1]}
 
         def is_run(x: Operation) -> bool:
             return self._is_redone(x) if x.is_structure else x in users or x in free
 
         numbers = [x for x in given if not torch.is_tensor(x.example)]
-        found = {x for x in ancestors([*users, *numbers], is_run) if x.is_structure and x.function and not is_run(x)}
+        found = {
+            x
+            for x in ancestors([*users, *numbers], is_run)
+            if x.is_structure and x.function and not is_run(x)
+        }
         found |= {x for x in given if x.is_structure and torch.is_tensor(x.example)}
         return [x for x in (*self._inputs, *self._operations) if x in found]
 
     def _derive(
         self, script: Script, variables: dict[Operation, Any], wanted: Sequence[Operation]
     ) -> dict[Operation, Variable]:
-        """Values are remembered in groups by the tensors they come from, since some change often."""
+        """Values are remembered in groups by the tensors they come from, as some change often."""
         groups: dict[tuple[Operation, ...], list[Operation]] = {}
         for x in wanted:
             sources = ancestors([x], lambda _: True)
@@ -146,8 +168,12 @@ class Plan:
             for x in (x for x in self._operations if x in sources):
                 known[x] = inner.run(x, known.__getitem__)
             function = inner.function([known[x] for x in group])
-            remembered = Remembered(function, (function.signature, torch.get_default_dtype()), len(roots))
-            results = script.call(remembered, *map(snapshots.get, roots), *map(variables.get, sizes))
+            remembered = Remembered(
+                function, (function.signature, torch.get_default_dtype()), len(roots)
+            )
+            results = script.call(
+                remembered, *map(snapshots.get, roots), *map(variables.get, sizes)
+            )
             derived |= {x: script.call(operator.getitem, results, i) for i, x in enumerate(group)}
         return derived
 

@@ -28,7 +28,9 @@ from gdsl.torch.capture.operations import Operation, Script, Variable
 from gdsl.torch.capture.reading import memory_order
 
 # While this holds a list, each call of a program is added to it, and PyTorch computes the results.
-inspected = contextvars.ContextVar[list[tuple["Program", Binding]] | None]("inspected", default=None)
+inspected = contextvars.ContextVar[list[tuple["Program", Binding]] | None](
+    "inspected", default=None
+)
 
 
 class _Input(NamedTuple):
@@ -127,7 +129,9 @@ class Program:
                 return None
         for port, place, axis in self._shapes:
             space, shape, _ = port.type
-            if plain[place].shape != (shape if axis is None else inserted(shape, axis, sizes[space])):
+            if plain[place].shape != (
+                shape if axis is None else inserted(shape, axis, sizes[space])
+            ):
                 return None
         arrays: dict[Port, Any] = {}
         indices = {}
@@ -180,15 +184,21 @@ class Program:
         pullback = self._pullback(device) if self._variables and torch.is_grad_enabled() else None
         program = pullback.forward if pullback else self.runnable(device)
         compute, ports = functools.partial(program.run, binding), self._tensor_ports
-        call = autograd.AutogradCall(compute, pullback, binding, ports, len(self.results), self._place)
+        call = autograd.AutogradCall(
+            compute, pullback, binding, ports, len(self.results), self._place
+        )
         results = call.run(tensors)
         return [_laid_out(x, *layout) for x, layout in zip(results, self._layouts)]
 
     def _compare(self, args: Any, plain: Any) -> None:
         """With PyTorch, in results and gradients."""
-        leaves = [x.detach().requires_grad_() if getattr(x, "requires_grad", False) else x for x in plain]
+        leaves = [
+            x.detach().requires_grad_() if getattr(x, "requires_grad", False) else x for x in plain
+        ]
         given = [x if type(x) is Derived else leaf for x, leaf in zip(args, leaves)]
-        varying = {x: leaf for x, leaf in zip(self.inputs, leaves) if getattr(leaf, "requires_grad", False)}
+        varying = {
+            x: leaf for x, leaf in zip(self.inputs, leaves) if getattr(leaf, "requires_grad", False)
+        }
         bound = self._bound(given, leaves)
         assert bound is not None
         found = []
@@ -196,10 +206,15 @@ class Program:
             named = {f"result {i}": x.detach() for i, x in enumerate(results)}
             if losses := [x for x in results if x.requires_grad]:
                 seeds = [torch.arange(x.numel()).view(x.shape).to(x).sin() for x in losses]
-                grads = torch.autograd.grad(losses, list(varying.values()), seeds, materialize_grads=True)
+                grads = torch.autograd.grad(
+                    losses, list(varying.values()), seeds, materialize_grads=True
+                )
                 named |= {f"the gradient of `{x.name}`": g for x, g in zip(varying, grads)}
             found.append(named)
-        scale = max(float(x.double().nan_to_num(0, 0, 0).abs().sum() / (x.numel() or 1)) for x in found[1].values())
+        scale = max(
+            float(x.double().nan_to_num(0, 0, 0).abs().sum() / (x.numel() or 1))
+            for x in found[1].values()
+        )
         for name, theirs in found[1].items():
             ours, theirs = found[0][name].double(), theirs.double()
             largest = float(theirs.nan_to_num(0, 0, 0).abs().max()) if theirs.numel() else 0

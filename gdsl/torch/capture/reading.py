@@ -28,7 +28,9 @@ _REDEFINING = frozenset(
     "t_ transpose_ swapaxes_ swapdims_ squeeze_ unsqueeze_ resize_ resize_as_ set_ as_strided_ "
     "detach_ requires_grad_ as_subclass retain_grad register_hook backward grad".split()
 )
-_STATEMENTS = frozenset("setitem _assert_scalar _assert_async _assert _check _check_is_size".split())
+_STATEMENTS = frozenset(
+    "setitem _assert_scalar _assert_async _assert _check _check_is_size".split()
+)
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)\n(?: {4}(.*))?')
 _LIBRARY = re.compile(
     re.escape(os.path.dirname(torch.__file__) + os.sep)
@@ -69,17 +71,17 @@ class Reader:
         self._origin: dict[str, Any] = {}
         # For each symbolic size, the first operation that gives it, or a tensor and an axis.
         self._sizes: dict[Any, Operation | tuple[Operation, int]] = {}
-        found: dict[torch.fx.Node, Operation] = {}
+        found: dict[torch.fx.Node, Any] = {}
         for node in module.graph.nodes:
             args, kwargs = mapped(found.__getitem__, (node.args, node.kwargs), torch.fx.Node)
             if node.op == "output":
                 self.results = tuple(args[0])
             elif node.target is torch._C._set_grad_enabled:
                 (self.tracks_gradients,) = args
-            else:
+            elif node.target is not torch._C._log_api_usage_once:
                 found[node] = self._read(module, node, args, kwargs)
 
-    def _read(self, module: Any, node: torch.fx.Node, args: Any, kwargs: Any) -> Operation:
+    def _read(self, module: Any, node: torch.fx.Node, args: Any, kwargs: Any) -> Any:
         example, target = node.meta.get("example_value"), node.target
         self._origin = {"name": node.name, "line": _line_of(node), "module": self._module_of(node)}
         if node.op == "placeholder":
@@ -95,10 +97,14 @@ class Reader:
             raise LeftToPyTorch("it runs under autocast")
         if name in _REDEFINING or not (_is_value(example) or name in _STATEMENTS):
             raise LeftToPyTorch(f"it calls `{name}`")
+        if isinstance(example, torch.Size):
+            return tuple(map(self._length, example))
         is_size = isinstance(example, torch.SymInt) and not makes_sizes
         if is_size and example.node._expr in self._sizes:
             return self._length(example)
-        if function is functional.batch_norm and (result := self._batch_norm(args, kwargs, example)):
+        if function is functional.batch_norm and (
+            result := self._batch_norm(args, kwargs, example)
+        ):
             return result
         if function is operator.getitem and _is_masked(*args):
             ids = example.new_empty(example.shape[:1], dtype=torch.int64)
@@ -203,7 +209,9 @@ def _is_value(example: Any) -> bool:
 def _is_masked(x: Any, key: Any) -> bool:
     if not all(isinstance(y, Operation) and torch.is_tensor(y.example) for y in (x, key)):
         return False
-    return x.example.is_floating_point() and key.example.dtype is torch.bool and key.example.ndim == 1
+    return (
+        x.example.is_floating_point() and key.example.dtype is torch.bool and key.example.ndim == 1
+    )
 
 
 def _line_of(node: torch.fx.Node) -> SourceLine | None:
