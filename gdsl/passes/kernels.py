@@ -8,20 +8,28 @@ from typing import NamedTuple
 
 from gdsl.ir import rows
 from gdsl.ir.core import Node, Space, walk
-from gdsl.ir.leaves import CONSTANT, INPUT, STORED
-from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.effects import UPDATE
+from gdsl.ir.leaves import CONSTANT, INPUT, Port
+from gdsl.ir.products import LINEAR, OUTER, TYPED
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
+
+GROUPED = (REDUCE, SCAN, TYPED)  # they follow their first argument, an index into their `space`
 
 
 def buffer_of(node: Node) -> Node:
     """The value whose memory `node` shares."""
-    while node.op in (VIEW, STORED, rows.RESHAPE):
+    while node.op in (VIEW, rows.RESHAPE):
         node = node.args[0]
     return node
 
 
 def is_given(node: Node) -> bool:
     return node.op in (INPUT, CONSTANT)
+
+
+def is_private(node: Node) -> bool:
+    """Whether it is only right in the kernel that uses it."""
+    return node.attrs.get("private", False)
 
 
 def dense_operands(node: Node) -> tuple[Node, Node, bool]:
@@ -47,14 +55,22 @@ class Kernel:
     on_rows: list[Node] = dataclasses.field(default_factory=list)
     reads: dict[Node, None] = dataclasses.field(default_factory=dict)
     writes: list[Node] = dataclasses.field(default_factory=list)
+    product: Node | None = None  # its one member, if that goes to BLAS
 
     @property
     def members(self) -> list[Node]:
         return [*self.on_edges, *self.on_rows]
 
     @property
-    def product(self) -> Node | None:
-        return next((node for node in self.on_rows[:1] if node.op in (LINEAR, OUTER)), None)
+    def task_space(self) -> Space | None:
+        """Whose rows the CPU's tasks share."""
+        return self.space
+
+    @property
+    def grouped_by(self) -> Port:
+        """For a pass over edges: the input under which a call holds their grouping."""
+        assert self.index is not None
+        return self.index.attrs["port"]
 
     @property
     def kind(self) -> str:
@@ -63,6 +79,46 @@ class Kernel:
         if self.index is None:
             return "global" if self.space is None else "edges" if self.space.edges else "rows"
         return "scan" if self.on_edges and self.on_edges[0].op is SCAN else "advance"
+
+
+class Leaving(NamedTuple):
+    """The edges that leave a frontier, as inputs. Each has one of the `positions`."""
+
+    positions: Space
+    starts: Node  # each member's first slot in the graph's grouping
+    offsets: Node  # its first position, with the total at the end
+    order: Node
+    neighbours: Node
+
+
+@dataclasses.dataclass(eq=False)
+class EffectKernel(Kernel):
+    """Runs `work` in order, and changes the inputs that it `writes` in place.
+
+    It visits the members of `frontier`, or the edges `leaving` them, or else all of `space`.
+    """
+
+    frontier: Node | None = None
+    leaving: Leaving | None = None
+    work: list[Node] = dataclasses.field(default_factory=list)
+    visits_edges: bool = False
+
+    @property
+    def members(self) -> list[Node]:
+        return [node for node in self.work if node.op is UPDATE]
+
+    @property
+    def task_space(self) -> Space | None:
+        return self.leaving.positions if self.leaving else self.space
+
+    @property
+    def grouped_by(self) -> Port:
+        assert self.leaving is not None
+        return self.leaving.offsets.attrs["port"]
+
+    @property
+    def kind(self) -> str:
+        return "functor"
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -93,7 +149,9 @@ def cone(roots: Iterable[Node], has_buffer: Callable[[Node], bool]) -> Cone:
         return is_given(node) or node.op is VIEW or has_buffer(node)
 
     def operands(node: Node) -> tuple[Node, ...]:
-        return () if is_load(node) else node.args[1:] if node.op is GATHER else node.args
+        if is_load(node):
+            return ()
+        return node.args[1:2] if node.op in (GATHER, TYPED) else node.args
 
     found = Cone(walk(roots, operands=operands), [], [])
     for node in found.nodes:
@@ -111,4 +169,6 @@ def operands_of(member: Node) -> tuple[list[Node], list[Node]]:
         extras = member.args[last:]
         inline = [*member.args[1:last], *(extra for extra in extras if extra.space is None)]
         return inline, [buffer_of(extra) for extra in extras if extra.space]
-    return [member.args[0] if member.op is TOTAL else member], []
+    if member.op is TYPED:
+        return [member], [buffer_of(member.args[2])]
+    return list(member.args) if member.op in (TOTAL, OUTER) else [member], []

@@ -16,7 +16,7 @@ from gdsl.frontend.program.compiled import Call
 from gdsl.ir.leaves import Port
 from gdsl.runtime.binding import same_contents
 from gdsl.runtime.devices import current_options
-from gdsl.runtime.functors import FunctorProgram
+from gdsl.runtime.functor_calls import FunctorProgram
 from gdsl.runtime.residency import on_host
 from gdsl.torch.autograd import AutogradCall, drawn_keys, tensor_of
 

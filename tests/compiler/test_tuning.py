@@ -14,6 +14,7 @@ from gdsl import nn
 from gdsl.frontend.inspect.tuner import tune
 from gdsl.runtime import search, tuning
 from gdsl.runtime.cpu import CpuExecutable
+from gdsl.runtime.tuned import shape_of
 
 SCHEDULES = [
     (270, {"register_block": 3, "prefetch": 64, "source_block": 2, "by_degree": True}),
@@ -43,7 +44,7 @@ def total(v, x):
 def places(function, graph, *args):
     kernels = gdsl.explain(function, graph, *args).kernels
     steps = [k._step for k in kernels if k.kind == "advance"]
-    shapes = [tuning.shape_of(graph._grouping(end)) for end in ("src", "dst")]
+    shapes = [shape_of(graph._grouping(end)) for end in ("src", "dst")]
     return [(step.tuning_key, shape) for step in steps for shape in shapes]
 
 
@@ -95,7 +96,7 @@ def test_the_winner_is_stored_and_used_on_graphs_of_that_shape(favourite, rng, m
     report = tune(total, graph, x)
     assert [kernel.settings for kernel in report.kernels] == [{"by_degree": True}]
     assert "by_degree=True" in str(report) and "registers of" in str(report)
-    tuning._loaded.clear()  # as in a new process
+    monkeypatch.setattr(tuning, "_loaded", {})  # as in a new process
     seen = running_schedules(monkeypatch)
     for other in (graph, graphs.plain(rng)):
         oracle.assert_close(total(other, x), oracle.literally(total, other, x))

@@ -10,6 +10,7 @@ from gdsl.frontend.inspect.explanation import planned
 from gdsl.native import host
 from gdsl.runtime import program, tuning
 from gdsl.runtime.devices import Balance, current_options
+from gdsl.runtime.functor_calls import FunctorProgram
 from gdsl.runtime.search import Search, TunedKernel
 
 
@@ -50,7 +51,7 @@ def tune(f: Callable[..., Any], *args: Any, **keywords: Any) -> Tuning:
     if len(calls) != 1:
         raise DataError(f"`tune` takes one program, but `{name}` runs as {len(calls)}.")
     call, executable = calls[0], calls[0].program.executable
-    if call.session or not hasattr(executable, "plan"):
+    if call.session or isinstance(call.program, FunctorProgram):
         raise DataError(f"`{name}` is streamed in chunks or has effects, and is not tuned.")
     search = Search(
         executable, lambda plan: program.executable_for(plan, (), device), call.binding, device
