@@ -166,8 +166,12 @@ class Fold(Op):
         super().__init__(
             name,
             lambda x, axis, **_: Type(x.space, _with(x.shape, axis, 1), x.dtype),
+            # Contiguous, or the rounding would depend on how the rows happen to be laid out.
             lambda node, rows, x: ufunc.reduce(
-                x, node.attrs["axis"] + 1, keepdims=True, initial=unit(x.dtype)
+                np.ascontiguousarray(x),
+                node.attrs["axis"] + 1,
+                keepdims=True,
+                initial=unit(x.dtype),
             ),
             self._gradient,
         )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import contextvars
-import functools
 import sys
 import types
-import weakref
 from typing import Any
 
 import torch
+
+from gdsl.native.identity import IdentityCache
 
 ACCELERATED = "accelerated"
 _MOST_LINES = 1000
@@ -39,8 +39,8 @@ class Outcomes:
 class _Entry:
     """The lines of one model, layer or function."""
 
-    def __init__(self, owner: Any, watcher: Any) -> None:
-        self.watcher, self.path = watcher, _path_in_callers(owner)
+    def __init__(self, owner: Any) -> None:
+        self.path = _path_in_callers(owner)
         self.counts: dict[str, collections.Counter[str]] = {}
         self.by_graphs: dict[Any, list[tuple[collections.Counter[str], str]]] = {}
 
@@ -53,16 +53,10 @@ class Log:
 
     def clear(self) -> None:
         self.lines = collections.deque[tuple[str, collections.Counter[str]]](maxlen=_MOST_LINES)
-        self._known: dict[int, _Entry] = {}  # by id, since a layer may define equality
+        self._known = IdentityCache[_Entry]()
 
     def entry(self, owner: Any) -> _Entry:
-        if (key := id(owner)) not in self._known:
-            try:
-                watcher = weakref.ref(owner, functools.partial(self._known.pop, key))
-            except TypeError:
-                watcher = owner
-            self._known[key] = _Entry(owner, watcher)
-        return self._known[key]
+        return self._known.get(id(owner)) or self._known.keep(owner, _Entry(owner))
 
     def counts(self, owner: Any, path: str = "") -> collections.Counter[str]:
         entry = self.entry(owner)
@@ -86,7 +80,7 @@ log = Log()
 def _label(owner: Any) -> str:
     if isinstance(owner, types.FunctionType | types.MethodType | type):
         return owner.__name__
-    text = owner if isinstance(owner, str) else repr(owner)
+    text = repr(owner)
     return text if "\n" not in text and len(text) <= 60 else type(owner).__name__
 
 
@@ -157,7 +151,7 @@ def path_of(member: Any) -> str:
 
 
 def ran(outcomes: Outcomes, anchor: Any) -> None:
-    call = _call.get() or Call("torch.compile")
+    call = _call.get() or Call(torch.compile)
     call.graphs.append((outcomes, anchor))
     if not is_capturing():
         call.count()

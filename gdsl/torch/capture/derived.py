@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.host_views import host_view
+from gdsl.native.identity import IdentityCache
 from gdsl.runtime.binding import same_contents
 
 _MOST_RESULTS = 64  # of one tensor
@@ -87,7 +87,7 @@ class Snapshot:
         return own.equal(tensor)
 
 
-_snapshots: dict[int, tuple[Any, Snapshot]] = {}
+_snapshots = IdentityCache[Snapshot]()
 
 
 class Watched:
@@ -97,13 +97,12 @@ class Watched:
         self._last: Snapshot | None = None
 
     def __call__(self, tensor: torch.Tensor) -> Snapshot:
-        key = id(tensor)
-        own = _snapshots[key][1] if key in _snapshots else None
+        own = _snapshots.get(id(tensor))
         found = own or self._last
         if found is None or not found.matches(tensor):
             found = Snapshot(tensor)
         if found is not own:
-            _snapshots[key] = weakref.ref(tensor, functools.partial(_snapshots.pop, key)), found
+            _snapshots.keep(tensor, found)
         self._last = found
         return found
 

@@ -1,6 +1,6 @@
 """Seeded random programs of gathers and scatters, compiled and compared with eager PyTorch.
 
-    PYTHONPATH=tests python tests/pytorch/random_torch_programs.py 2000 [--first 0] [--device cpu]
+    python tests/random_torch_programs.py 2000 [--first 0] [--device cpu]
 
 On the "python" device NumPy evaluates the optimised programs, so no kernel is compiled.
 """
