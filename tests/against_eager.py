@@ -25,7 +25,9 @@ def _own_copy(x):
 
 def assert_same(ours, theirs, tolerance=1e-8):
     """A gradient may be finite where PyTorch's is NaN."""
-    torch.testing.assert_close(ours[::2], theirs[::2], rtol=tolerance, atol=tolerance, equal_nan=True)
+    torch.testing.assert_close(
+        ours[::2], theirs[::2], rtol=tolerance, atol=tolerance, equal_nan=True
+    )
     assert [x.requires_grad for x in ours[0]] == [x.requires_grad for x in theirs[0]]
     assert [x is None for x in ours[1]] == [x is None for x in theirs[1]]
     for a, b in zip(ours[1], theirs[1]):

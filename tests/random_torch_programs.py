@@ -117,7 +117,15 @@ def source_of(seed):
             add(fine, pick.choice(GATHERS), a=recent(coarse), i=index, n=coarse)
         elif chance < 0.55:
             own = recent(coarse) if known[coarse] else "x.new_ones(G, 4)"
-            add(coarse, pick.choice(SCATTERS), a=recent(fine), b=recent(fine), c=own, i=index, n=coarse)
+            add(
+                coarse,
+                pick.choice(SCATTERS),
+                a=recent(fine),
+                b=recent(fine),
+                c=own,
+                i=index,
+                n=coarse,
+            )
         elif chance < 0.93:
             add(space, pick.choice(ROWS), a=recent(space), b=recent(space))
         else:

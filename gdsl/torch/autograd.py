@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -123,7 +124,12 @@ class AutogradCall:
         values = self._run(self._compute)
         del self._compute
         kept = values[len(values) - len(pullback.kept) :] if pullback else []
-        return self._tensors(values[: self.num_results]), self._tensors(kept)
+        return self._tensors(values[: self.num_results]), list(map(self._saved, kept))
+
+    def _saved(self, value: Any) -> torch.Tensor:
+        """Only autograd sees it, so it need not have storage that can be resized."""
+        is_plain = type(value) is np.ndarray and value.flags.writeable and self.place.type == "cpu"
+        return torch.from_numpy(value) if is_plain else tensor_of(value, self.place)
 
     def needed(self, tensors: Sequence[torch.Tensor]) -> dict[Port, torch.Tensor]:
         """Those of the call's tensors that the gradients depend on."""
@@ -189,21 +195,29 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *grads: torch.Tensor | None) -> Any:
-        call, saved = context.call, context.saved_tensors
-        pullback, asked = call.pullback, set(call.pullback.wanted)
-        if not torch.autograd._is_checkpoint_valid():  # true of a plain `backward()` alone
-            nodes = zip(call.ports, context.next_functions)
-            asked.intersection_update(port for port, (node, _) in nodes if _is_awaited(node))
-        # What only unused results depend on gets no gradient, so that no optimiser decays it.
-        if absent := {port for port, x in zip(pullback.seeds, grads) if port and x is None}:
-            asked = {port for port in asked if not pullback.depends_only_on(port, absent)}
-        if not asked:
-            return (None,) * (1 + len(call.ports))
-        part, tensors = pullback.only(asked), dict(zip(context.needed, saved)) | call.seeded(grads)
-        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()):
-            found = call.backward_differentiably(part, tensors)  # for `create_graph=True`
-        else:
-            tensors.update(zip(pullback.kept, saved[len(context.needed) :]))
-            found = call.backward(part, tensors)
-        gradients = {port: x for port, x in zip(part.wanted, found) if port in asked}
-        return None, *map(gradients.get, call.ports)
+        # Compiled code may call `autograd.grad`, and Dynamo would then trace the compiler.
+        return (_untraced if "torch._dynamo" in sys.modules else _backward)(context, grads)
+
+
+def _backward(context: Any, grads: Sequence[torch.Tensor | None]) -> Any:
+    call, saved = context.call, context.saved_tensors
+    pullback, asked = call.pullback, set(call.pullback.wanted)
+    if not torch.autograd._is_checkpoint_valid():  # true of a plain `backward()` alone
+        nodes = zip(call.ports, context.next_functions)
+        asked.intersection_update(port for port, (node, _) in nodes if _is_awaited(node))
+    # What only unused results depend on gets no gradient, so that no optimiser decays it.
+    if absent := {port for port, x in zip(pullback.seeds, grads) if port and x is None}:
+        asked = {port for port in asked if not pullback.depends_only_on(port, absent)}
+    if not asked:
+        return (None,) * (1 + len(call.ports))
+    part, tensors = pullback.only(asked), dict(zip(context.needed, saved)) | call.seeded(grads)
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()):
+        found = call.backward_differentiably(part, tensors)  # for `create_graph=True`
+    else:
+        tensors.update(zip(pullback.kept, saved[len(context.needed) :]))
+        found = call.backward(part, tensors)
+    gradients = {port: x for port, x in zip(part.wanted, found) if port in asked}
+    return None, *map(gradients.get, call.ports)
+
+
+_untraced = torch._disable_dynamo(_backward)

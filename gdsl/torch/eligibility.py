@@ -19,10 +19,6 @@ class LeftToPyG(Exception):
     """With the reason why."""
 
 
-class SharesTies(LeftToPyG):
-    """In the language a tie has one winner, so the call is captured, however small it is."""
-
-
 _STEPS = "message aggregate update message_and_aggregate edge_update".split()
 _DRIVERS = "propagate edge_updater".split()
 _METHODS = frozenset(_STEPS + _DRIVERS)
@@ -74,7 +70,7 @@ def _require_repaid(layer: Any, edge_index: torch.Tensor, values: int) -> None:
     require(streak[1] <= _PATIENCE, "each call brings a new graph, too small to gain")
 
 
-def require_capturable(layer: Any, arguments: Any, at_any_size: bool = False) -> None:
+def require_capturable(layer: Any, arguments: Any) -> None:
     """That capturing this call would gain, by the values that PyG would hold on its edges."""
     tensors = [x for x in trees.leaves(arguments) if isinstance(x, torch.Tensor)]
     floats = [x for x in tensors if x.is_floating_point()]
@@ -83,15 +79,12 @@ def require_capturable(layer: Any, arguments: Any, at_any_size: bool = False) ->
     for x in floats:
         require_plain_mode(x)
     require_no_hooks(layer)
-    if not at_any_size:
-        require(ids, "it is given no `edge_index`")
-        widths = [x.numel() // x.shape[-2] for x in floats if x.ndim > 1 and x.shape[-2]]
-        outputs = getattr(layer, "out_channels", 1)
-        values = sum(x.shape[1] for x in ids) * max(
-            [outputs if type(outputs) is int else 1, *widths]
-        )
-        require(values >= _LEAST_CAPTURED_VALUES, "the call is too small to gain")
-        _require_repaid(layer, ids[0], values)
+    require(ids, "it is given no `edge_index`")
+    widths = [x.numel() // x.shape[-2] for x in floats if x.ndim > 1 and x.shape[-2]]
+    outputs = getattr(layer, "out_channels", 1)
+    values = sum(x.shape[1] for x in ids) * max([outputs if type(outputs) is int else 1, *widths])
+    require(values >= _LEAST_CAPTURED_VALUES, "the call is too small to gain")
+    _require_repaid(layer, ids[0], values)
     survey = _surveys.get(layer) or _surveys.setdefault(layer, Survey())
     if obstacle := survey.obstacle([layer]):
         raise LeftToPyG(obstacle)
@@ -165,9 +158,8 @@ def reduction_of(layer: MessagePassing, is_matrix: bool) -> str:
     # On a matrix, PyG goes by the name instead, or else ignores the stored values.
     if is_matrix and layer.fuse and layer.aggr.replace("add", "sum") != how:
         raise LeftToPyG("its `aggr` and its `aggr_module` differ")
-    if how in ("max", "min") and not is_matrix:
-        raise SharesTies(f"it aggregates with {module}")
-    return how
+    # A scatter shares a tie's gradient, and a sparse product gives it to the first entry.
+    return f"a{how}" if how in ("max", "min") and not is_matrix else how
 
 
 def linear(layer: MessagePassing, name: str) -> tuple[Any, Any] | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gdsl.frontend.api.functions import jit
 from gdsl.frontend.api.layers import vertex
+from gdsl.frontend.api.primitives import stop_gradient, with_gradient_of
 from gdsl.frontend.language import reductions
 from gdsl.graph.graph import Graph
 from gdsl.nn import functional
@@ -27,13 +28,33 @@ def _ends(x: Any) -> tuple[Any, Any]:
     return x if isinstance(x, tuple) else (x, x)
 
 
+@vertex
+def _shared_extreme(v: Any, x: Any, w: Any, how: str) -> Any:
+    """As in PyG's scatter, tied edges share the gradient, with each other and with a zero."""
+
+    def message(e: Any) -> Any:
+        return x[e.src] if w is None else w[e] * x[e.src]
+
+    extreme = reductions.max if how == "amax" else reductions.min
+    best = extreme(stop_gradient(message(e)) for e in v.in_edges)
+    count = sum(np.where(message(e) == best, 1, 0) for e in v.in_edges) + np.where(best == 0, 1, 0)
+    total = sum(np.where(message(e) == best, message(e), 0) for e in v.in_edges)
+    return with_gradient_of(best, total / np.maximum(count, 1))
+
+
+def _aggregated(graph: Graph, x: Any, how: str, w: Any) -> Any:
+    if how in ("amax", "amin"):
+        return _shared_extreme(graph, x, w, how)
+    return neighbours(graph, x, how, w)
+
+
 def _propagated(graph: Graph, x: Any, w: Any, how: str) -> Any:
     """`how` is a reduction, "normalised", or "smooth", where all weigh 1 and have a self-loop."""
     if how == "smooth":
         return smooth(graph, x)
     if how == "normalised":
         return scaled_sum(graph, x, w, scales(graph, w), False)
-    return neighbours(graph, x, how, w)
+    return _aggregated(graph, x, how, w)
 
 
 @jit
@@ -61,7 +82,7 @@ def appnp(graph: Graph, x: Any, w: Any, how: str, steps: int, alpha: float) -> A
 @jit
 def neighbours_and_root(graph: Graph, x: Any, w: Any, how: str, linear: Any, root: Any) -> Any:
     x_src, x_dst = _ends(x)
-    out = _mapped(neighbours(graph, x_src, how, w), linear)
+    out = _mapped(_aggregated(graph, x_src, how, w), linear)
     return out if root is None or x_dst is None else out + _mapped(x_dst, root)
 
 
@@ -69,7 +90,7 @@ def neighbours_and_root(graph: Graph, x: Any, w: Any, how: str, linear: Any, roo
 def gin(graph: Graph, x: Any, w: Any, how: str, eps: Any, network: Any) -> Any:
     """`network` has a linear map, or None for a ReLU, for each step that follows the sum."""
     x_src, x_dst = _ends(x)
-    out = neighbours(graph, x_src, how, w)
+    out = _aggregated(graph, x_src, how, w)
     out = out if x_dst is None else out + (1 + eps) * x_dst
     for step in network:
         out = functional.relu(out) if step is None else _mapped(out, step)

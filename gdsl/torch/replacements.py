@@ -95,9 +95,7 @@ def of_forward(kind: Any, is_on: Callable[[], bool]) -> Any:
         if torch.compiler.is_dynamo_compiling():
             raise why or LeftToPyG("`torch.compile` is compiling it")
         try:
-            eligibility.require_capturable(
-                layer, [args, keywords], isinstance(why, eligibility.SharesTies)
-            )
+            eligibility.require_capturable(layer, [args, keywords])
         except LeftToPyG as reason:
             first = _first_line(why) if why else "it has its own `forward`" * is_known
             raise LeftToPyG(

@@ -12,6 +12,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 pyg = pytest.importorskip("torch_geometric", reason="needs the `peers` extra")
 
+import against_eager  # noqa: E402
 import torch_models  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
@@ -176,6 +177,18 @@ def test_whole_models_train_as_without_the_patch(name):
             value.backward()
         found.append([value, *(x.grad for x in trained.parameters())])
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("name", ["signed"] if gpus.IS_FAKE else torch_models.WORKLOADS)
+def test_compiled_models_match_eager(name):
+    model, batches, _ = torch_models.WORKLOADS[name](0.0005 if gpus.IS_FAKE else 0.02)
+    batch = torch.utils._pytree.tree_map_only(
+        torch.Tensor, lambda x: (x.double() if x.is_floating_point() else x).to(PLACE), batches[0]
+    )
+    torch.compiler.reset()
+    gdsl.torch.reporting.log.clear()
+    against_eager.check(model.double().to(PLACE), batch, tolerance=1e-6)
+    assert "accelerated" in gdsl.torch.report() and "since" not in gdsl.torch.report()
 
 
 @real_only

@@ -39,7 +39,10 @@ class Small(torch.nn.Module):
 
 
 def problem(vertices=9, edges=30):
-    return [torch.randn(vertices, 4).double().requires_grad_(), torch.randint(vertices - 1, (2, edges))]
+    return [
+        torch.randn(vertices, 4).double().requires_grad_(),
+        torch.randint(vertices - 1, (2, edges)),
+    ]
 
 
 def in_float64(tree):
@@ -63,7 +66,9 @@ def test_the_workloads_match_eager_with_no_edges(name):
     counts = {x.shape[1] for x in leaves if x.dtype is torch.int64 and x.ndim == 2}
 
     def emptied(x):
-        return x[:, :0] if x.dtype is torch.int64 and x.ndim == 2 else x[:0] if len(x) in counts else x
+        return (
+            x[:, :0] if x.dtype is torch.int64 and x.ndim == 2 else x[:0] if len(x) in counts else x
+        )
 
     batch = torch.utils._pytree.tree_map(emptied, in_float64(batch))
     against_eager.check(model.double(), batch, tolerance=1e-7)
@@ -217,10 +222,11 @@ def test_dropout_follows_the_seed_and_its_gradient_uses_the_same_mask():
 
 def test_half_precision_autocast_and_lazy_weights_are_left_to_pytorch():
     x, edges = problem()
-    model = gnn.GraphConv(-1, 3).bfloat16()
+    model = gnn.GraphConv(-1, 3)
     compiled = gdsl.torch.compile(model)
-    for _ in range(2):
-        assert torch.equal(compiled(x.bfloat16(), edges), model(x.bfloat16(), edges))
+    for dtype in torch.float32, torch.bfloat16:
+        assert torch.equal(compiled(x.to(dtype), edges), model(x.to(dtype), edges))
+        model.bfloat16()
     model.float()
     with torch.autocast("cpu"):
         assert torch.equal(compiled(x.float(), edges), model(x.float(), edges))
@@ -299,7 +305,10 @@ def test_torchs_modules_work_inside_a_decorated_function():
     for slope in 0.3, 0.6:
         layer.network[5].negative_slope = slope
         with gdsl.device(DEVICE):
-            found = [against_eager.outcome(f, [x], parameters) for f in (lambda x: layer(graph, x), eager)]
+            found = [
+                against_eager.outcome(f, [x], parameters)
+                for f in (lambda x: layer(graph, x), eager)
+            ]
         against_eager.assert_same(*found)
     layer.network[1] = torch.nn.BatchNorm1d(5)
     with pytest.raises(gdsl.CompileError, match="`BatchNorm1d` cannot be called inside"):

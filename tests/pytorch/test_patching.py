@@ -99,7 +99,7 @@ def normed():
     [
         (lambda: gcn(OwnMessage), "its own `message`"),
         (lambda: gcn(OwnForward), "its own `forward`"),
-        (lambda: gcn(nn.TAGConv), "no version of this layer"),
+        (lambda: gcn(nn.TAGConv), "too small to gain"),
         (lambda: hooked(lambda x: x.register_message_forward_hook, lambda *a: -a[2]), "a hook"),
         (lambda: hooked(lambda x: x.lin.register_forward_hook, lambda *a: -a[2]), "a hook"),
         (lambda: hooked(lambda x: x.aggr_module.register_forward_hook, lambda *a: -a[2]), "a hook"),

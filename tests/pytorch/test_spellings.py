@@ -45,6 +45,7 @@ def changed_in_place(a, b, W):
     a = a * 2
     a += b
     a[a > 1] = 0.5
+    a[:, 1:3], a[:, -1], a[..., 4:5] = b[:, :2], b[:, 0], 2
     return a.clamp_(min=-2).mul_(W[0].detach()).relu_()
 
 
@@ -60,6 +61,7 @@ ROWS = {
         a.relu(), a.abs(), a.sign() * b, a.clamp(-1, 1), a.clamp_min(0), a.clamp(max=b),
         F.hardtanh(a), F.relu6(a * 6), F.leaky_relu(a), F.prelu(a, W[0]), F.threshold(a, 0, 2),
         torch.maximum(a, b), torch.min(a, b), a.floor() * b, F.hardsigmoid(a * 3),
+        F.hardswish(a * 3), F.glu(a),
     ],
     "smooth": lambda a, b, W: [
         F.elu(a, 0.7), F.selu(a), F.celu(a, 2), F.gelu(a), F.gelu(a, approximate="tanh"), F.mish(a),
@@ -70,7 +72,8 @@ ROWS = {
     "reductions": lambda a, b, W: [
         a.amax(1), a.amin(-1, keepdim=True), a.max(1).values, a.view(-1, 2, 3).amax((1, 2)),
         a.max(), a.amin(0), a.mean(0), a.sum(), a.var(1), a.std(0, unbiased=False), a.var(),
-        (a - b).norm(dim=1), a.norm(p=1, dim=1), a.logsumexp(1), a.softmax(0), F.normalize(a - b),
+        (a - b).norm(dim=1), a.norm(p=1, dim=1), a.logsumexp(1), a.softmax(0),
+        F.normalize(a - b, eps=0.1),
         F.cosine_similarity(a + 0.1, b + 0.2), F.pairwise_distance(a, b), a.sum(0) / len(a),
     ],
     "norms": lambda a, b, W: [
@@ -88,7 +91,7 @@ ROWS = {
     "layouts": lambda a, b, W: [
         a.T * 2, torch.stack([a, b]).sin(), torch.stack([a, b], -1).flatten(1), a[:, 1::2] * 2,
         a.repeat(1, 2), a.repeat_interleave(2, 1), F.pad(a, (1, 2), value=3), a.flip(1),
-        a.split([2, 4], 1)[1] + b[..., -1, None], a.float().double(), (a > b).to(a) * b,
+        a.split([2, 4], 1)[1] + b[..., -1, None], a.detach().float(), (a > b).to(a) * b,
         W[0].expand_as(a).cos(), a.view(-1, 3, 2).permute(2, 0, 1).exp(), (a > 0) & ~(b == 1),
     ],
     "effects": lambda a, b, W: [changed_in_place(a, b, W), untracked(a, b, W), a.data * b],
@@ -97,7 +100,9 @@ ROWS = {
 
 @pytest.mark.parametrize("group", ROWS)
 def test_work_on_rows_is_fused(group):
-    assert check(lambda x, i, W: ROWS[group](x[i[0]], x[i[1]], W)).endswith(": accelerated (2 calls)")
+    assert check(lambda x, i, W: ROWS[group](x[i[0]], x[i[1]], W)).endswith(
+        ": accelerated (2 calls)"
+    )
 
 
 def reduced(how, include_self):
@@ -138,7 +143,9 @@ GRAPHS = {
     "scripted": lambda x, i, W: scripted(x, i),
     "self-loops": without_loops,
     "triplets": lambda x, i, W: summed(
-        summed((e := x[i[0]] - x[i[1]])[i[0].argsort().repeat(2)].sin(), i[1].argsort().repeat(2), e),
+        summed(
+            (e := x[i[0]] - x[i[1]])[i[0].argsort().repeat(2)].sin(), i[1].argsort().repeat(2), e
+        ),
         i[1],
         x,
     ),
@@ -189,7 +196,10 @@ def between(function):
         (between(lambda h: h * h.max(1, keepdim=True)[1]), "it gives positions"),
         (between(lambda h: torch.cat([h, h])), "across the rows"),
         (between(Cubed.apply), "a function of its own"),
-        (between(lambda h: torch.utils.checkpoint.checkpoint(torch.sin, h, use_reentrant=False)), "its own"),
+        (
+            between(lambda h: torch.utils.checkpoint.checkpoint(torch.sin, h, use_reentrant=False)),
+            "its own",
+        ),
         (between(lambda h: (h @ h.T).softmax(1) @ h), "two axes"),
         (between(lambda h: h.half().double()), "float16"),
         (through_a_view, "changed in place"),

@@ -27,7 +27,7 @@ from gdsl.graph.untraced import is_tensor
 from gdsl.ir import elementwise as ew
 from gdsl.ir import random
 from gdsl.ir.core import INT32
-from gdsl.ir.leaves import ROW_ID, constant, iota
+from gdsl.ir.leaves import GRADIENT_OF, ROW_ID, constant, iota
 from gdsl.runtime.foreign import is_cuda_array
 
 
@@ -166,3 +166,9 @@ def _drop_now(x: Any, p: float) -> Any:
     row_ids, columns = np.arange(math.prod(x.shape[:1])), np.arange(math.prod(x.shape[1:]))
     keep = random.draws(key, row_ids[:, None], columns) >= random.threshold(p)
     return np.where(keep.reshape(x.shape), x * _scale(p), 0)
+
+
+@takes_traced_values
+def with_gradient_of(value: Any, stand_in: Any) -> Any:
+    """`value`, whose gradient goes to `stand_in`. The two have one shape."""
+    return elementwise(GRADIENT_OF, value, stand_in) if active_trace.get() else value

@@ -377,6 +377,13 @@ def _(site: Site, a: Value, b: Value, dim: int = -1) -> Value:
     return joined(site, parts, dim)
 
 
+@rule("glu")
+def _(site: Site, x: Value, dim: int = -1) -> Value:
+    (half,) = static([site.shape[dim]])
+    halves = sliced(x, dim, 0, half), sliced(x, dim, half, None)
+    return site.builder.apply(lambda a, b: ew.multiply(a, ew.sigmoid(b)), *halves)
+
+
 @rule("gru_cell")
 def _(site: Site, x: Value, h: Value, w_x: Value, w_h: Value, *biases: Value | None) -> Value:
     def cell(x_r: Any, x_z: Any, x_n: Any, h_r: Any, h_z: Any, h_n: Any, old: Any) -> Any:

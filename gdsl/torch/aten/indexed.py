@@ -233,6 +233,13 @@ def _(
     return _scattered(site, x, dim, index, source, how, include_self)
 
 
+@rule("scatter")
+def _(site: Site, x: Value, dim: int, index: Value, source: Any, reduce: Any = None) -> Value:
+    require(reduce == "add" and isinstance(source, Value), "it overwrites elements")
+    _require_repeated(index, x, x.position(dim))
+    return _scattered(site, x, dim, index, source)
+
+
 @rule("index_put")
 def _(
     site: Site, x: Value, indices: Sequence[Value | None], values: Any, accumulate: bool = False

@@ -149,6 +149,20 @@ def joined(site: Site, parts: Sequence[Value], dim: int) -> Value:
     return first.like(rows.concat(nodes, first.in_row(first.position(dim))))
 
 
+def with_part(site: Site, view: str, x: Value, part: Value, dim: int = 0, *bounds: Any) -> Value:
+    """`x`, once what a `slice` or `select` shows of it holds `part`."""
+    if part.shape == x.shape:
+        return part
+    x, axis = within_rows(x, dim)
+    dim, places = x.position(dim), range(x.node.shape[axis])
+    picked = places[bounds[0] :][:1] if view == "select" else places[slice(*[*bounds, None][:3])]
+    require(picked.step == 1, "it writes to every other element")
+    parts = [reshaped(part, inserted(without(x.shape, dim), dim, len(picked)))]
+    before = [sliced(x, dim, 0, picked.start)] if picked.start else []
+    after = [sliced(x, dim, picked.stop, None)] if picked.stop < len(places) else []
+    return joined(site, before + parts + after, dim)
+
+
 @rule("cat")
 def _(site: Site, parts: Sequence[Value], dim: int = 0) -> Value:
     return joined(site, parts, dim)

@@ -86,6 +86,11 @@ def _hardtanh(x: Node, min_val: Any = -1, max_val: Any = 1) -> Node:
     return ew.minimum(max_val, ew.maximum(min_val, x))
 
 
+def _hardswish(x: Node) -> Node:
+    between = ew.multiply(x, ew.divide(ew.add(x, 3), 6))
+    return ew.where(ew.less_equal(x, -3), 0, ew.where(ew.less(x, 3), between, x))
+
+
 def _leaky_relu(x: Node, negative_slope: Any = 0.01) -> Node:
     return ew.where(ew.less(0, x), x, ew.multiply(x, negative_slope))
 
@@ -197,6 +202,7 @@ _declare(
         "softplus": _softplus,
         "log_sigmoid": _log_sigmoid,
         "hardsigmoid": lambda x: ew.divide(_hardtanh(ew.add(x, 3), 0, 6), 6),
+        "hardswish": _hardswish,
         "threshold": lambda x, limit, value: ew.where(ew.less_equal(x, limit), value, x),
     },
     "f",

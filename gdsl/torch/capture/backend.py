@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import re
 import threading
@@ -18,11 +19,11 @@ from gdsl.torch import reporting
 from gdsl.torch.autograd import unsupported_mode
 from gdsl.torch.capture import effects
 from gdsl.torch.capture.importer import Lengths
-from gdsl.torch.capture.operations import LeftToPyTorch, Operation, tensors_in
+from gdsl.torch.capture.operations import LeftToPyTorch, Operation, failure, tensors_in
 from gdsl.torch.capture.plans import NO_GAIN, Plan
 from gdsl.torch.capture.reading import Reader
 
-_MOST_WIDTHS = 8  # sets of them, after which one of them is plainly no width
+_MOST_VALUES = 3  # of a width. With more it is taken for a length, which needs no new plan
 _planning = threading.RLock()
 
 
@@ -30,8 +31,9 @@ class Captured:
     """One graph. It gets a plan for each set of widths, and new lengths need none."""
 
     def __init__(self, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
-        self._original, self._plans = module.forward, dict[tuple[int, ...], Any]()
-        self._reason, self._places = "", list[int]()
+        self._original, self._plans = module.forward, dict[tuple[Any, ...], Any]()
+        self._reason, self._widths = "", dict[Any, int]()  # the place of each among the inputs
+        self._seen: dict[Any, set[int]] = collections.defaultdict(set)
         self._tracks = self._tracks_after = torch.is_grad_enabled()
         self._paths = _module_paths()
         # A weight, which tells apart the modules that share this graph.
@@ -47,8 +49,8 @@ class Captured:
             self._read(module, examples)
         except LeftToPyTorch as reason:
             self._reason = str(reason)
-        except Exception as error:  # a fault of ours must not stop a model that PyTorch can run
-            self._reason = _failure(error)
+        except Exception as error:
+            self._reason = failure(error)
         del self._paths  # which holds the caller's variables
 
     def _read(self, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
@@ -78,24 +80,29 @@ class Captured:
             for i, x in enumerate(self._inputs)
             if isinstance(x.example, torch.SymInt)
         }
-        self._widths = [symbol for symbol in self._lengths.widths if symbol in given]
-        self._places = [given[symbol] for symbol in self._widths]
+        self._widths = {symbol: given[symbol] for symbol in self._lengths.widths if symbol in given}
         if not self._lengths.indexed:
             is_half = any(x.dtype in (torch.float16, torch.bfloat16) for x in floats)
             raise LeftToPyTorch(f"it computes in {floats[-1].dtype}" if is_half else NO_GAIN)
 
-    def _planned(self, widths: tuple[int, ...]) -> tuple[Any, reporting.Outcomes]:
-        reason = self._reason or "its widths keep changing" * (len(self._plans) >= _MOST_WIDTHS)
-        if not reason:
-            try:
-                with _planning:
-                    known = dict(zip(self._widths, widths))
+    def _planned(self, args: Sequence[Any]) -> tuple[Any, reporting.Outcomes]:
+        with _planning:
+            for symbol, place in self._widths.items():
+                self._seen[symbol].add(args[place])
+            self._widths = {
+                x: i for x, i in self._widths.items() if len(self._seen[x]) <= _MOST_VALUES
+            }
+            if not self._reason:
+                try:
+                    known = {symbol: args[place] for symbol, place in self._widths.items()}
                     plan = Plan(self._inputs, self._operations, self._lengths, known, self._device)
-                self._plans[widths] = plan.run, self._outcomes(plan)
-                return self._plans[widths]
-            except Exception as error:
-                self._reason = reason = _failure(error)
-        return None, self._all_left(reason)
+                    return self._plans.setdefault(self._key(args), (plan.run, self._outcomes(plan)))
+                except Exception as error:
+                    self._reason = failure(error)
+        return None, self._all_left(self._reason)
+
+    def _key(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple([(place, args[place]) for place in self._widths.values()])
 
     def _all_left(self, reason: str) -> reporting.Outcomes:
         if reason not in self._left:
@@ -118,8 +125,7 @@ class Captured:
         return reporting.Outcomes(list(dict.fromkeys(lines)), self._anchor_path)
 
     def __call__(self, *args: Any) -> Any:
-        widths = tuple([args[place] for place in self._places])
-        run, outcomes = self._plans.get(widths) or self._planned(widths)
+        run, outcomes = self._plans.get(self._key(args)) or self._planned(args)
         if run and (mode := unsupported_mode()):
             run, outcomes = None, self._all_left(f"it runs under {mode}")
         elif run and not self._device_works():
@@ -145,12 +151,6 @@ class Captured:
             warnings.warn(f"gdsl cannot run here, so PyTorch's own ops do. {error}", stacklevel=2)
             return False
         return True
-
-
-def _failure(error: Exception) -> str:
-    reason = f"gdsl failed on it ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
-    warnings.warn(f"A graph is left to PyTorch, since {reason}.", stacklevel=2)
-    return reason
 
 
 def _break_of(module: torch.fx.GraphModule) -> str:

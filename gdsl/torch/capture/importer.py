@@ -14,7 +14,7 @@ from gdsl.ir.leaves import STOP_GRADIENT, Port, Relation, input_of, variable
 from gdsl.torch.aten import RULES
 from gdsl.torch.aten.dense import WithStatistics
 from gdsl.torch.aten.indexed import INDEXED
-from gdsl.torch.aten.layouts import KEEP_AN_INDEX
+from gdsl.torch.aten.layouts import KEEP_AN_INDEX, with_part
 from gdsl.torch.aten.values import (
     Builder,
     End,
@@ -32,9 +32,16 @@ from gdsl.torch.capture.operations import Operation, mapped
 _DTYPES = {
     getattr(torch, name): np.dtype(name) for name in "bool float32 float64 int32 int64".split()
 }
-_SYMBOLIC = torch.SymInt, torch.SymFloat
+_SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 # A length that never changes makes rows from here on, if it is indexed, and if it is not.
 _LEAST_INDEXED_ROWS, _LEAST_ROWS = 256, 4096
+
+
+class _UnknownNumber:
+    """One that an op works out for itself. A shape may hold it, but a rule cannot use it."""
+
+    def __bool__(self) -> bool:
+        raise Unsupported("it depends on a size")
 
 
 class Lengths:
@@ -47,6 +54,8 @@ class Lengths:
         rows = {symbol for n in self.indexed for symbol in getattr(n, "free_symbols", ())}
         self.widths: dict[Any, None] = {}
         for x in (x.example for x in operations if torch.is_tensor(x.example)):
+            if not x.is_floating_point():  # an `edge_index` has its rows along its second axis
+                continue
             symbols = [getattr(self.of(n), "free_symbols", set()) for n in x.shape]
             has_rows = any(own & rows for own in symbols)
             for own in symbols[not has_rows :]:
@@ -60,7 +69,7 @@ class Lengths:
         found = (
             found.subs(widths) if widths and not found.free_symbols.isdisjoint(widths) else found
         )
-        return int(found) if found.is_Integer else found
+        return int(found) if getattr(found, "is_Integer", False) else found
 
 
 def _indexed_lengths(call: AtenCall) -> list[Any]:
@@ -109,7 +118,7 @@ class Importer:
 
     def _input(self, operation: Operation) -> Value:
         x, name = operation.example, _short(operation.name)
-        if isinstance(x, _SYMBOLIC):
+        if isinstance(x, torch.SymInt | torch.SymFloat):
             port = Port(
                 name, Type(None, (), INT64 if isinstance(x, torch.SymInt) else FLOAT64), "scalar"
             )
@@ -154,6 +163,7 @@ class Importer:
         require(not lowered.unknown, lowered.unknown)
         given = dict(zip(lowered.inputs, operation.inputs))
         known: dict[Slot, Value | None] = {}
+        views: dict[Slot, tuple[str, Slot, Any]] = {}
 
         def read(slot: Slot) -> Value:
             if slot not in known and slot in given:
@@ -165,12 +175,11 @@ class Importer:
             found = self._lengths.of(symbol, self._widths)
             if isinstance(found, int):
                 return found
-            sources = (
-                x
-                for x in operation.inputs
-                if self._lengths.of(x.example) is self._lengths.of(symbol)
-            )
-            return self.value(source) if (source := next(sources, None)) else symbol
+            for x in operation.inputs:
+                is_number = isinstance(x.example, torch.SymInt | torch.SymFloat)
+                if is_number and x.example.node.expr == symbol.node.expr:
+                    return self.value(x)
+            return _UnknownNumber()
 
         with at_line(operation.line):
             for call in lowered.calls:
@@ -181,6 +190,13 @@ class Importer:
                     (Slot, *_SYMBOLIC),
                 )
                 values = self._called(call, args, kwargs)
+                if call.name in ("slice", "select") and call.results[0] is not call.args[0]:
+                    views[call.results[0]] = call.name, call.args[0], args
+                for slot in call.written:  # as in `x[:, :2] = y`
+                    while slot in views and (part := values.get(slot)):
+                        name, slot, (old, *place) = views[slot]
+                        site = Site(self.builder, "", [old.shape], old.node.dtype)
+                        values[slot] = with_part(site, name, old, part, *place)
                 stale = {slot.storage for slot in call.written}
                 known |= {x: None for x in (*known, *given) if x and x.storage in stale}
                 known |= values
@@ -258,21 +274,23 @@ class Importer:
 
     def _paired(self, ends: list[End]) -> list[list[End]]:
         """The two ends of an edge, and alone each other index, such as that of an edge's type."""
+        targets = {end.target for end in self.builder.ends.values()}
 
         def is_lookup(end: End) -> bool:
-            is_table = end.target.fixed is not None and end not in self.builder.reduced
-            return is_table and (end.target.fixed or 0) < _LEAST_INDEXED_ROWS
+            is_small = end.target.fixed is not None and end.target.fixed < _LEAST_INDEXED_ROWS
+            return is_small and end not in self.builder.reduced
 
-        waiting = sorted(ends, key=lambda end: (end not in self.builder.reduced, is_lookup(end)))
-        groups = []
+        def are_ends(a: End, b: End) -> bool:
+            if a.ids is b.ids or a.index.space in (a.target, b.target):
+                return False
+            # A vertex's graph and its row in a table do not make it an edge.
+            is_bipartite = a.index.space not in targets and not is_lookup(a) and not is_lookup(b)
+            return a.target is b.target or is_bipartite
+
+        waiting, groups = sorted(ends, key=lambda end: end not in self.builder.reduced), []
         while waiting:
             first = waiting.pop(0)
-            others = [
-                x
-                for x in waiting
-                if x.ids is not first.ids and x.index.space not in (x.target, first.target)
-                if not is_lookup(x) or not groups
-            ]
+            others = [x for x in waiting if are_ends(first, x)]
             others.sort(key=lambda x: x.target is not first.target)
             groups.append([first, *others[:1]])
             waiting = [x for x in waiting if x not in others[:1]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
 
 class LeftToPyTorch(Exception):
     """A whole graph or call runs as it is, for this reason."""
+
+
+def failure(error: Exception) -> str:
+    """A fault of ours must not stop a model that PyTorch can run, nor go unnoticed."""
+    reason = f"gdsl failed on it ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
+    warnings.warn(f"A graph is left to PyTorch, since {reason}.", stacklevel=2)
+    return reason
 
 
 @dataclasses.dataclass(eq=False, repr=False)

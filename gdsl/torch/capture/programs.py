@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gdsl.errors import DebugError
+from gdsl.errors import DataError, DebugError, DeviceError
 from gdsl.frontend.api import debugging
 from gdsl.frontend.program.lowering import built
 from gdsl.frontend.program.pullback import Gradients, Pullback
@@ -20,11 +20,11 @@ from gdsl.ir.leaves import Port
 from gdsl.passes import notes
 from gdsl.runtime.binding import Binding, Formulas
 from gdsl.runtime.devices import current_options
-from gdsl.torch import autograd
+from gdsl.torch import autograd, reporting
 from gdsl.torch.aten.values import End, Value, inserted, require
 from gdsl.torch.capture.derived import Derived
 from gdsl.torch.capture.importer import Importer
-from gdsl.torch.capture.operations import Operation, Script, Variable
+from gdsl.torch.capture.operations import Operation, Script, Variable, failure
 from gdsl.torch.capture.reading import memory_order
 
 # While this holds a list, each call of a program is added to it, and PyTorch computes the results.
@@ -66,7 +66,8 @@ class Program:
         self._plan_sizes(importer)
         self.notes: dict[notes.Note, None] = {}
         self._built: dict[Any, Any] = {}
-        self._is_compared = False
+        self._is_compared = self._has_run = False
+        self._failure: reporting.Outcomes | None = None
 
     def _plan_inputs(
         self, importer: Importer, ends: dict[End, Port], degrees: dict[End, Port]
@@ -110,12 +111,23 @@ class Program:
 
     def __call__(self, *args: Any) -> Sequence[torch.Tensor]:
         plain = [x.tensor if type(x) is Derived else x for x in args]
-        if (bound := self._bound(args, plain)) is None:
+        if self._failure:
+            reporting.ran(self._failure, None)
+        if self._failure or (bound := self._bound(args, plain)) is None:
             return self._in_pytorch(*plain)
         if (calls := inspected.get()) is not None:
             calls.append((self, bound[0]))
             return self._in_pytorch(*plain)
-        results = self._run(*bound)
+        try:
+            results = self._run(*bound)
+        except (DataError, DeviceError, MemoryError):
+            raise
+        except Exception as error:
+            if self._has_run:
+                raise
+            self._failure = reporting.Outcomes([("", f"left to PyTorch: {failure(error)}")], "")
+            return self(*args)
+        self._has_run = True
         if debugging.is_on() and not self._is_compared and not self._keys:
             self._compare(args, plain)
         return results
