@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -107,6 +109,8 @@ class AutogradCall:
         self.pullback: Pullback = pullback
         self._compute, self.binding, self.ports = compute, binding, ports
         self.num_results, self.place = num_results, place
+        # For a call that gives another's gradients: autograd's node for that one.
+        self.origin: Callable[[], Any] = lambda: None
 
     def run(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         """`tensors` has one for each of `ports`."""
@@ -137,7 +141,7 @@ class AutogradCall:
 
     def seeded(self, grads: Sequence[torch.Tensor | None]) -> dict[Port, torch.Tensor]:
         """`embedding` and `gather` may hand back a sparse gradient."""
-        pairs = zip(self.pullback.seeds, grads)
+        pairs = itertools.zip_longest(self.pullback.seeds, grads)
         return {port: self._zeros(port) if x is None else x.to_dense() for port, x in pairs if port}
 
     def _zeros(self, port: Port) -> torch.Tensor:
@@ -150,13 +154,15 @@ class AutogradCall:
         return self._tensors(self._run(part.backward.run, self._bound(tensors)))
 
     def backward_differentiably(
-        self, part: Pullback, tensors: dict[Port, torch.Tensor]
+        self, part: Pullback, tensors: dict[Port, torch.Tensor], node: Any
     ) -> Sequence[torch.Tensor]:
         """`tensors` are the needed inputs and the seeds."""
         again = part.again(tuple(port for port, x in tensors.items() if x.requires_grad))
         binding = self._bound(tensors)
         compute = functools.partial(again.forward.run, binding)
         call = AutogradCall(compute, again, binding, list(tensors), len(part.wanted), self.place)
+        if len(again.seeds) > call.num_results:
+            call.origin = weakref.ref(node)
         return call.run(list(tensors.values()))
 
     def _run(self, function: Callable[..., list[Any]], *args: Any) -> list[Any]:
@@ -188,6 +194,7 @@ class _Differentiable(torch.autograd.Function):
         needed = call.needed(tensors)
         context.call, context.needed = call, list(needed)
         context.save_for_backward(*needed.values(), *kept)
+        context.last_pass = context.handed_over = None
         context.set_materialize_grads(False)
         if None in (seeds := call.pullback.seeds):
             context.mark_non_differentiable(*(x for x, seed in zip(results, seeds) if not seed))
@@ -200,24 +207,44 @@ class _Differentiable(torch.autograd.Function):
 
 
 def _backward(context: Any, grads: Sequence[torch.Tensor | None]) -> Any:
-    call, saved = context.call, context.saved_tensors
-    pullback, asked = call.pullback, set(call.pullback.wanted)
+    call, this_pass = context.call, torch._C._current_graph_task_id()
+    inputs, kept = _saved(context)
+    handed, context.handed_over, context.last_pass = context.handed_over, None, this_pass
+    ports, origin = call.ports, call.origin()
+    if handed and handed[0] == this_pass:
+        _, call, inputs, kept, earlier = handed
+        grads = (*earlier, *grads)
+    elif origin and _is_still_to_run(origin, this_pass) and not torch.is_grad_enabled():
+        origin.handed_over = this_pass, call, inputs, kept, grads  # which does the work of both
+        return (None,) * (1 + len(ports))
+    pullback, asked = call.pullback, set(call.pullback.wanted).intersection(ports)
     if not torch.autograd._is_checkpoint_valid():  # true of a plain `backward()` alone
-        nodes = zip(call.ports, context.next_functions)
+        nodes = zip(ports, context.next_functions)
         asked.intersection_update(port for port, (node, _) in nodes if _is_awaited(node))
     # What only unused results depend on gets no gradient, so that no optimiser decays it.
-    if absent := {port for port, x in zip(pullback.seeds, grads) if port and x is None}:
+    pairs = itertools.zip_longest(pullback.seeds, grads)
+    if absent := {port for port, x in pairs if port and x is None}:
         asked = {port for port in asked if not pullback.depends_only_on(port, absent)}
     if not asked:
-        return (None,) * (1 + len(call.ports))
-    part, tensors = pullback.only(asked), dict(zip(context.needed, saved)) | call.seeded(grads)
+        return (None,) * (1 + len(ports))
+    part, tensors = pullback.only(asked), inputs | call.seeded(grads)
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()):
-        found = call.backward_differentiably(part, tensors)  # for `create_graph=True`
+        found = call.backward_differentiably(part, tensors, context)  # for `create_graph=True`
     else:
-        tensors.update(zip(pullback.kept, saved[len(context.needed) :]))
-        found = call.backward(part, tensors)
+        found = call.backward(part, tensors | kept)
     gradients = {port: x for port, x in zip(part.wanted, found) if port in asked}
-    return None, *map(gradients.get, call.ports)
+    return None, *map(gradients.get, ports)
+
+
+def _saved(context: Any) -> tuple[dict[Port, torch.Tensor], dict[Port, torch.Tensor]]:
+    """The needed inputs, and the kept values."""
+    saved, kept = context.saved_tensors, context.call.pullback.kept
+    return dict(zip(context.needed, saved)), dict(zip(kept, saved[len(context.needed) :]))
+
+
+def _is_still_to_run(node: Any, this_pass: int) -> bool:
+    is_free = node.handed_over is None or node.handed_over[0] != this_pass
+    return is_free and node.last_pass != this_pass and torch._C._will_engine_execute_node(node)
 
 
 _untraced = torch._disable_dynamo(_backward)

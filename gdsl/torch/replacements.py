@@ -99,7 +99,7 @@ def of_forward(kind: Any, is_on: Callable[[], bool]) -> Any:
         except LeftToPyG as reason:
             first = _first_line(why) if why else "it has its own `forward`" * is_known
             raise LeftToPyG(
-                ", and ".join(dict.fromkeys(filter(None, [first, _first_line(reason)])))
+                ", and ".join(dict.fromkeys(filter(None, [_first_line(reason), first])))
             ) from None
         call = reporting.Call(layer, by_module=False)
         return functools.partial(_capturing(theirs), call, (layer, *args), keywords)

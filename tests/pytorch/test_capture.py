@@ -209,6 +209,27 @@ def test_gradients_reach_results_and_skip_what_unused_results_depend_on():
     torch.testing.assert_close(*found)
 
 
+def test_a_loss_on_energies_forces_or_both_has_pytorchs_gradients():
+    def energy(x, edges, W, b):
+        offsets = x[edges[0]] - x[edges[1]]
+        return pyg.utils.scatter((offsets @ W).sin(), edges[1]).tanh() + b
+
+    given = [*problem(), *(torch.randn(n, 4).double().requires_grad_() for n in (4, 1))]
+    leaves, found = [given[0], *given[2:]], []
+    for f in energy, gdsl.torch.compile(energy):
+        with gdsl.device("python"):
+            out = f(*given)
+        (force,) = torch.autograd.grad(out.sum(), given[0], create_graph=True)
+        (curved,) = torch.autograd.grad(out.sin().sum(), given[0], create_graph=True)
+        (third,) = torch.autograd.grad(force.square().sum(), given[0], create_graph=True)
+        losses = [[out, force], [force], [out], [out, force, curved], [out, force, third]]
+        sums = (sum(x.square().sum() for x in terms) for terms in losses)
+        found.append(
+            [torch.autograd.grad(x, leaves, retain_graph=True, allow_unused=True) for x in sums]
+        )
+    torch.testing.assert_close(found[1], found[0])
+
+
 def test_dropout_follows_the_seed_and_its_gradient_uses_the_same_mask():
     compiled = gdsl.torch.compile(lambda x, i: torch.nn.functional.dropout(x[i], 0.25))
     x, ids = torch.ones(4000, 4, requires_grad=True), torch.randperm(4000)

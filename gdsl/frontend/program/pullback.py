@@ -98,7 +98,8 @@ class Pullback:
         device: str,
     ) -> None:
         self.wanted, self.seeds, self.device = wanted, gradients.seeds, device
-        self._variables = gradients.variables
+        self._variables, self._all_wanted = gradients.variables, wanted
+        self._results = outputs[: len(self.seeds)]
         self._gradients = [gradients.nodes[port] for port in wanted]
         optimised = pipeline.optimise([*outputs, *self._gradients])
         outputs, grads = optimised[: len(outputs)], optimised[len(outputs) :]
@@ -146,7 +147,11 @@ class Pullback:
         return self._parts.get(key, self)
 
     def again(self, wanted: tuple[Port, ...]) -> Pullback:
-        """For second derivatives: its forward part gives these gradients from inputs and seeds."""
+        """For second derivatives: its forward part gives these gradients from inputs and seeds.
+
+        Where it can, it has further seeds for this one's results. A loss on both, as on energies
+        and forces, then goes back through the network once.
+        """
         if wanted not in self._again:
             rules = {x.attrs["rule"] for x in walk(self._gradients) if x.op is OWN_GRADIENT}
             if rules - {to_earlier_version}:
@@ -154,11 +159,16 @@ class Pullback:
                     "PyTorch cannot take a second derivative through a hand-written gradient.",
                     "Nest `gdsl.grad`, or leave out `create_graph=True`.",
                 )
+            # If a seed varies, the results' own gradients cannot be known in time.
+            joins = set(wanted).isdisjoint(self.seeds)
+            joins &= all(x.op is not OWN_GRADIENT for x in walk(self._results))
+            results = [*self._gradients, *(self._results if joins else ())]
+            ports = dict.fromkeys([*wanted, *(self._all_wanted if joins else ())])
             with at_line(None):
                 found = Gradients.of(
-                    self._gradients, {x: self._variables[x] for x in wanted if x in self._variables}
+                    results, {x: self._variables[x] for x in ports if x in self._variables}
                 )
-                used = [port for port in wanted if port in found.nodes]
+                used = [port for port in ports if port in found.nodes]
                 self._again[wanted] = Pullback(self._gradients, (), found, used, self.device)
         return self._again[wanted]
 
