@@ -192,7 +192,7 @@ class _Differentiable(torch.autograd.Function):
     def forward(context: Any, call: AutogradCall, *tensors: torch.Tensor) -> Any:
         results, kept = call.forward()
         needed = call.needed(tensors)
-        context.call, context.needed = call, list(needed)
+        context.step, context.needed = call, list(needed)
         context.save_for_backward(*needed.values(), *kept)
         context.last_pass = context.handed_over = None
         context.set_materialize_grads(False)
@@ -207,7 +207,7 @@ class _Differentiable(torch.autograd.Function):
 
 
 def _backward(context: Any, grads: Sequence[torch.Tensor | None]) -> Any:
-    call, this_pass = context.call, torch._C._current_graph_task_id()
+    call, this_pass = context.step, torch._C._current_graph_task_id()
     inputs, kept = _saved(context)
     handed, context.handed_over, context.last_pass = context.handed_over, None, this_pass
     ports, origin = call.ports, call.origin()
@@ -238,7 +238,7 @@ def _backward(context: Any, grads: Sequence[torch.Tensor | None]) -> Any:
 
 def _saved(context: Any) -> tuple[dict[Port, torch.Tensor], dict[Port, torch.Tensor]]:
     """The needed inputs, and the kept values."""
-    saved, kept = context.saved_tensors, context.call.pullback.kept
+    saved, kept = context.saved_tensors, context.step.pullback.kept
     return dict(zip(context.needed, saved)), dict(zip(kept, saved[len(context.needed) :]))
 
 

@@ -118,6 +118,14 @@ def without_loops(x, i, W):
     return summed(x[i[0]] * weights[:, None], i[1], x)
 
 
+def twice_without_loops(x, i, W):
+    weights = (i[0] - i[1]).double().cos()
+    for _ in range(2):
+        kept, w = remove_self_loops(i, weights)
+        x = summed(x[kept[0]] * w[:, None], kept[1], x) @ W
+    return x
+
+
 GRAPHS = {
     **{
         f"{how} {flag}": reduced(how, flag)
@@ -140,6 +148,8 @@ GRAPHS = {
         pool(x[i[0]] @ W, i[1].sort().values)
         for pool in (gnn.global_add_pool, gnn.global_mean_pool, gnn.global_max_pool)
     ],
+    "self-loops twice": twice_without_loops,
+    "two counts": lambda x, i, W: scatter(x[i[0]], i[1]) * scatter(x[i[1]], i[1].flip(0)),
     "scripted": lambda x, i, W: scripted(x, i),
     "self-loops": without_loops,
     "triplets": lambda x, i, W: summed(

@@ -155,7 +155,7 @@ def share_structure(
         x.is_structure = not x.is_mutable and (is_ids or isinstance(x.example, torch.SymInt))
     first: dict[Any, Operation] = {}
     replaced: dict[Operation, Operation] = {}
-    same_sizes: dict[Any, Any] = {}
+    same_sizes: list[tuple[Any, Any]] = []
     for operation in operations[:-1]:
         # A result keeps memory of its own, since the caller may change it.
         if not (operation.escapes and operation.base):
@@ -172,9 +172,28 @@ def share_structure(
             twin = first.setdefault(_spelling(operation), operation)
             if twin is not operation:
                 replaced[operation] = twin
-                same_sizes.update(zip(_sizes_in(operation.example), _sizes_in(twin.example)))
-    same_sizes = {old: new for old, new in same_sizes.items() if old.is_Symbol and old != new}
-    return needed(operations), same_sizes
+                same_sizes += zip(_sizes_in(operation.example), _sizes_in(twin.example))
+    for operation in operations:  # Dynamo asserts that sizes which meet are equal
+        condition = (
+            operation.args[0].example
+            if operation.title == "_assert_scalar.default" and operation.inputs
+            else None
+        )
+        if isinstance(condition, torch.SymBool) and condition.node.expr.is_Equality:
+            same_sizes.append(condition.node.expr.args)
+    return needed(operations), _representatives(same_sizes)
+
+
+def _representatives(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
+    """For each symbol, the one that stands for all that are equal to it."""
+    found: dict[Any, Any] = {}
+    for pair in pairs:
+        if all(getattr(size, "is_Symbol", False) for size in pair):
+            old, new = sorted((found.get(size, size) for size in pair), key=str, reverse=True)
+            found = {key: new if value == old else value for key, value in found.items()} | {
+                old: new
+            }
+    return found
 
 
 def _holds_integers(x: torch.Tensor) -> bool:
@@ -189,5 +208,5 @@ def _spelling(operation: Operation) -> Any:
 def _sizes_in(example: Any) -> list[Any]:
     found: list[Any] = []
     shapes = mapped(lambda x: tuple(x.shape), example, torch.Tensor)
-    mapped(lambda n: found.append(n.node.expr), shapes, torch.SymInt)
-    return found
+    mapped(found.append, shapes, int | torch.SymInt)
+    return [n.node.expr if isinstance(n, torch.SymInt) else n for n in found]

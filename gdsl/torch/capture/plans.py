@@ -73,8 +73,8 @@ class Plan:
             program = Program(inside, outputs, importer)
         except Unsupported as reason:
             return dict.fromkeys(own, str(reason))
-        # A lone gather or scatter is one of PyTorch's kernels already.
-        if outputs and program.gains and len(own) > 1:
+        # If every value has to be stored anyway, PyTorch's kernels are as good.
+        if outputs and program.gains and len(own) > len(outputs):
             self._programs[stage] = program, outputs
         return {}
 

@@ -109,7 +109,7 @@ class Reader:
         if function is operator.getitem and _is_masked(*args):
             ids = example.new_empty(example.shape[:1], dtype=torch.int64)
             ids = self._add(_positions, (args[1],), {}, ids, True)
-            return self._add(torch.index_select, (args[0], 0, ids), {}, example)
+            return self._add(Method("index_select"), (args[0], 0, ids), {}, example)
         if (place := _LENDERS.get(name, len(args))) < len(args):
             args = (*args[:place], self._stand_in(args[place], name), *args[place + 1 :])
         return self._add(function, args, kwargs, example, makes_sizes and name != "setitem")
