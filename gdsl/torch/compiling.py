@@ -179,7 +179,8 @@ def programs_of(compiled: Compiled, args: Sequence[Any], keywords: dict[str, Any
     buffers = [x for module in compiled.modules(args, keywords) for x in module.buffers()]
     before = [(x, x.clone()) for x in buffers if not torch.nn.parameter.is_lazy(x)]
     gpus = {x.device for x in (*args, *buffers) if isinstance(x, torch.Tensor) and x.is_cuda}
-    token = inspected.set(calls := [])
+    calls: list[Any] = []
+    token = inspected.set(calls)
     try:
         with torch.random.fork_rng(list(gpus)):
             compiled(*args, **keywords)

@@ -36,6 +36,8 @@ _LEAST_VALUES = 400_000
 _LEAST_CUDA_VALUES = 50_000_000
 # Below this many, Dynamo's guards and our own checks take as long as all of PyG's ops.
 _LEAST_CAPTURED_VALUES = 25_000
+_LEAST_EDGES = 16  # with fewer, no number of calls is likely to repay the seconds of compiling
+_TOO_SMALL = "the call is too small to gain"
 _ONE_PASS = (GCNConv, SAGEConv, GINConv, GraphConv)
 _PATIENCE = 20  # small graphs in a row, none of them used twice
 _streaks: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
@@ -50,16 +52,15 @@ def require(condition: Any, reason: str) -> None:
 def require_worthwhile(
     base: type, layer: Any, x: Any = None, edge_index: Any = None, *_: Any, **__: Any
 ) -> None:
-    """That `layer` is not being fed a stream of graphs too small to repay their preparation."""
-    x = x[0] if type(x) is tuple and x else x
-    if not isinstance(x, torch.Tensor) or x.ndim != 2 or not (x.is_cuda or base in _ONE_PASS):
-        return
+    """That the graph is no toy, nor one of a stream too small to repay their preparation."""
     if not isinstance(edge_index, torch.Tensor) or edge_index.ndim != 2 or torch._C._is_tracing():
         return
     edges = edge_index.shape[1] if edge_index.layout is torch.strided else edge_index._nnz()
-    _require_repaid(
-        layer, edge_index, edges * (layer.out_channels if base is GCNConv else x.shape[1])
-    )
+    require(edges >= _LEAST_EDGES, _TOO_SMALL)
+    x = x[0] if type(x) is tuple and x else x
+    if isinstance(x, torch.Tensor) and x.ndim == 2 and (x.is_cuda or base in _ONE_PASS):
+        width = layer.out_channels if base is GCNConv else x.shape[1]
+        _require_repaid(layer, edge_index, edges * width)
 
 
 def _require_repaid(layer: Any, edge_index: torch.Tensor, values: int) -> None:
@@ -83,7 +84,7 @@ def require_capturable(layer: Any, arguments: Any) -> None:
     widths = [x.numel() // x.shape[-2] for x in floats if x.ndim > 1 and x.shape[-2]]
     outputs = getattr(layer, "out_channels", 1)
     values = sum(x.shape[1] for x in ids) * max([outputs if type(outputs) is int else 1, *widths])
-    require(values >= _LEAST_CAPTURED_VALUES, "the call is too small to gain")
+    require(values >= _LEAST_CAPTURED_VALUES, _TOO_SMALL)
     _require_repaid(layer, ids[0], values)
     survey = _surveys.get(layer) or _surveys.setdefault(layer, Survey())
     if obstacle := survey.obstacle([layer]):
@@ -154,7 +155,9 @@ def reduction_of(layer: MessagePassing, is_matrix: bool) -> str:
     module = layer._modules.get("aggr_module")
     how = _REDUCTIONS.get(type(module))
     if how is None or not _is_plain(module):
-        raise LeftToPyG(f"it aggregates with {module}" + (", which has a hook" if how else ""))
+        raise LeftToPyG(
+            f"it aggregates with a {type(module).__name__}" + (", which has a hook" if how else "")
+        )
     # On a matrix, PyG goes by the name instead, or else ignores the stored values.
     if is_matrix and layer.fuse and layer.aggr.replace("add", "sum") != how:
         raise LeftToPyG("its `aggr` and its `aggr_module` differ")

@@ -93,7 +93,7 @@ def of_forward(kind: Any, is_on: Callable[[], bool]) -> Any:
     def captured(why: Exception | None, layer: Any, args: Any, keywords: Any) -> Any:
         """`why` says what our own version lacks."""
         if torch.compiler.is_dynamo_compiling():
-            raise why or LeftToPyG("`torch.compile` is compiling it")
+            raise LeftToPyG("`torch.compile` is compiling it" if why is None else why.args[0])
         try:
             eligibility.require_capturable(layer, [args, keywords])
         except LeftToPyG as reason:

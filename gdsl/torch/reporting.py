@@ -70,6 +70,7 @@ class Log:
             self.lines.append((f"{full} = {label}" if full else label, entry.counts[path]))
         return entry.counts[path]
 
+    @torch._disable_dynamo
     def add(self, owner: Any, outcome: str) -> None:
         self.counts(owner)[outcome] += 1
 

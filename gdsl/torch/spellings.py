@@ -157,7 +157,7 @@ def _forward(module: Any, kind: str, x: Any) -> Any:
         return _prelu(module, x)
     if kind in ("Softmax", "LogSoftmax"):
         return (_softmax if kind == "Softmax" else _log_softmax)(x, module.dim)
-    plain = {
+    plain: dict[str, Any] = {
         "ReLU": _relu,
         "SELU": _selu,
         "SiLU": _silu,

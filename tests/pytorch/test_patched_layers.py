@@ -143,7 +143,8 @@ def results(layer, words):
 @pytest.mark.parametrize(
     ("kind", "options", "words"), CASES, ids=lambda x: getattr(x, "__name__", str(x))
 )
-def test_outputs_and_gradients_match(kind, options, words):
+def test_outputs_and_gradients_match(kind, options, words, monkeypatch):
+    monkeypatch.setattr("gdsl.torch.eligibility._LEAST_EDGES", 0)
     torch.manual_seed(0)
     words = set(words.split())
     theirs = kind((WIDTH, WIDTH) if "pair" in words else WIDTH, 3, **options).double()

@@ -144,6 +144,14 @@ def test_unusual_calls_are_left_to_pyg():
         layer(x, edges + 5)
 
 
+def test_a_toy_graph_is_left_to_pyg():
+    layer, (x, edges) = gcn(), problem(4)
+    expected = layer(x, edges)
+    with patched():
+        assert torch.equal(layer(x, edges), expected)
+    assert report() == "GCNConv(4, 3): left to PyG: the call is too small to gain (1 call)"
+
+
 def test_a_lazy_layer_and_a_plain_subclass_are_accelerated():
     class Named(nn.GCNConv):
         pass

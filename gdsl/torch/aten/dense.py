@@ -126,7 +126,7 @@ def _variance(
     site: Site, x: Value, *args: Any, correction: Any = None, keepdim: bool = False
 ) -> Value:
     dim, *rest = args if site.overload != "default" and args else (None, *args)
-    correction = int(rest[0]) if rest else 1 if correction is None else correction
+    correction = bool(rest[0]) if rest else 1 if correction is None else correction
     dims = _dims(x, dim)
     return reshaped(_corrected(_centred(site.builder, x, dims)[2], x, dims, correction), site.shape)
 
@@ -348,7 +348,7 @@ def _(site: Site, x: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -
 @rule("bilinear")
 def _(site: Site, a: Value, b: Value, weight: Value, bias: Value | None = None) -> Value:
     lead = _batch(a.ndim - 1)
-    factors = [(a, [*lead, "i"]), (weight, list("oij")), (b, [*lead, "j"])]
+    factors: Any = [(a, [*lead, "i"]), (weight, list("oij")), (b, [*lead, "j"])]
     product = _contracted(site, [_Labelled(x, [*labels]) for x, labels in factors], [*lead, "o"])
     return product if bias is None else site.builder.apply(ew.add, product, bias)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -69,7 +70,8 @@ def static(shape: Sequence[Length]) -> tuple[int, ...]:
     return lengths
 
 
-class End(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class End:
     """An index that is gathered or reduced along."""
 
     ids: Node  # the input that holds the tensor's own integers

@@ -31,11 +31,11 @@ class Index:
         return np.bincount(self.ids, minlength=self._size).astype(np.int32)
 
     def grouping(self, opposite: Index | None, size: int) -> Grouping:
-        key = opposite and opposite._serial
+        key, others = (opposite._serial, opposite.ids) if opposite else (None, None)
         if (found := self._groupings.get(key)) is None:
             if len(self._groupings) > 3:  # the other end may be new in each call
                 self._groupings.clear()
-            found = self._groupings[key] = Grouping(self.ids, size, opposite and opposite.ids)
+            found = self._groupings[key] = Grouping(self.ids, size, others)
         return found
 
 

@@ -56,7 +56,7 @@ class Lengths:
         for x in (x.example for x in operations if torch.is_tensor(x.example)):
             if not x.is_floating_point():  # an `edge_index` has its rows along its second axis
                 continue
-            symbols = [getattr(self.of(n), "free_symbols", set()) for n in x.shape]
+            symbols: list[set[Any]] = [getattr(self.of(n), "free_symbols", set()) for n in x.shape]
             has_rows = any(own & rows for own in symbols)
             for own in symbols[not has_rows :]:
                 self.widths |= dict.fromkeys(own - rows)

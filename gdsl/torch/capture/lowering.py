@@ -98,7 +98,7 @@ class _Recorder(TorchDispatchMode):
         results, written = (
             list(map(self.slot, tensors_in(x))) for x in (result, _written(op, args, kwargs))
         )
-        self.calls.append(AtenCall(name, op._overloadname, *given, results, written))
+        self.calls.append(AtenCall(name, op._overloadname, given[0], given[1], results, written))
         return result
 
 

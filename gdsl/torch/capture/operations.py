@@ -88,8 +88,8 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 def ancestors(roots: Iterable[Operation], enter: Callable[[Operation], bool]) -> set[Operation]:
     """`roots`, and the inputs of each operation found that may be entered."""
-    found, stack = set(roots), []
-    stack += found
+    found = set(roots)
+    stack = list(found)
     while stack:
         if enter(operation := stack.pop()):
             new = set(operation.inputs) - found

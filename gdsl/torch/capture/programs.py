@@ -22,7 +22,7 @@ from gdsl.runtime.binding import Binding, Formulas
 from gdsl.runtime.devices import current_options
 from gdsl.torch import autograd, reporting
 from gdsl.torch.aten.values import End, Value, inserted, require
-from gdsl.torch.capture.derived import Derived
+from gdsl.torch.capture.derived import Derived, Index
 from gdsl.torch.capture.importer import Importer
 from gdsl.torch.capture.operations import Operation, Script, Variable, failure
 from gdsl.torch.capture.reading import memory_order
@@ -140,13 +140,11 @@ class Program:
             if not self._least_rows.get(space, 0) <= size <= MOST_IDS:
                 return None
         for port, place, axis in self._shapes:
-            space, shape, _ = port.type
-            if plain[place].shape != (
-                shape if axis is None else inserted(shape, axis, sizes[space])
-            ):
+            own, shape, _ = port.type
+            if plain[place].shape != (inserted(shape, axis or 0, sizes[own]) if own else shape):
                 return None
         arrays: dict[Port, Any] = {}
-        indices = {}
+        indices: dict[Any, Index] = {}
         for port, degree, place, wraps in self._indices:
             ids = args[place] if type(args[place]) is Derived else Derived(args[place])
             if (index := ids.index(sizes[port.target], wraps)) is None:
@@ -155,7 +153,7 @@ class Program:
             if degree:
                 arrays[degree] = index.degree
         groupings: dict[Port, Any] = {
-            port: functools.partial(index.grouping, port.opposite and indices[port.opposite])
+            port: functools.partial(index.grouping, indices.get(port.opposite))
             for port, index in indices.items()
         }
         for port, place, axis in self._fixed:
