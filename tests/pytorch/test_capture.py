@@ -195,6 +195,18 @@ def test_a_result_that_comes_from_the_ids_alone_is_the_callers_to_change():
         torch.testing.assert_close(function(x, edges)[0], first)
 
 
+def test_ids_may_be_a_transposed_view():
+    def function(x, edges):
+        return pyg.utils.scatter(x[edges.t().view(-1)].sin(), edges.reshape(-1)), edges[
+            0
+        ].contiguous()
+
+    x, edges = problem()
+    with gdsl.device("python"):
+        against_eager.check(function, [x, edges.t().contiguous().t()])
+    assert "accelerated" in report()
+
+
 def test_gradients_reach_results_and_skip_what_unused_results_depend_on():
     def function(x, edges, a, b):
         h = (x[edges[0]] - x[edges[1]]).sin()

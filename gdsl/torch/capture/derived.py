@@ -73,7 +73,7 @@ class Snapshot:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         with torch.inference_mode(False):
-            self.tensor = tensor.clone(memory_format=torch.contiguous_format)
+            self.tensor = tensor.clone()  # in the same order, on which a `view` may rely
         self.serial = next(_serials)
         self.results: dict[Any, Any] = {}
 
@@ -82,7 +82,7 @@ class Snapshot:
         own = self.tensor
         if own.shape != tensor.shape or own.dtype != tensor.dtype or own.device != tensor.device:
             return False
-        if tensor.is_cpu and tensor.is_contiguous():
+        if tensor.is_cpu:
             return same_contents(host_view(own, "ids"), host_view(tensor, "ids"))
         return own.equal(tensor)
 

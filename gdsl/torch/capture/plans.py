@@ -122,13 +122,9 @@ class Plan:
 
     def _is_redone(self, x: Operation) -> bool:
         """For structure: whether PyTorch's ops get it afresh, not from what is remembered."""
-        is_several = isinstance(x.example, tuple | list)
-        return (
-            is_several
-            or x in self._partition.free
-            or (x.escapes and x.base is not None)
-            or _is_of_sizes(x)
-        )
+        if isinstance(x.example, tuple | list) or _is_of_sizes(x):
+            return True
+        return x.base is not None if x.escapes else x in self._partition.free
 
     def _structure_in_use(self, in_pytorch: Sequence[Operation]) -> list[Operation]:
         free, given = (
