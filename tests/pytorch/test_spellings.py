@@ -150,6 +150,7 @@ GRAPHS = {
     ],
     "self-loops twice": twice_without_loops,
     "two counts": lambda x, i, W: scatter(x[i[0]], i[1]) * scatter(x[i[1]], i[1].flip(0)),
+    "only compared": lambda x, i, W: summed(x[i[0]] * (W[0] > 0), i[1], x),
     "scripted": lambda x, i, W: scripted(x, i),
     "self-loops": without_loops,
     "triplets": lambda x, i, W: summed(

@@ -15,8 +15,8 @@ from gdsl.frontend.api import debugging
 from gdsl.frontend.program.lowering import built
 from gdsl.frontend.program.pullback import Gradients, Pullback
 from gdsl.graph.validation import MOST_IDS
-from gdsl.ir.core import Space, at_line
-from gdsl.ir.leaves import Port
+from gdsl.ir.core import Space, at_line, walk
+from gdsl.ir.leaves import STOP_GRADIENT, Port
 from gdsl.passes import notes
 from gdsl.runtime.binding import Binding, Formulas
 from gdsl.runtime.devices import current_options
@@ -60,7 +60,10 @@ class Program:
         values: list[Value] = [importer.value(x) for x in outputs]
         self.results, ends, degrees = importer.related([x.node for x in values])
         self._layouts = [(x.axis, memory_order(y.example)) for x, y in zip(values, outputs)]
-        self._variables, self._keys = importer.variables, importer.builder.keys
+        # What is only compared gets no gradient, which is not the same as zeros.
+        reached = set(walk(self.results, stop=lambda x: x.op is STOP_GRADIENT or not x.is_float))
+        self._variables = {port: x for port, x in importer.variables.items() if x in reached}
+        self._keys = importer.builder.keys
         self._place, self._least_rows = importer.device, importer.builder.least_rows
         self._plan_inputs(importer, ends, degrees)
         self._plan_sizes(importer)
