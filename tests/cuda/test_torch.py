@@ -179,9 +179,22 @@ def test_whole_models_train_as_without_the_patch(name):
     torch.testing.assert_close(*found)
 
 
-@pytest.mark.parametrize("name", ["signed"] if gpus.IS_FAKE else torch_models.WORKLOADS)
+def test_a_compiled_function_matches_eager():
+    def attention(x, edges, W):
+        (src, dst), h = edges, x @ W
+        alpha = pyg.utils.softmax((h[src] * h[dst]).sum(-1), dst, num_nodes=len(x))
+        return pyg.utils.scatter(alpha[:, None] * h[src], dst, 0, len(x))
+
+    x, W = leaves((VERTICES, 8), (8, 8))
+    gdsl.torch.reporting.log.clear()
+    against_eager.check(attention, [x, random_edges(), W])
+    assert gdsl.torch.report() == "attention: accelerated (1 call)"
+
+
+@real_only
+@pytest.mark.parametrize("name", torch_models.WORKLOADS)
 def test_compiled_models_match_eager(name):
-    model, batches, _ = torch_models.WORKLOADS[name](0.0005 if gpus.IS_FAKE else 0.02)
+    model, batches, _ = torch_models.WORKLOADS[name](0.02)
     batch = torch.utils._pytree.tree_map_only(
         torch.Tensor, lambda x: (x.double() if x.is_floating_point() else x).to(PLACE), batches[0]
     )
