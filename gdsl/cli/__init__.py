@@ -10,11 +10,13 @@ import typer
 
 from gdsl.cli.bench import bench
 from gdsl.cli.cache import cache
+from gdsl.cli.command import Command, Group
 from gdsl.cli.data import convert, info
 from gdsl.cli.doctor import doctor
 from gdsl.cli.explain import explain
 from gdsl.cli.predict import predict
 from gdsl.cli.ranks import StartWorkers
+from gdsl.cli.reading import CountingCommand
 from gdsl.cli.studio import studio
 from gdsl.cli.train import train
 from gdsl.cli.tune import tune
@@ -22,20 +24,21 @@ from gdsl.errors import Error
 
 app = typer.Typer(
     help="A compiler for graph neural networks: plain Python layers, fused kernels.",
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(train)
-app.command()(predict)
-app.command()(studio)
-app.command()(info)
-app.command()(convert)
-app.command()(explain)
-app.command()(tune)
-app.command()(bench)
-app.command()(doctor)
+app.command(cls=CountingCommand)(train)
+app.command(cls=CountingCommand)(predict)
+app.command(cls=Command)(studio)
+app.command(cls=CountingCommand)(info)
+app.command(cls=CountingCommand)(convert)
+app.command(cls=Command)(explain)
+app.command(cls=Command)(tune)
+app.command(cls=Command)(bench)
+app.command(cls=Command)(doctor)
 app.add_typer(cache, name="cache")
 
 

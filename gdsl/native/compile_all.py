@@ -26,6 +26,8 @@ def load_all(names: Mapping[str, str]) -> None:
     missing = sorted((source for source in names if not library.is_compiled(source)), key=len)
     lines = sum(source.count("\n") for source in missing)
     count = min(thread_count() - 1, lines // LINES_FOR_A_PROCESS, _MOST_PROCESSES)
+    if not sys.executable or getattr(sys, "frozen", False):  # it would not start Python
+        count = 0
     with contextlib.ExitStack() as others, progress.shown("compiling kernels") as say:
         for first in range(count):
             with contextlib.suppress(OSError):  # where no process can start, this one does it all

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from gdsl.ir import rows
 from gdsl.ir.core import Node, substitute, walk
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import Port, input_of
-from gdsl.ir.products import LINEAR, OUTER
+from gdsl.ir.products import LINEAR, OUTER, ROW_OUTER
 from gdsl.ir.relations import REDUCE, TOTAL, is_end
+from gdsl.passes.compared import compared_products
 from gdsl.passes.kernels import GROUPED
 from gdsl.passes.notes import note
 
@@ -20,26 +22,33 @@ class Cut(NamedTuple):
 
 
 def _cut(outputs: Sequence[Node], nodes: Sequence[Node]) -> Cut:
-    inputs = {
-        node: input_of(
-            Port(node.name or node.op.name, node.type, "fixed" if node.fixed else "data")
-        )
-        for node in nodes
-    }
-    ports = {new.attrs["port"]: node for node, new in inputs.items()}
-    return Cut(ports, substitute(outputs, inputs))
+    earlier = {Port(x.name or x.op.name, x.type, "fixed" if x.fixed else "data"): x for x in nodes}
+    return Cut(earlier, substitute(outputs, {x: input_of(port) for port, x in earlier.items()}))
+
+
+def cut_host_work(outputs: Sequence[Node]) -> tuple[list[dict[Port, Node]], Sequence[Node]]:
+    """Stages in their order: what a sort or a draw reads, and then that op by itself."""
+    stages = []
+    while node := next((x for x in walk(outputs) if isinstance(x.op, HostOp)), None):
+        operands, (node, *rest) = _cut([node, *outputs], [arg for arg in node.args if arg.args])
+        result, outputs = _cut(rest, [node])
+        stages += [operands, result]
+    return list(filter(None, stages)), outputs
 
 
 def cut_fixed(outputs: Sequence[Node]) -> Cut:
     """Reductions and products of graphs and constants, which are computed once."""
     dear: set[Node] = set()
-    for node in walk(outputs):
+    for node in (order := walk(outputs)):
         crosses_rows = node.op in (REDUCE, TOTAL, LINEAR, OUTER)
         if node.fixed and (crosses_rows or not dear.isdisjoint(node.args)):
             dear.add(node)
 
+    compared = compared_products(order)
+
     def is_kept(node: Node) -> bool:
-        return node in dear and not node.on_edges and node.op is not rows.BROADCAST
+        is_small = not node.on_edges and node.op not in (rows.BROADCAST, ROW_OUTER)
+        return node in dear and (is_small or node in compared)
 
     kept = list(filter(is_kept, walk(outputs, stop=is_kept)))
     for node in kept:

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from gdsl.graph.grouping import Grouping
-from gdsl.ir.core import Node, rewrite
+from gdsl.ir import rows
+from gdsl.ir.core import Node, rewrite, substitute, walk
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import Port
+from gdsl.ir.relations import is_end
+from gdsl.native.headroom import headroom
 from gdsl.passes import stages, statistics
 from gdsl.passes.contractions import by_type
 from gdsl.passes.fuse import fuse
-from gdsl.passes.kernels import Plan
+from gdsl.passes.kernels import GROUPED, Plan
+from gdsl.passes.notes import Note
 from gdsl.runtime import tuning
 from gdsl.runtime.binding import Binding, Formulas, Memo
 from gdsl.runtime.cpu import CpuExecutable
 from gdsl.runtime.foreign import off_the_gpu
+from gdsl.runtime.launch_plan import Step
+from gdsl.runtime.pruning import Pruner
 from gdsl.runtime.residency import Placed, lasting, on_host
 
 
@@ -31,7 +39,9 @@ class Executable(Protocol):
     """What a device makes of a kernel plan."""
 
     plan: Plan
-    steps: list[Any]
+
+    @property
+    def steps(self) -> Sequence[Step]: ...
 
     def run(self, binding: Binding, left: int = 0) -> list[Any]:
         """The first `left` results stay in the device's memory."""
@@ -47,12 +57,12 @@ def executable_for(plan: Plan, states: Sequence[Port], device: str) -> Executabl
     from gdsl.runtime.cuda.drivers import driver_for
     from gdsl.runtime.cuda.executable import CudaExecutable
 
-    return CudaExecutable(
-        plan,
-        states,
-        functools.partial(driver_for, device),
-        functools.partial(tuning.winners, device),
-    )
+    return CudaExecutable(plan, states, lambda: driver_for(device), lambda: tuning.winners(device))
+
+
+@headroom()
+def _built(device: str, outputs: Sequence[Node], states: Sequence[Port]) -> Executable:
+    return executable_for(fuse(outputs, device), states, device)
 
 
 class Evaluated:
@@ -69,11 +79,14 @@ class Evaluated:
 
 
 class Program:
+    _pruner: Pruner | None = None
+
     def __init__(
         self, outputs: Sequence[Node], states: Sequence[Port], device: str, once: bool = False
     ) -> None:
         self.outputs, self.states, self.device, self.once = outputs, states, device, once
-        self._earlier: list[Stage] = []
+        on_the_way, outputs = stages.cut_host_work(outputs)
+        self._earlier = [Stage(values, device) for values in on_the_way]
         # These need all of a space's rows, so `self.outputs`, which may be streamed, lack them.
         outputs = rewrite(outputs, *statistics.RULES, *[by_type] * (device == "cpu"))
         for cut in (stages.cut_indices,) if once else (stages.cut_fixed, stages.cut_indices):
@@ -81,18 +94,50 @@ class Program:
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
             self._earlier += [Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
-        self.executable = executable_for(fuse(outputs, device), states, device)
+        build = functools.partial(_built, device)
+        self.executable = build(outputs, states)
+        if not once:
+            self._pruner = Pruner(outputs, states, device, build)
+        self._rest = outputs
+        self._lookups = [x for x in walk(outputs) if x.op in GROUPED and not is_end(x.args[0])]
+        self._without: dict[frozenset[Node], Executable] = {}
 
     def run(self, binding: Binding) -> list[np.ndarray]:
         for stage in self._earlier:
             stage.run(binding)
-        return self.executable.run(binding)
+        executable, pruner = self._executable(binding), self._pruner
+        if choice := executable is self.executable and pruner and pruner.choose(binding):
+            return choice.run(binding)
+        return executable.run(binding)
+
+    def as_run(self, binding: Binding) -> tuple[Program, Binding, Iterable[Note]]:
+        """For inspecting a prepared call: the form that it runs, and what is noted only of that."""
+        if not (choice := self._pruner and self._pruner.choose(binding)):
+            return self, binding, ()
+        program, form = copy.copy(self), choice.form
+        program.outputs, program.executable = form.pruned.outputs, form.executable
+        return program, choice.binding(binding), form.notes
 
     def run_leaving(self, binding: Binding) -> list[Any]:
         """As `run`, with the results left in the device's memory. A GPU is not waited for."""
         for stage in self._earlier:
             stage.run(binding)
-        return self.executable.run(binding, len(self.outputs))
+        return self._executable(binding).run(binding, len(self.outputs))
+
+    def _executable(self, binding: Binding) -> Executable:
+        """A pass over an empty table meets no row, so other work must not be part of it.
+
+        Rows can name such a table only in a branch that they do not take.
+        """
+        if not self._lookups or 0 not in (sizes := binding.sizes).values():
+            return self.executable
+        empty = (x for x in self._lookups if not sizes[x.attrs["space"].root])
+        if not (void := frozenset(x for x in empty if (at := x.args[0].space) and sizes[at.root])):
+            return self.executable
+        if void not in self._without:
+            zeros = {x: rows.filled(0, x.type) for x in void}
+            self._without[void] = _built(self.device, substitute(self._rest, zeros), self.states)
+        return self._without[void]
 
     def prepare(self, binding: Binding) -> None:
         """Add what all earlier stages give to `binding`, for inspection. It needs no GPU."""
@@ -121,7 +166,9 @@ class Stage:
         formulas, fixed = Formulas(nodes), all(node.fixed for node in nodes)
         self._memo: Memo[Any] | None = Memo(formulas) if fixed or formulas.integers_only else None
         self.program: Program | Evaluated
-        if formulas.integers_only and not any(node.is_float for node in nodes):
+        if isinstance(nodes[0].op, HostOp):
+            self.program = Evaluated(nodes)
+        elif formulas.integers_only and not any(node.is_float for node in nodes):
             self.program = Evaluated(nodes)  # ids, for which a kernel is not worth compiling
         else:
             self.program = Program(nodes, (), device, once=fixed)

@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from gdsl.errors import CompileError
+from gdsl.ir.core import walk
+from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import ROW_ID, input_of
 from gdsl.native.library import log_compile
 from gdsl.passes.partition.relations import lookup_tables
@@ -31,11 +34,8 @@ _REMEMBERED_LIMITS = 4
 
 class Streamer:
     def __init__(self, program: Program) -> None:
-        self._program, self._device, ports = (
-            program,
-            program.device,
-            Formulas(program.outputs).ports,
-        )
+        self._program, self._device = program, program.device
+        ports = Formulas(program.outputs).ports
         self._ports = list(dict.fromkeys([*ports, *(p.opposite for p in ports if p.opposite)]))
         self._plans: dict[Hashable, Plan] = {}
         self._sessions: dict[Hashable, Memo[Session | None]] = {}
@@ -112,6 +112,14 @@ class Streamer:
             or needed_bytes(self._program, sizes, options, limit * share) <= limit * share
         ):
             return None
+        for node in walk(self._program.outputs):
+            if isinstance(node.op, HostOp):
+                raise CompileError(
+                    "A sort or a draw from `np.random` needs all its rows at once, so this call "
+                    "cannot be streamed or shared among ranks.",
+                    "Raise the memory limit, or compute that part outside and pass it in.",
+                    node.line,
+                )
         whole = frozenset(
             space
             for space, width in lookup_tables(self._program.outputs).items()
@@ -124,9 +132,8 @@ class Streamer:
         except LimitTooSmall as error:
             least = error.minimum
             if ranks.size == 1:
-                least = min(
-                    least, int(needed_bytes(self._program, sizes, options, least) / share) + 1
-                )
+                uncut = needed_bytes(self._program, sizes, options, least)
+                least = min(least, int(uncut / share) + 1)
             raise LimitTooSmall(error.limit, least) from None
 
     def _facts(self, session: Session, binding: Binding) -> list[tuple[str, Any]]:

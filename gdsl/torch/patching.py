@@ -85,7 +85,7 @@ def _install() -> list[Callable[[], None]]:
     from torch_geometric.nn import MessagePassing
     from torch_geometric.utils import _spmm
 
-    from gdsl.torch import convs, replacements
+    from gdsl.torch import convs, loaders, proximity, replacements
 
     undo: list[Callable[[], None]] = [functools.partial(delattr, MessagePassing, "__call__")]
     met: weakref.WeakSet[type] = weakref.WeakSet()
@@ -116,6 +116,7 @@ def _install() -> list[Callable[[], None]]:
     ours = replacements.of_spmm(spmm, is_on)
     _rebind_spmm(spmm, ours)
     undo.append(functools.partial(_rebind_spmm, ours, spmm))
+    undo += [*loaders.install(replacements.note), *proximity.install()]
     return undo
 
 

@@ -22,7 +22,7 @@ from gdsl.torch.matrices import matmul
 
 
 @torch.compiler.assume_constant_result
-def _note(subject: Any, outcome: str) -> None:
+def note(subject: Any, outcome: str) -> None:
     reporting.log.add(subject, outcome)
 
 
@@ -43,9 +43,9 @@ def _attempt(subject: Any, ours: Callable[..., Any], args: Any, keywords: Any) -
         if set_device():
             raise
         warnings.warn(f"gdsl cannot run here, so PyG's own code does. {error}", stacklevel=2)
-        _note(subject, "left to PyG: " + _first_line(error))
+        note(subject, "left to PyG: " + _first_line(error))
     except (LeftToPyG, Error) as reason:
-        _note(subject, "left to PyG: " + _first_line(reason))
+        note(subject, "left to PyG: " + _first_line(reason))
     return None
 
 
@@ -55,13 +55,13 @@ _attempt_untraced = torch.compiler.disable(_attempt)
 
 def _in_place_of(theirs: Any, ours: Any, is_method: bool, is_on: Callable[[], bool]) -> Any:
     is_read, joins_graphs = torch.compiler.is_dynamo_compiling, forms.JOINS_GRAPHS
-    is_exporting, is_captured, note = torch.compiler.is_exporting, _is_being_captured, _note
+    is_exporting, is_captured, noted = torch.compiler.is_exporting, _is_being_captured, note
     attempt, attempt_untraced, tensor = _attempt, _attempt_untraced, torch.Tensor
 
     def either(*args: Any, **keywords: Any) -> Any:
         subject, result = args[0] if is_method else theirs, None
         if is_exporting():
-            note(subject, "left to PyG: it is being exported")
+            noted(subject, "left to PyG: it is being exported")
         elif is_method and is_captured():
             pass
         elif is_read() and joins_graphs:
@@ -114,7 +114,7 @@ def of_forward(kind: Any, is_on: Callable[[], bool]) -> Any:
             result = written(layer, *args, **keywords)
         except LeftToPyG as why:
             return captured(why, layer, args, keywords)
-        _note(layer, reporting.ACCELERATED)
+        note(layer, reporting.ACCELERATED)
         return result
 
     return _in_place_of(theirs, forward, True, is_on)
@@ -126,7 +126,7 @@ def of_spmm(theirs: Any, is_on: Callable[[], bool]) -> Any:
         eligibility.require(is_matrix, "the features are not a plain dense matrix")
         eligibility.require_plain_mode(other)
         result = matmul(src, other, reduce)
-        _note(theirs, reporting.ACCELERATED)
+        note(theirs, reporting.ACCELERATED)
         return result
 
     return _in_place_of(theirs, product, False, is_on)

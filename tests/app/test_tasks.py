@@ -11,7 +11,7 @@ import gdsl
 from gdsl import nn
 from gdsl.graph.generators import community_graph
 from gdsl.io.dataset import Dataset
-from gdsl.training import links, metrics, task
+from gdsl.training import feeds, holding_out, links, metrics, task
 from gdsl.training.classifiers import GIN, TwoLayers
 from gdsl.training.objectives import Classes, Labels, Regression
 from gdsl.training.recipes import Recipe, recipe_for, sized, train, trainer_for
@@ -114,7 +114,7 @@ def test_exact_inference_holds_a_few_layers_whatever_the_depth_and_the_edges():
     def peak(depth, degree):
         model = nn.Sequential(*(nn.SAGEConv(16, 16) for _ in range(depth)))
         inputs = community_graph(20_000, 2, degree)[0], np.zeros((20_000, 16), "f4")
-        return gdsl.explain(task.rows_of, model, np.arange(5), *inputs).peak_bytes
+        return gdsl.explain(task.rows_of, model, np.arange(20_000), *inputs).peak_bytes
 
     assert peak(8, 32) < 1.1 * peak(4, 4) < 6 * 20_000 * 16 * 4
 
@@ -159,10 +159,10 @@ def test_no_held_out_edge_reaches_the_model_in_either_direction(directed, fanout
     rng = np.random.default_rng(0)
     graph = gdsl.Graph(*rng.integers(30, size=(2, 400)))  # with loops, repeats and two-way pairs
     graph = graph if directed else graph.undirected()
-    data = links.with_edge_split(Dataset(graph, rng.random((30, 8), "f4")))
+    data = holding_out.with_edge_split(Dataset(graph, rng.random((30, 8), "f4")))
     made = links.LinkTask(net(outputs=4), data, Options(fanouts=fanouts))
     edges, held_out = pairs(graph.src, graph.dst), []
-    for ends, is_edge in made._scored.values():
+    for ends, is_edge in made.scored.values():
         assert pairs(*ends[:, is_edge]) <= edges and not pairs(*ends[:, ~is_edge]) & edges
         assert is_edge.mean() == 0.5 and (ends[0] != ends[1]).all()
         held_out.append(pairs(*ends[:, is_edge]) | pairs(*ends[::-1, is_edge]))
@@ -171,7 +171,7 @@ def test_no_held_out_edge_reaches_the_model_in_either_direction(directed, fanout
     assert pairs(made.feed.graph.src, made.feed.graph.dst) == seen
     for batch in made.batches(1):
         is_edge, (src, dst, _, _, x) = made.examples(batch)
-        vertex = (x[:, None] == data.x).all(2).argmax(1)
+        vertex = (feeds.gathered(x)[:, None] == data.x).all(2).argmax(1)
         src, dst = vertex[src], vertex[dst]
         assert pairs(src[is_edge], dst[is_edge]) <= seen
         assert not pairs(src[~is_edge], dst[~is_edge]) & seen
@@ -181,7 +181,7 @@ def test_training_is_the_same_whichever_edges_the_test_set_holds(small):
     def history(data):
         return train(replace(recipe_for("gcn", task="link"), epochs=5), data, 0, False).result
 
-    data = links.with_edge_split(small, (0.8, 0, 0.2))
+    data = holding_out.with_edge_split(small, (0.8, 0, 0.2))
     src, dst, taken = data.graph.src.copy(), data.graph.dst.copy(), pairs(*data.graph._ids.values())
     free = (p for p in itertools.combinations(range(400), 2) if p not in taken)
     others = np.array(list(itertools.islice(free, len(data.test) // 2)))

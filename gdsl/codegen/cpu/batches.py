@@ -16,6 +16,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gdsl.codegen.cpu import blocks
 from gdsl.codegen.cpu.values import Scratch, Values
 from gdsl.codegen.loops import LoopNest, State
@@ -95,7 +97,14 @@ class Batches:
         earlier = (x for stage in (*self.stages, self.rest) for x in stage.earlier)
         kept = dict.fromkeys([*earlier, *operands])
         fitting = _CACHED_BYTES // max(sum(map(row_bytes, kept)), 1) // 24 * 24
-        self.edges = min(max(fitting, _FEWEST_EDGES), _MOST_EDGES)
+        shapes = [(*dimensions(x), x.dtype) for stage in self.stages for x in stage.products]
+        shapes += [(x.current.size, 1, x.current.dtype) for x in states if x.outer]
+        # BLAS copies the weight for each call, which only a long tile repays.
+        in_blocks = all(blocks.fits_cache(*shape) for shape in shapes)
+        self.edges = min(max(fitting, _FEWEST_EDGES), _MOST_EDGES) if in_blocks else _MOST_EDGES
+        self._products = sum(len(x.products) + len(x.outers) for x in self.stages)
+        self._prefetches: list[list[str]] = []
+        self._end = self._next_tile = ""
         self._rows = {x: scratch.row(x, self.edges).pointer for x in kept}
 
     def enter(self, values: Values, stage: Stage, place: str) -> Places:
@@ -105,9 +114,35 @@ class Batches:
             values.load(node, *places.pop(node))
         return places
 
+    def prefetch(self, statements: Sequence[str], end: str) -> None:
+        """Share out among the products what the next tile, which stops at `end`, reads and writes.
+
+        A product waits for no memory, so those rows come meanwhile. `statements` use `ahead`.
+        """
+        self._prefetches = [list(statements[i :: self._products]) for i in range(self._products)]
+        self._end = end
+
+    def _spread(self, rows: int, n: int, dtype: np.dtype) -> str:
+        """What a product of at most so many rows does before each of its blocks."""
+        if not (self._prefetches and (statements := self._prefetches.pop(0))):
+            return ""
+        fetched = self._out.assign("fetched", self._next_tile)
+        goal = self._out.assign(
+            "goal", f"{fetched} + smaller({self.edges}, {self._end} - {fetched})"
+        )
+        share = -(-self.edges // (-(-rows // blocks.BLOCK_ROWS) * blocks.passes(n, dtype)))
+        loop = f"for ahead in range({fetched}, smaller({fetched} + {share}, {goal})):"
+        return "\n".join([loop, *(f"    {x}" for x in statements), f"{fetched} += {share}"])
+
     def multiply(
-        self, values: Values, stage: Stage, edges: str, typed_weight: Callable[[Node], str]
+        self,
+        values: Values,
+        stage: Stage,
+        first: str,
+        edges: str,
+        typed_weight: Callable[[Node], str],
     ) -> None:
+        self._next_tile = f"{first} + {edges}"
         for product in stage.products:
             left, (k, n) = _left(product), dimensions(product)
             weight = (
@@ -118,9 +153,11 @@ class Batches:
                 self._rows[product], self._rows[left], weight, f"{k}", "1", f"{k}", count, False
             )
             self._out.quote(product.line)
-            blocks.write_product(
-                self._out, of, n, product.dtype, product.attrs.get("transposed", False)
-            )
+            each = self._spread(self.edges * (left.size // k), n, product.dtype)
+            transposed = product.attrs.get("transposed", False)
+            blocks.write_product(self._out, of, n, product.dtype, each, transposed)
+            if product.attrs.get("zero_wins"):
+                self._mend(of, product)
         for state in stage.outers:
             (left, right), (k, _) = state.outer, state.current.shape
             sides, depth = (self._rows[left], self._rows[right]), _times(edges, left.size // k)
@@ -129,16 +166,33 @@ class Batches:
             )
             self._add(of, state.current)
 
+    def _not_finite(self, rows: str, *arrays: tuple[str, int]) -> str:
+        """Whether any element is, in arrays of these widths."""
+        failed = self._out.assign("failed", "0")
+        for array, width in arrays:
+            # Rows lie end to end. The last load overlaps the one before it.
+            lanes, length = min(width, 64), f"{rows} * {width}"
+            with self._out.block(f"for p in range(0, {length}, {lanes})"):
+                at = f"smaller(p, {length} - {lanes})"
+                self._out.line(f"{failed} |= not_finite(load({array}, {at}, {lanes}))")
+        return failed
+
+    def _mend(self, of: blocks.Operands, typed: Node) -> None:
+        """A row with no gradient takes no NaN from its weight, which may be mere padding."""
+        out, (k, n) = self._out, dimensions(typed)
+        failed = self._not_finite(of.last, (of.result, n))
+        with out.block(f"for p in range({of.last} * {n} if {failed} else 0)"):
+            total = out.assign("sum", f"splat({typed.dtype}(0), 1)")
+            at = f"p % {n} * {k} + i" if typed.attrs["transposed"] else f"i * {n} + p % {n}"
+            with out.block(f"for i in range({k})"):
+                factors = f"load({of.left}, p // {n} * {k} + i, 1), load({of.right}, {at}, 1)"
+                out.line(f"{total} = {total} + mul_no_nan({factors})")
+            out.line(f"store({of.result}, p, {total})")
+
     def _add(self, of: blocks.Operands, total: Node) -> None:
         """A matrix product makes NaN of zero times infinity, so such a tile takes a slow way."""
         out, (k, n) = self._out, total.shape
-        failed = out.assign("failed", "0")
-        for array, width in ((of.left, k), (of.right, n)):
-            # Rows lie end to end. The last load overlaps the one before it.
-            lanes, length = min(width, 64), f"{of.depth} * {width}"
-            with out.block(f"for p in range(0, {length}, {lanes})"):
-                at = f"smaller(p, {length} - {lanes})"
-                out.line(f"{failed} |= not_finite(load({array}, {at}, {lanes}))")
+        failed = self._not_finite(of.depth, (of.left, k), (of.right, n))
         lanes = next(lanes for lanes in (8, 4, 2, 1) if n % lanes == 0)
         with (
             out.block(f"if {failed}"),
@@ -150,7 +204,7 @@ class Batches:
             term = f"mul_no_nan(load({of.left}, p, 1), {right})"
             out.line(f"store({at}, load({at}, {lanes}) + {term})")
         with out.block("else"):
-            blocks.write_product(out, of, n, total.dtype)
+            blocks.write_product(out, of, n, total.dtype, self._spread(k, n, total.dtype))
 
 
 def _times(count: str, factor: int) -> str:

@@ -116,6 +116,8 @@ class Inspected:
         self.session = streamer and streamer.session(self.binding)
         if not self.session:
             program.prepare(binding)
+            self.program, self.binding, more = program.as_run(binding)
+            self.notes = [*notes, *more]
         self._names = Names()
 
     def describe(self, node: Node, binding: Binding) -> Array:
@@ -179,7 +181,7 @@ class Explanation:
             code = (*(source.structure for source in kernel._step.sources), *kernel.lines)
             if first.setdefault(code, position) != position:
                 kernel.repeats, kernel.source = first[code], self.kernels[first[code]].source
-        self.notes: list[Note] = [note for call in calls for note in call.notes]
+        self.notes: list[Note] = list(dict.fromkeys(x for call in calls for x in call.notes))
         self.streaming, self.peak_bytes = None, 0
         for call in calls:
             if call.session:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdsl.errors import ArgumentError, CompileError
-from gdsl.frontend.arrays import numbers, numpy_api, shaping, text
+from gdsl.frontend.arrays import draws, numbers, numpy_api, shaping, text
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.effects import CHANGING_METHODS
 from gdsl.frontend.arrays.numbers import Number
@@ -18,7 +18,7 @@ from gdsl.frontend.arrays.precision import as_asked
 from gdsl.frontend.arrays.tracer import UNKNOWN_FUNCTION, Tracer, described, kind_of
 from gdsl.frontend.interpreter import catching, library_calls, python_types
 from gdsl.frontend.language import edge_arrays, reductions, stacks
-from gdsl.frontend.language.handles import TracedGraph, as_id
+from gdsl.frontend.language.handles import Handle, TracedGraph, as_id
 from gdsl.frontend.language.sequences import Edges
 
 if TYPE_CHECKING:
@@ -80,6 +80,9 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         return HANDLERS[function](run, *args, **keywords)
     if getattr(function, "__module__", None) == reductions.__name__:
         return function(*args, **keywords)
+    if (draw := draws.version_of(function)) and numpy_api.accepts(draw, args, keywords):
+        args, keywords = run.for_native([list(args), keywords], keep_numbers=True)
+        return python_types.from_numpy(draw(*args, **keywords), args, function)
     library_calls.refuse_unrepeatable(function)
     if library_calls.is_question(function):
         return library_calls.asked_again(run, function, args, keywords)
@@ -101,7 +104,7 @@ def call(run: Interpreter, function: Any, args: Sequence[Any], keywords: dict[st
         return numpy_api.call_ufunc(owner, function.__name__, run.for_native(args), keywords)
     if function is np.arange and not keywords and len(args) == 1 and _is_size(args[0]):
         return shaping.row_ids(args[0])
-    sorts = function is sorted or getattr(function, "__module__", "") in _SORTING
+    sorts = getattr(function, "__module__", "") in _SORTING
     result = call_library(run, function, args, run.with_key(keywords) if sorts else keywords)
     return python_types.from_numpy(result, args, function) if _is_numpy(function) else result
 
@@ -116,7 +119,7 @@ def call_library(run: Interpreter, function: Any, args: Any, keywords: dict[str,
     """By our own version where there is one and it is needed, and else by Python."""
     owner, is_numpy = getattr(function, "__self__", None), _is_numpy(function)
     is_ours = (
-        isinstance(owner, Tracer | TracedGraph)
+        isinstance(owner, Tracer | TracedGraph | Handle)
         or getattr(function, "__module__", "") == "_operator"
     )
     args, keywords = run.for_native([list(args), keywords], keep_numbers=is_numpy or is_ours)

@@ -52,6 +52,11 @@ class Call(NamedTuple):
         return self.compiled.run(self)
 
 
+def _is_drawn(node: Node, builder: ProgramBuilder) -> bool:
+    """A call takes its keys only when it is about to run."""
+    return not set(builder.keys).isdisjoint(Formulas([node]).ports)
+
+
 class Compiled:
     """`result` is a node, a `PassedOn` or a plain value, or tuples, lists and dicts of them."""
 
@@ -72,7 +77,7 @@ class Compiled:
         # Checks on integer arguments run before any kernel. The others are further outputs, and
         # hold back the new state when they fail.
         early = [c for c in builder.checks.values() if Formulas([c.fault]).integers_only]
-        early = [check for check in early if not check.needs_kernels]
+        early = [c for c in early if not c.needs_kernels and not _is_drawn(c.fault, builder)]
         self._early = [(c, f := Formulas([c.fault]), Memo[list[np.ndarray]](f)) for c in early]
         self._late = [check for check in builder.checks.values() if check not in early]
         written = {old: new for old, new in builder.updates.items() if new is not old}
@@ -85,14 +90,8 @@ class Compiled:
         builder.refuse_unusable(roots)
 
         roots += self.gradients.nodes.values()
-        self._ports = [
-            p
-            for p in dict.fromkeys([*Formulas(roots).ports, *self._states])
-            if p in builder.sources
-        ]
-        self._ports += [
-            p.opposite for p in self._ports if p.opposite and p.opposite not in self._ports
-        ]
+        ports = [p for p in (*Formulas(roots).ports, *self._states) if p in builder.sources]
+        self._ports = list(dict.fromkeys([*ports, *(p.opposite for p in ports if p.opposite)]))
         self._indices = [port for port in self._ports if port in builder.groupings]
         self._spaces = [space for space in builder.sizes if space.root is space]
         if len(builder.updates) > 1:

@@ -15,8 +15,10 @@ from gdsl.frontend.program.lowering import from_optimised
 from gdsl.frontend.program.versions import reached, to_earlier_version
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
+from gdsl.ir.autodiff import varying_with
 from gdsl.ir.core import Node, at_line, substitute, walk
-from gdsl.ir.leaves import INPUT, OWN_GRADIENT, STOP_GRADIENT, Port, input_of, variable
+from gdsl.ir.host import HostOp
+from gdsl.ir.leaves import INPUT, OWN_GRADIENT, Port, input_of, variable
 from gdsl.ir.relations import REDUCE, TOTAL
 from gdsl.passes import costs, pipeline, recompute
 from gdsl.runtime.binding import Formulas
@@ -35,11 +37,9 @@ class Gradients(NamedTuple):
 
     @classmethod
     def of(cls, results: Sequence[Node], variables: dict[Port, Node]) -> Gradients:
-        varying = set(variables.values())
-        order = walk(results, stop=varying.copy().__contains__) if varying else []
-        for node in order:
-            if node.is_float and node.op is not STOP_GRADIENT and not varying.isdisjoint(node.args):
-                varying.add(node)
+        ends = set(variables.values())
+        order = walk(results, stop=ends.__contains__) if ends else []
+        varying = varying_with(ends, order)
         seeds = [Port("grad", x.type) if x in varying else None for x in results]
         marked = {seed: variable(input_of(seed)) for seed in seeds if seed}
         if not marked:
@@ -186,6 +186,7 @@ def _worth_keeping(
     stored |= costs.kept_on_edges(both, in_both, {x for x in late if x.op is INPUT})
 
     def is_kept(node: Node) -> bool:
-        return (node in stored or node.op in (REDUCE, TOTAL)) and not (node in late or node.fixed)
+        is_dear = node.op in (REDUCE, TOTAL) or isinstance(node.op, HostOp)
+        return (node in stored or is_dear) and not (node in late or node.fixed)
 
     return list(filter(is_kept, walk(grads, stop=is_kept)))

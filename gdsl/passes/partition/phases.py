@@ -11,8 +11,9 @@ from gdsl.ir.leaves import INPUT, ROW_ID, SIZE
 from gdsl.ir.products import LINEAR, OUTER
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
 from gdsl.passes import costs, stages
-from gdsl.passes.dead_edges import Rows, Unread
+from gdsl.passes.partition.dead_edges import LiveEdges, live_edges
 from gdsl.passes.partition.relations import IndexRelation, along_edges, target_of
+from gdsl.passes.pruning.demand import Demand
 
 _THRIFT = 8  # what is stored here waits on a disk, or takes the room of larger blocks
 
@@ -30,7 +31,7 @@ class Phase:
     backwards: bool = False  # the order of the chunks, which matters only to a scan
     view: Node | None = None
     once: bool = False  # it depends only on graphs and constants
-    wanted: Rows | None = None  # the only edges that matter
+    wanted: LiveEdges | None = None  # the only edges that matter
     on_edges: list[Node] = dataclasses.field(default_factory=list)
     on_rows: list[Node] = dataclasses.field(default_factory=list)
     reads: dict[Node, None] = dataclasses.field(default_factory=dict)  # of earlier phases
@@ -57,8 +58,9 @@ class Partition:
         self.home: dict[Node, Phase] = {}
         self.constants = list(stages.cut_fixed(self.outputs).earlier.values())
         wanted = [*(r.ids for r in self.of_indices.values() if r.computed), *self.outputs]
-        self.nodes = walk([*self.constants, *wanted], operands=self._needs)
-        placed, once = self._placed([*self.constants, *wanted]), set(walk(self.constants))
+        roots = [*self.constants, *wanted]
+        self.nodes = walk(roots, operands=lambda x: [*self._computed_index(x), *x.args])
+        placed, once = self._placed(roots), set(walk(self.constants))
         for node in self.nodes:
             if node in placed:
                 self._place(node, node in once)
@@ -70,9 +72,9 @@ class Partition:
             reader = last_reader.get(node)
             if reader and reader.once == phase.once and node not in results:
                 reader.last_reads.append(node)
-        self._find_wanted(Unread(outputs), rewritten)
+        self._find_wanted(Demand(outputs), rewritten)
 
-    def _find_wanted(self, unread: Unread, rewritten: dict[Node, Node]) -> None:
+    def _find_wanted(self, demand: Demand, rewritten: dict[Node, Node]) -> None:
         originals: dict[Node, list[Node]] = {}
         for old, new in rewritten.items():
             originals.setdefault(new, []).append(old)
@@ -81,7 +83,7 @@ class Partition:
             known = phase.on_edges and all(node in originals for node in phase.on_edges)
             if phase.index in originals and known and not phase.once:
                 members = [old for node in phase.on_edges for old in originals[node]]
-                wanted = unread.wanted(originals[phase.index][0], members)
+                wanted = live_edges(demand, originals[phase.index][0], members)
                 phase.wanted = wanted if wanted and wanted.ids in given else None
 
     def is_cut(self, node: Node) -> bool:
@@ -127,9 +129,6 @@ class Partition:
         relation = self.of_indices.get(node.args[0].space) if node.op in (REDUCE, SCAN) else None  # type: ignore[arg-type]
         return [relation.ids] if relation and relation.computed else []
 
-    def _needs(self, node: Node) -> Sequence[Node]:
-        return [*self._computed_index(node), *node.args]
-
     def _placed(self, wanted: Sequence[Node]) -> set[Node]:
         """The values that are computed in one phase. Any other is recomputed where it is used."""
         placed = set(wanted)
@@ -150,13 +149,11 @@ class Partition:
         tables = [t for x in work if x not in self.home for t in self.tables(x)]
         tables = [x for x in map(unshaped, tables + self._computed_index(node)) if x in self.home]
         # A table or a total is complete only when its whole phase is.
-        first = max(
-            (
-                self.phases.index(self.home[x]) + (x in tables or self.is_total(x))
-                for x in (*here, *tables)
-            ),
-            default=0,
+        earliest = (
+            self.phases.index(self.home[x]) + (x in tables or self.is_total(x))
+            for x in (*here, *tables)
         )
+        first = max(earliest, default=0)
         new, on_edges = self._phase_for(node, once)
         fitting = (p for p in self.phases[first:] if self._fits(node, p, new))
         phase = next(fitting, new)

@@ -17,7 +17,6 @@ from gdsl.ir.core import Space
 from gdsl.ir.leaves import Port
 from gdsl.ir.products import multiply_adds
 from gdsl.native import cache, library
-from gdsl.passes.dead_edges import Rows
 from gdsl.passes.kernels import Kernel, kernel_name
 from gdsl.passes.memory import row_bytes
 from gdsl.runtime.binding import Binding
@@ -41,24 +40,23 @@ class EdgePass(NamedTuple):
     end: Port
     space: Space
     sharing: Sharing
-    wanted: tuple[Port, Space] | None
-    by_own: bool
 
     def grouping(self, binding: Binding) -> Grouping:
         return binding.groupings[self.end](binding.sizes[self.space])
 
     def segments(self, binding: Binding) -> Segments:
-        wanted = self.wanted and binding.groupings[self.wanted[0]](binding.sizes[self.wanted[1]])
-        return segments_of(self.grouping(binding), self.sharing, wanted, self.by_own)
+        return segments_of(self.grouping(binding), self.sharing)
 
 
 class CpuKernel:
     """`exact` redoes a task that `main` gives up on, and `totals` merges the tasks' totals."""
 
-    def __init__(self, kernel: Kernel, wanted: Rows | None, schedule: Schedule = DEFAULT) -> None:
-        self.kernel, self.wanted, self.nest = kernel, wanted, nest_of(kernel)
+    def __init__(self, kernel: Kernel, schedule: Schedule = DEFAULT) -> None:
+        self.kernel, self.nest = kernel, nest_of(kernel)
         nest, name, self.feature_tiles = self.nest, kernel_name(kernel), 1
         self.exact: Printed | None = None
+        if kernel.by_slot:  # another order of the edges would not match the other passes'
+            schedule = schedule._replace(source_block=0, by_degree=False)
         schedule = schedule._replace(feature_tile=schedule.feature_tile or default_tile(nest))
         if schedule.feature_tile and tileable_width(nest) > schedule.feature_tile:
             self.feature_tiles = -(-tileable_width(nest) // schedule.feature_tile)
@@ -95,8 +93,6 @@ class CpuKernel:
                 schedule.sharing(whole=kernel.kind == "scan")._replace(
                     most_tasks=min(most_tasks(nest), Sharing().most_tasks)
                 ),
-                wanted and (wanted.ids.attrs["port"], wanted.space),
-                not wanted or wanted.end is kernel.index,
             )
 
     @functools.cached_property
@@ -107,7 +103,7 @@ class CpuKernel:
         assert self.edge_pass is not None
         return self.edge_pass.grouping(binding)
 
-    def under(self, options: RunOptions) -> Any:
+    def under(self, options: RunOptions) -> CpuKernel:
         return self
 
     def assembly(self) -> str:

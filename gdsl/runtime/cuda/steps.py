@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +19,9 @@ from gdsl.codegen.cuda.printer import print_rows, print_totals
 from gdsl.codegen.loops import EffectNest, nest_of
 from gdsl.codegen.source import Source
 from gdsl.graph.grouping import Grouping
-from gdsl.graph.segments import without_unread
-from gdsl.ir.core import Space
 from gdsl.ir.products import LINEAR
 from gdsl.ir.reducers import Winner
 from gdsl.native import cache
-from gdsl.passes.dead_edges import Rows
 from gdsl.passes.kernels import Kernel, kernel_name
 from gdsl.runtime.binding import Binding
 from gdsl.runtime.cuda import driver
@@ -62,8 +58,7 @@ class Pass(NamedTuple):
 class CudaKernel:
     _balance = "auto"
 
-    def __init__(self, kernel: Kernel, wanted: Rows | None = None) -> None:
-        self.wanted = wanted
+    def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.nest, self._name = kernel, nest_of(kernel), kernel_name(kernel)
         self._printed: dict[Any, Printed] = {}
 
@@ -94,11 +89,11 @@ class CudaKernel:
 
     @property
     def sources(self) -> list[Source]:
+        sources = [printed.source for printed in self._compiled]
         if product := self.kernel.product:
             formula = "x @ other" if product.op is LINEAR else "x.T @ other"
-            call = Source(self._name, f"# cuBLAS: out = {formula}\n", [], set())
-            return [call, *(printed.source for printed in self._compiled)]
-        return [printed.source for printed in self._compiled]
+            sources.insert(0, Source(self._name, f"# cuBLAS: out = {formula}\n", [], set()))
+        return sources
 
     def assembly(self) -> str:
         texts = ((ptx_of(printed, _BASELINE), printed.source.name) for printed in self._compiled)
@@ -123,12 +118,7 @@ class CudaKernel:
     def grouping(self, binding: Binding) -> Grouping:
         index, space = self.kernel.index, self.kernel.space
         assert index is not None and space is not None
-        whole = binding.groupings[self.kernel.grouped_by](binding.sizes[space])
-        if self.wanted is None:
-            return whole
-        ids, rows, end = self.wanted
-        read = binding.groupings[ids.attrs["port"]](binding.sizes[rows])
-        return without_unread(whole, read, end is index)
+        return binding.groupings[self.kernel.grouped_by](binding.sizes[space])
 
     def planned(self, binding: Binding, balance: str | None = None) -> Pass:
         name = self._mapping(balance or binding.options.balance.name)
@@ -141,9 +131,6 @@ class CudaKernel:
             grouping.derived[key] = schedule
         return Pass(printed, grouping, grouping.derived[key])
 
-    def schedule(self, binding: Binding, balance: str | None = None) -> Schedule:
-        return self.planned(binding, balance).schedule
-
     def workers(self, printed: Printed, tasks: int) -> int:
         totals, groups = self.nest.totals.states, printed.groups
         if not (totals or printed.scratch):
@@ -155,11 +142,11 @@ class CudaKernel:
             -(-tasks // groups) * groups if totals else tasks, max(most // groups, 1) * groups
         )
 
-    def row_workers(self, sizes: Mapping[Space, int]) -> int:
+    def row_workers(self, rows: int) -> int:
         """For a kernel with no pass over edges."""
         printed, space = self.main(), self.kernel.space
         if space:
-            return self.workers(printed, sizes[space])
+            return self.workers(printed, rows)
         # The workers share a global's elements.
         stripes = -(-max((x.size for x in self.kernel.writes), default=1) // printed.lanes)
         return printed.groups if printed.is_one_block else self.workers(printed, stripes)
@@ -167,7 +154,7 @@ class CudaKernel:
     def worker_loads(self, binding: Binding, balance: str, of: str = "work") -> list[np.ndarray]:
         """For each launch, the "work" or the "edges" of each worker."""
         loads = []
-        for launch in self.schedule(binding, balance).launches:
+        for launch in self.planned(binding, balance).schedule.launches:
             tasks = getattr(launch, of)
             workers = max(1, self.workers(self.main(balance), len(tasks)))
             loads.append(np.bincount(np.arange(len(tasks)) % workers, tasks, minlength=1))
