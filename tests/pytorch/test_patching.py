@@ -99,7 +99,7 @@ def normed():
     [
         (lambda: gcn(OwnMessage), "its own `message`"),
         (lambda: gcn(OwnForward), "its own `forward`"),
-        (lambda: gcn(nn.TAGConv), "no version of this layer"),
+        (lambda: gcn(nn.TAGConv), "too small to gain"),
         (lambda: hooked(lambda x: x.register_message_forward_hook, lambda *a: -a[2]), "a hook"),
         (lambda: hooked(lambda x: x.lin.register_forward_hook, lambda *a: -a[2]), "a hook"),
         (lambda: hooked(lambda x: x.aggr_module.register_forward_hook, lambda *a: -a[2]), "a hook"),
@@ -142,6 +142,14 @@ def test_unusual_calls_are_left_to_pyg():
         assert reason in report()
     with patched(), pytest.raises((IndexError, RuntimeError)):
         layer(x, edges + 5)
+
+
+def test_a_toy_graph_is_left_to_pyg():
+    layer, (x, edges) = gcn(), problem(4)
+    expected = layer(x, edges)
+    with patched():
+        assert torch.equal(layer(x, edges), expected)
+    assert report() == "GCNConv(4, 3): left to PyG: the call is too small to gain (1 call)"
 
 
 def test_a_lazy_layer_and_a_plain_subclass_are_accelerated():
