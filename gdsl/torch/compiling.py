@@ -137,7 +137,16 @@ class Compiled:
 def _twin(model: torch.nn.Module) -> torch.nn.Module:
     """An object of a subclass with the very same attributes, so that the two never differ."""
     whole, forward = Compiled(model.__call__, model), Compiled(model.forward, model)
+
+    def initialise(self: Any, *args: Any, **keywords: Any) -> None:
+        """`type(twin)(...)` makes another model, which must not call this one."""
+        object.__setattr__(self, "__class__", type(model))
+        self.__init__(*args, **keywords)
+
     members = {
+        "__init__": initialise,
+        "__copy__": lambda self: compile(copy.copy(model)),
+        "_replicate_for_data_parallel": lambda self: model._replicate_for_data_parallel(),
         "__call__": lambda self, *args, **keywords: whole(*args, **keywords),
         "forward": lambda self, *args, **keywords: forward(*args, **keywords),
         "__reduce_ex__": lambda self, protocol: (compile, (model,)),

@@ -349,3 +349,50 @@ def test_torchs_modules_work_inside_a_decorated_function():
     layer.network[0].register_forward_hook(print)
     with pytest.raises(gdsl.CompileError, match="has a hook"):
         layer(graph, x)
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_result_that_an_op_hands_on_unchanged_has_its_whole_gradient(is_used):
+    def model(x, edges):
+        hidden = x[edges[0]].tanh() * 2
+        same = torch.nn.functional.dropout(hidden.contiguous().double(), training=False)
+        return same, x.index_add(0, edges[1], hidden * (same if is_used else hidden))
+
+    args = problem()
+    with gdsl.device(DEVICE):
+        results = [f(*args) for f in (gdsl.torch.compile(model), model)]
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), h) for h, y in results))
+
+
+def test_unusual_arguments_and_minus_infinity_give_pytorchs_results():
+    def model(x, edges):
+        h, functional = x[edges[0]] * 2, torch.nn.functional
+        return functional.celu(h, -0.5), functional.celu(h, 2), functional.hardswish(h), h**0.5
+
+    x, edges = problem()
+    infinite = x.detach().index_fill(1, torch.tensor(0), -torch.inf)
+    with gdsl.device(DEVICE):
+        against_eager.check(model, [x, edges], [infinite, edges])
+
+
+def test_a_model_made_from_a_compiled_one_uses_its_own_state():
+    compiled, x = gdsl.torch.compile(torch.nn.Linear(4, 2)), torch.randn(3, 4)
+    copied, replica = copy.copy(compiled).eval(), compiled._replicate_for_data_parallel()
+    assert compiled.training and not copied.training
+    replica.weight, replica.bias = torch.randn(2, 4), None
+    for other in type(compiled)(4, 2), replica:
+        torch.testing.assert_close(
+            other(x), torch.nn.functional.linear(x, other.weight, other.bias)
+        )
+
+
+@pytest.mark.parametrize("p, training", [(0.5, False), (0.0, True)])
+def test_a_change_after_an_idle_dropout_reaches_its_input(p, training):
+    def model(x, edges):
+        hidden = x[edges[0]] * 2
+        dropped = torch.nn.functional.dropout(hidden, p, training)
+        dropped += 1
+        return x.index_add(0, edges[1], hidden * dropped)
+
+    with gdsl.device(DEVICE):
+        against_eager.check(model, problem())

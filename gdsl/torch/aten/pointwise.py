@@ -88,7 +88,15 @@ def _hardtanh(x: Node, min_val: Any = -1, max_val: Any = 1) -> Node:
 
 def _hardswish(x: Node) -> Node:
     between = ew.multiply(x, ew.divide(ew.add(x, 3), 6))
-    return ew.where(ew.less_equal(x, -3), 0, ew.where(ew.less(x, 3), between, x))
+    below = ew.where(ew.equal(x, -math.inf), constant(math.nan, x.dtype), 0)
+    return ew.where(ew.less_equal(x, -3), below, ew.where(ew.less(x, 3), between, x))
+
+
+def _power(x: Node, exponent: Node) -> Node:
+    """PyTorch takes a root for these exponents, which is NaN at minus infinity."""
+    if (number := rows.uniform_value(exponent)) not in (0.5, -0.5):
+        return ew.power(x, exponent)
+    return ew.sqrt(x) if number == 0.5 else ew.divide(1, ew.sqrt(x))
 
 
 def _leaky_relu(x: Node, negative_slope: Any = 0.01) -> Node:
@@ -168,7 +176,7 @@ _declare(
         "mul": ew.multiply,
         "neg": ew.negative,
         "atan2": _atan2,
-        "pow": ew.power,
+        "pow": _power,
         "abs": ew.absolute,
         "square": ew.square,
         "reciprocal": lambda x: ew.divide(1, x),
@@ -195,7 +203,7 @@ _declare(
         "leaky_relu": _leaky_relu,
         "_prelu_kernel": _leaky_relu,
         "elu": _elu,
-        "celu": lambda x, alpha=1: _elu(ew.divide(x, alpha), 1, alpha),
+        "celu": lambda x, alpha=1: _elu(x, alpha, 1, ew.divide(1, alpha)),
         "gelu": _gelu,
         "silu": lambda x: ew.multiply(x, ew.sigmoid(x)),
         "mish": lambda x: ew.multiply(x, ew.tanh(_softplus(x))),

@@ -68,6 +68,7 @@ class Captured:
         self._inputs, self._tracks_after = reader.inputs, reader.tracks_gradients
         operations = [*reader.operations, Operation(None, reader.results, {}, None)]
         self._tracks = any(x.tracks_gradients for x in reader.operations if x.lowered)
+        effects.see_through_idle_dropouts(operations)
         effects.order_effects(self._inputs, operations)
         for operation in operations if not self._tracks else ():
             operation.tracks_gradients = True  # the mode sees to it

@@ -11,6 +11,7 @@ import torch
 
 from gdsl.torch.capture.lowering import storage_of
 from gdsl.torch.capture.operations import (
+    LeftToPyTorch,
     OnCopy,
     Operation,
     ancestors,
@@ -26,6 +27,34 @@ def _storages(operation: Operation) -> set[int]:
 def _written(operation: Operation) -> list[Operation]:
     places = operation.lowered.written if operation.lowered else []
     return [operation.inputs[place] for place in places]
+
+
+def _is_idle_dropout(operation: Operation) -> bool:
+    lowered = operation.lowered
+    if not lowered or "dropout" not in operation.title or not torch.is_tensor(operation.example):
+        return False
+    drops_none = any(call.name == "dropout" and call.args[1] == 0 for call in lowered.calls)
+    return not lowered.written and (drops_none or not lowered.is_random)
+
+
+def see_through_idle_dropouts(operations: Sequence[Operation]) -> None:
+    """PyTorch gives back the very tensor, where Dynamo's examples show a copy."""
+    results = operations[-1]
+    for time, dropout in reversed(list(enumerate(operations))):
+        if not _is_idle_dropout(dropout):
+            continue
+        source, later = dropout.inputs[0], operations[time + 1 :]
+        old, new = _storages(source), _storages(dropout)
+        if old == new:
+            continue
+        if not any((old | new) & _storages(x) for y in later for x in _written(y)):
+            results.redirect({x: source for x in results.inputs if x.example is dropout.example})
+        elif any(
+            old & _storages(x) and (i > time or not x.function)
+            for i, y in enumerate(operations)
+            for x in y.inputs
+        ):
+            raise LeftToPyTorch("it changes in place what an idle dropout has handed on")
 
 
 def order_effects(inputs: Sequence[Operation], operations: Sequence[Operation]) -> None:

@@ -26,6 +26,12 @@ def is_part(operation: Operation) -> bool:
     return is_item and isinstance(getattr(operation.args[0], "example", None), tuple | list)
 
 
+def _same_tensor(operation: Operation) -> list[Operation]:
+    """It, and what it hands on as it is, as `contiguous` and `to` may."""
+    base = operation.base
+    return [operation, *(_same_tensor(base) if base and base.example is operation.example else ())]
+
+
 class Partition:
     """`free` operations are views and constants, which each side that needs them does itself."""
 
@@ -43,11 +49,15 @@ class Partition:
             for x in operation.inputs:
                 self.users[x].append(operation)
         # The caller may ask autograd for the gradient of a result, so all its uses must be seen.
+        results = {name for x in operations[-1].inputs for name in _same_tensor(x)}
         self._watched = {
             x
-            for x in operations[-1].inputs
+            for x in results
             if any(y.requires_grad for y in tensors_in(x.example))
-            and set(self.users[x]) - {operations[-1]}
+            and any(
+                y is not operations[-1] and not (y in results and x in _same_tensor(y))
+                for y in self.users[x]
+            )
         }
         self.fused: set[Operation] = set()
         self.free: set[Operation] = set()
