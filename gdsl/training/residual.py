@@ -91,7 +91,7 @@ class _EdgeMean(nn.Module):
 class LightGCN(nn.Module):
     """He et al. 2020: the mean of a vector for each id and of its smoothings over the graph."""
 
-    def __init__(self, ids: int, hidden: int = 64, depth: int = 3, dropout: float = 0.0) -> None:
+    def __init__(self, ids: int, hidden: int = 128, depth: int = 3, dropout: float = 0.0) -> None:
         self.table, self.depth = nn.Linear(ids, hidden, bias=False), depth
         self.table.weight.value = self.table.weight.value * (0.1 * ids**0.5)
         self.dropout = nn.Dropout(dropout)
