@@ -73,7 +73,6 @@ def epoch(form: str, problem: Problem, model: str) -> Any:
     import torch
     from torch.nn import functional
 
-    torch.set_flush_denormal(True)
     x, y, train = (torch.from_numpy(problem[name]) for name in ("x", "y", "train"))
     build = _dgl_layers_and_graph if form == "dgl" else layers_and_graph
     (first, second), structure = build(form, problem, model, x.shape[1], int(y.max()) + 1)

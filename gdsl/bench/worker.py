@@ -29,6 +29,8 @@ _MEMORY_SHARE = 0.85  # of the machine's; past it an allocation fails, rather th
 def _timed(job: Row, source: Any, case: str) -> Row:
     system, _, form = job["system"].partition(":")
     module = importlib.import_module(f"gdsl.bench.{'ours' if system == 'gdsl' else 'peers'}")
+    if system != "gdsl" and job["work"] == "epoch":  # here, since it lasts as long as the process
+        importlib.import_module("torch").set_flush_denormal(True)
     call, values = getattr(module, job["work"])(form or system, source, case)
     first = call()
     if isinstance(first, float) and not np.isfinite([first, call()]).all():

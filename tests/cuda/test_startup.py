@@ -128,7 +128,7 @@ def test_the_patch_tells_of_a_gpu_that_fails(broken, monkeypatch):
     pyg = pytest.importorskip("torch_geometric.nn", reason="needs the `peers` extra")
     import gdsl.torch
 
-    layer, args = pyg.SAGEConv(3, 2), (torch.ones(2, 3), torch.tensor([[0], [1]]))
+    layer, args = pyg.SAGEConv(3, 2), (torch.ones(2, 3), torch.tensor([[0] * 20, [1] * 20]))
     expected = layer(*args)
     with gdsl.torch.patched(), gdsl.device("cuda"), pytest.raises(DeviceError, match=broken):
         layer(*args)
