@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 
@@ -64,6 +66,15 @@ class ArgumentError(CompileError, TypeError):
 
 class MissingExtraError(Error, ImportError):
     """A feature needs a package that gdsl does not install by default."""
+
+
+@contextlib.contextmanager
+def reporting_os_errors(action: str) -> Iterator[None]:
+    """Turn an `OSError` into a `DataError`. `action` follows "Cannot", as in "write a.csv"."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"Cannot {action}: {error.strerror or error}.") from None
 
 
 def how_to_install(extra: str) -> str:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from gdsl.errors import DataError, Error, MissingExtraError
+from gdsl.errors import DataError, Error, MissingExtraError, reporting_os_errors
 from gdsl.native.files import write_atomically
 
 _SUITES = (
@@ -101,11 +101,9 @@ def bench(
 
 def _write(path: Path, content: bytes | None) -> None:
     """With no content, it only checks that it could."""
-    try:
+    with reporting_os_errors(f"write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         if content is None:
             tempfile.TemporaryFile(dir=path.parent).close()
         else:
             write_atomically(path, content)
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror}.") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from gdsl.cli.command import Command, Group
-from gdsl.errors import DataError
+from gdsl.errors import reporting_os_errors
 
 cache = typer.Typer(cls=Group, help="Manage the folder of compiled kernels.", no_args_is_help=True)
 
@@ -19,9 +19,7 @@ def clear() -> None:
 
     found = [file for part in PARTS for file in files(part)]
     for path, _ in found:
-        try:
+        with reporting_os_errors(f"delete {path}"):
             Path(path).unlink(missing_ok=True)
-        except OSError as error:
-            raise DataError(f"Cannot delete {path}: {error.strerror}.") from None
     size = sum(status.st_size for _, status in found)
     print(f"Deleted {len(found):,} files, {size / 1e6:.1f} MB, from {folder()}")

@@ -10,7 +10,7 @@ import typer
 
 import gdsl
 from gdsl.cli.options import Balance, Device, on_device
-from gdsl.errors import DataError
+from gdsl.errors import DataError, reporting_os_errors
 from gdsl.native.files import write_atomically
 
 if TYPE_CHECKING:
@@ -79,8 +79,6 @@ def explain(
 def _write_page(explanation: Explanation, path: Path) -> None:
     if path.suffix == ".py" or path.is_dir():
         raise DataError(f"--html {path} is not the name for a page. Give one such as page.html.")
-    try:
+    with reporting_os_errors(f"write {path}"):
         write_atomically(path, explanation.html().encode())
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror}.") from None
     print(f"Wrote {path}", file=sys.stderr)

@@ -11,7 +11,7 @@ import typer
 
 import gdsl
 from gdsl.cli.options import Data, Device, on_device
-from gdsl.errors import DataError, import_extra
+from gdsl.errors import DataError, import_extra, reporting_os_errors
 from gdsl.native.files import write_atomically
 
 
@@ -56,7 +56,5 @@ def tune(
         rows: list[Any] = [timing._asdict() for timing in found]
         print(json.dumps({"machine": host.description(), "best_width": best.width, "widths": rows}))
     if plot:
-        try:
+        with reporting_os_errors(f"write {plot}"):
             write_atomically(plot, widths.chart(found, name, plot.suffix[1:].lower()))
-        except OSError as error:
-            raise DataError(f"Cannot write {plot}: {error.strerror}.") from None

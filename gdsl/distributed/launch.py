@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Sequence
 from typing import NoReturn
 
-from gdsl.errors import MissingExtraError
+from gdsl.errors import MissingExtraError, how_to_install
 
 
 def mpiexec_command(workers: int, arguments: Sequence[str]) -> list[str]:
@@ -20,8 +20,7 @@ def mpiexec_command(workers: int, arguments: Sequence[str]) -> list[str]:
     mpiexec = shutil.which("mpiexec", path=folders)
     if mpiexec is None or importlib.util.find_spec("mpi4py") is None:
         raise MissingExtraError(
-            "Training on a ring needs `mpi4py` and `mpiexec`. Install the extra `gdsl[mpi]`: in a "
-            "clone, `pip install '.[mpi]'`."
+            f"Training on a ring needs `mpi4py` and `mpiexec`. {how_to_install('mpi')}"
         )
     return [mpiexec, "-n", str(workers), sys.executable, *arguments]
 

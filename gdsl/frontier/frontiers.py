@@ -8,6 +8,7 @@ import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
 from gdsl.graph import host_views
+from gdsl.graph.subsets import distinct
 from gdsl.runtime.foreign import off_the_gpu
 
 
@@ -37,8 +38,7 @@ def members(frontier: Any, count: int, plural: str) -> np.ndarray:
     if ids.dtype.kind not in "iu":
         ids = as_array(ids)
     if len(ids) > 1 and (ids[1:] <= ids[:-1]).any():
-        ids = np.sort(ids)
-        ids = ids[np.concatenate([[True], ids[1:] != ids[:-1]])]
+        ids = distinct(ids)
     if len(ids) and (ids[0] < 0 or int(ids[-1]) >= count):
         wrong = ids[0] if ids[0] < 0 else ids[-1]
         raise DataError(f"`frontier` holds {wrong}, but the graph has {count} {plural}.")

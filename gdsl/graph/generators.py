@@ -6,6 +6,7 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.graph.graph import Graph
+from gdsl.graph.subsets import distinct
 from gdsl.graph.validation import checked_count
 
 
@@ -57,20 +58,14 @@ def skewed_graph(num_nodes: int, num_edges: int, skew: float = 0.6, seed: int = 
     pairs = np.empty(0, np.int64)
     while len(pairs) < wanted:
         src, dst = rng.choice(count, (2, wanted + wanted // 8 + 8), p=weights / weights.sum())
-        pairs = _sorted_set(np.concatenate([pairs, _distinct_pairs(src, dst, count)]))
+        pairs = distinct(np.concatenate([pairs, _distinct_pairs(src, dst, count)]))
     low, high = np.divmod(rng.permutation(pairs)[:wanted], max(count, 1))
     return _both_ways(low, high, count)
 
 
 def _distinct_pairs(src: np.ndarray, dst: np.ndarray, count: int) -> np.ndarray:
     """Each unordered pair of different vertices once, as `low * count + high`."""
-    return _sorted_set((np.minimum(src, dst) * count + np.maximum(src, dst))[src != dst])
-
-
-def _sorted_set(values: np.ndarray) -> np.ndarray:
-    # `np.unique` hashes, which is many times slower on millions of distinct integers.
-    values = np.sort(values)
-    return values[np.diff(values, prepend=-1) != 0]
+    return distinct((np.minimum(src, dst) * count + np.maximum(src, dst))[src != dst])
 
 
 def _both_ways(low: np.ndarray, high: np.ndarray, count: int) -> Graph:

@@ -56,11 +56,16 @@ def put(table: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> None:
     run_over(_PUT, "put_rows", len(ids), rows.size, size, table, ids, rows)
 
 
+def distinct(values: np.ndarray) -> np.ndarray:
+    """As `np.unique`, which hashes integers before it sorts them, and is slower for it."""
+    values = np.sort(values)
+    return np.delete(values, np.flatnonzero(values[1:] == values[:-1]))
+
+
 def distinct_ids(parts: list[np.ndarray], count: int) -> np.ndarray:
     """Those that any part holds, in order. They are rows of a space of `count`."""
     if count > _MOST_UNUSED * sum(map(len, parts)):
-        ids = np.sort(np.concatenate(parts))
-        return np.delete(ids, np.flatnonzero(ids[1:] == ids[:-1]))
+        return distinct(np.concatenate(parts))
     is_named = np.zeros(count, bool)
     for ids in parts:
         pool.call(_MARK, "mark_ids", len(ids), ids, is_named)

@@ -21,7 +21,7 @@ import numpy as np
 import scipy.sparse
 from numpy.lib import format as npy
 
-from gdsl.errors import DataError, Error
+from gdsl.errors import DataError, Error, reporting_os_errors
 from gdsl.graph.graph import End, Graph, other_end
 from gdsl.graph.indexed import Adjacency, Damaged, EdgeFiles, IndexedGraph
 from gdsl.graph.mapped import slabs
@@ -48,11 +48,8 @@ def write(data: Dataset, folder: str | os.PathLike[str], overwrite: bool = False
     """The folder appears whole or not at all."""
     folder = Path(os.path.expanduser(folder)).resolve()
     refuse_to_replace(folder, overwrite)
-    try:
-        with replacing_folder(folder) as draft:
-            (_write_typed if data.is_typed else _write_files)(data, draft)
-    except OSError as error:
-        raise DataError(f"Cannot write {folder}: {error.strerror or error}.") from None
+    with reporting_os_errors(f"write {folder}"), replacing_folder(folder) as draft:
+        (_write_typed if data.is_typed else _write_files)(data, draft)
 
 
 def refuse_to_replace(folder: Path, overwrite: bool) -> None:

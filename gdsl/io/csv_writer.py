@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gdsl.errors import DataError
+from gdsl.errors import DataError, reporting_os_errors
 from gdsl.native.files import write_atomically
 
 # Text that starts like this gets an apostrophe in front, and the table reader takes one away.
@@ -29,10 +29,8 @@ def write_csv(
     if len({len(column) for column in cells}) > 1:
         raise DataError(f"The columns for {path} differ in length.")
     content = "".join(",".join(row) + "\n" for row in zip(*cells)).encode()
-    try:
+    with reporting_os_errors(f"write {path}"):
         write_atomically(Path(path), content)
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _cells(values: Any) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gdsl.contexts import setting
 from gdsl.errors import DataError, DeviceError
 from gdsl.io import converted, downloads, sources, splits
 from gdsl.io.dataset import Dataset
@@ -29,15 +30,13 @@ def load_dataset(name_or_path: Any, **options: Any) -> Dataset:
     """
     checked = Options.from_keywords(options)
     guesses: list[str] = []
-    token = sources.warn.set(guesses.append)
     try:
-        data = _read(name_or_path, checked)
+        with setting(sources.warn, guesses.append):
+            data = _read(name_or_path, checked)
     except OSError as error:
         raise DataError(f"Cannot read {name_or_path}: {error}.") from None
     except MemoryError:
         raise DeviceError(f"Out of memory while reading {name_or_path}.") from None
-    finally:
-        sources.warn.reset(token)
     data.notes += [f"Warning: {guess}" for guess in dict.fromkeys(guesses)]
     checked.refuse_unfound()
     _refuse_unmet(data, checked)
@@ -64,9 +63,9 @@ def _refuse_unmet(data: Dataset, options: Options) -> None:
 
 def local_folder(name: str) -> Path | None:
     """Where under `GDSL_DATA` the set of that name lies, if it does."""
-    if not (setting := os.environ.get("GDSL_DATA")):
+    if not (given := os.environ.get("GDSL_DATA")):
         return None
-    root = Path(os.path.expanduser(setting))
+    root = Path(os.path.expanduser(given))
     # `Cora/raw` is where PyG keeps the same files.
     inner = [path for path in root.glob("*") if path.name.lower() in ("planetoid", name)]
     folders = [root, *sorted(inner), *(path / "raw" for path in sorted(inner))]

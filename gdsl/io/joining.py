@@ -144,11 +144,8 @@ class Join:
         if feature_lists.is_json(source):
             raise DataError(f"{source.label} is not a table with a column of ids, as {role} need.")
         # Where ids count within their graph, a cell alone is not an id.
-        is_id = (
-            None
-            if self.edge_graphs and role == "features"
-            else id_sets.membership(ids, self.prefixes)
-        )
+        is_within_graph = self.edge_graphs and role == "features"
+        is_id = None if is_within_graph else id_sets.membership(ids, self.prefixes)
         table = read_table(source, self.options.text(role, **layout), is_id)
         if not len(table):
             raise DataError(f"{table.label} holds a header, but no rows.")

@@ -26,7 +26,8 @@ _BY_RELATION = (
     "relation_column",
     "time_column",
 )
-_BY_TABLE = ("id_column", "header", "separator", "decimal", "comment", "skip_rows", "encoding")
+TEXT_LAYOUT = ("header", "separator", "decimal", "comment", "skip_rows", "encoding")
+_BY_TABLE = ("id_column", *TEXT_LAYOUT)
 _CHOICES = {
     "label_type": LABEL_TYPES,
     "fill": ("zero", "mean"),
@@ -181,9 +182,9 @@ class Options:
 
     def text(self, table: str, **defaults: Any) -> TextOptions:
         """`defaults` are what a format fixes about its files."""
-        for field in dataclasses.fields(TextOptions):
-            if (value := self.for_table(field.name, table)) is not None:
-                defaults[field.name] = _text_option(field.name, value)
+        for name in TEXT_LAYOUT:
+            if (value := self.for_table(name, table)) is not None:
+                defaults[name] = _text_option(name, value)
         return TextOptions(**defaults)
 
 

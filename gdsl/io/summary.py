@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from gdsl.graph.subsets import distinct
 from gdsl.io import typed
 from gdsl.io.dataset import SPLITS, Dataset
 
@@ -64,20 +65,19 @@ def _typed_facts(data: Dataset) -> dict[str, Any]:
 def _structure(data: Dataset) -> dict[str, Any]:
     graph = data.graph
     src, dst = graph.src, graph.dst
-    pairs = np.sort(src * graph.num_dst + dst)
-    distinct = pairs[np.diff(pairs, prepend=-1) != 0]
-    found: dict[str, Any] = {"duplicate_edges": len(pairs) - len(distinct)}
+    pairs = distinct(src * graph.num_dst + dst)
+    found: dict[str, Any] = {"duplicate_edges": len(src) - len(pairs)}
     if isinstance(graph.num_nodes, tuple):
         return found | dict.fromkeys(
             ("self_loops", "undirected_pairs", "symmetric", "isolated_nodes")
         )
     low, high = np.minimum(src, dst)[src != dst], np.maximum(src, dst)[src != dst]
-    unordered = int(np.count_nonzero(np.diff(np.sort(low * graph.num_dst + high), prepend=-1)))
-    loops = np.count_nonzero(distinct % (graph.num_dst + 1) == 0)
+    unordered = len(distinct(low * graph.num_dst + high))
+    loops = np.count_nonzero(pairs % (graph.num_dst + 1) == 0)
     return found | {
         "self_loops": len(src) - len(low),
         "undirected_pairs": unordered,
-        "symmetric": bool(len(distinct) - loops == 2 * unordered),
+        "symmetric": bool(len(pairs) - loops == 2 * unordered),
         "isolated_nodes": int(np.count_nonzero(graph._degree("src") + graph._degree("dst") == 0)),
     }
 

@@ -19,17 +19,8 @@ def joined(
     to_reverse: Collection[Relation],
 ) -> Dataset:
     """The types' data sets have no edges, and those of the relations nothing on their vertices."""
-
-    def gathered(parts: Mapping[Any, Dataset], fields: tuple[str, ...]) -> dict[str, Any]:
-        found = {
-            field: {key: getattr(part, field) for key, part in parts.items()} for field in fields
-        }
-        return {
-            field: {k: v for k, v in values.items() if v is not None and not _is_no_names(v)}
-            for field, values in found.items()
-        }
-
-    fields = gathered(vertices, (*_OF_VERTICES, "ids")) | gathered(relations, _OF_EDGES)
+    fields = {field: _by_part(vertices, field) for field in (*_OF_VERTICES, "ids")}
+    fields |= {field: _by_part(relations, field) for field in _OF_EDGES}
     target = next((name for name, part in vertices.items() if part.y is not None), None)
     scored = next(iter(relations.values())) if target is None else vertices[target]
     fields |= {field: getattr(scored, field) for field in _OF_LABELS}
@@ -38,8 +29,10 @@ def joined(
     return Dataset.typed(graphs, target_type=target, reverses=to_reverse, **fields)
 
 
-def _is_no_names(value: object) -> bool:
-    return isinstance(value, tuple) and not value
+def _by_part(parts: Mapping[Any, Dataset], field: str) -> Any:
+    """A dict of that field, without the parts in which it is None or an empty tuple of names."""
+    values = {key: getattr(part, field) for key, part in parts.items()}
+    return {key: x for key, x in values.items() if (x if isinstance(x, tuple) else x is not None)}
 
 
 def parts(data: Dataset) -> tuple[dict[str, Dataset], dict[Relation, Dataset], list[Relation]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gdsl.errors import DataError
+from gdsl.errors import DataError, reporting_os_errors
 from gdsl.native.files import write_atomically
 
 _VERSIONS = {"weights": ("1",), "checkpoint": ("1", "2")}  # the last is written
@@ -40,10 +40,8 @@ def save(
         "gdsl_layout_crc32": _layout_checksum(arrays),
     }
     content = serialised(arrays, metadata)
-    try:
+    with reporting_os_errors(f"write {path}"):
         write_atomically(Path(path), content)
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def load(path: str | os.PathLike[str], kind: str = "weights") -> dict[str, np.ndarray]:

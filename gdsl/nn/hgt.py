@@ -13,12 +13,11 @@ from gdsl.frontend.api.layers import vertex
 from gdsl.frontend.api.primitives import dense_floats, floats
 from gdsl.frontend.language import reductions
 from gdsl.graph.graph import Graph
+from gdsl.io.dataset import Relation
 from gdsl.nn import functional
 from gdsl.nn.arguments import checked_size
 from gdsl.nn.basic import Linear, require_width, uniform
 from gdsl.nn.module import Module, Parameter
-
-Relation = tuple[str, str, str]
 
 
 class HGTConv(Module):

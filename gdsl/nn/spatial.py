@@ -60,7 +60,14 @@ class SAGEConv(Module):
 
 
 class _Isomorphism(Module):
-    def __init__(self, nn: Callable[[Any], Any], eps: float, train_eps: bool, aggr: str) -> None:
+    def __init__(
+        self,
+        nn: Callable[[Any], Any],
+        eps: float = 0.0,
+        train_eps: bool = False,
+        *,
+        aggr: str = "add",
+    ) -> None:
         self.nn, self.aggr = checked_function("nn", nn), checked_aggr(aggr)
         self.eps = (Parameter if train_eps else Buffer)([float(eps)])
 
@@ -71,16 +78,6 @@ class _Isomorphism(Module):
 
 class GINConv(_Isomorphism):
     """Xu et al. 2019. `nn` gets the rows of all the vertices, so it may hold a `BatchNorm`."""
-
-    def __init__(
-        self,
-        nn: Callable[[Any], Any],
-        eps: float = 0.0,
-        train_eps: bool = False,
-        *,
-        aggr: str = "add",
-    ) -> None:
-        super().__init__(nn, eps, train_eps, aggr)
 
     @vertex
     def _gather(self, v: Any, x_src: Any, x_dst: Any) -> Any:
@@ -103,7 +100,7 @@ class GINEConv(_Isomorphism):
         *,
         aggr: str = "add",
     ) -> None:
-        super().__init__(nn, eps, train_eps, aggr)
+        super().__init__(nn, eps, train_eps, aggr=aggr)
         self.lin = None
         if edge_dim is not None:
             first = nn[0] if isinstance(nn, Sequential) else nn

@@ -13,6 +13,7 @@ import threading
 
 import numpy as np
 
+from gdsl.graph.subsets import distinct
 from gdsl.temporal.buckets import Buckets
 from gdsl.temporal.gather import Matrix
 from gdsl.temporal.hashing import mixed
@@ -142,8 +143,7 @@ class NeighbourPool:
     def _replace(self, coming: Events, used: list[np.ndarray], stream: np.ndarray) -> None:
         """In the background. It reads nothing of the log, which may change meanwhile."""
         self._admit(coming)
-        rows = np.sort(np.concatenate([*used, coming.src, coming.dst]))
-        rows = rows[np.diff(rows, prepend=-1) > 0]
+        rows = distinct(np.concatenate([*used, coming.src, coming.dst]))
         counts = self._matrix.capacity - self._left[rows]
         draw = functools.partial(self._buckets.draw, rows, mixed(stream, rows), counts)
         self._matrix.stage(rows, counts, draw)

@@ -9,7 +9,8 @@ from typing import Any
 from gdsl import nn
 from gdsl.errors import DataError
 from gdsl.frontend.program.randomness import seed as set_seed
-from gdsl.io.formats.events import LAYOUT, TEXT_LAYOUT, EventFile, Events
+from gdsl.io.formats.events import LAYOUT, EventFile, Events
+from gdsl.io.options import TEXT_LAYOUT
 from gdsl.io.splits import SHARES, checked_shares
 from gdsl.runtime.devices import current_options
 from gdsl.runtime.ranks import current_ranks

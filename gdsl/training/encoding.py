@@ -128,10 +128,8 @@ def training_vertices(data: Dataset) -> np.ndarray | None:
     if data.level == "edge" or data.train is None:
         return None
     if data.level == "graph":
-        splits, seen = (
-            checked_splits(data, data.num_graphs, "graph"),
-            np.ones(data.num_graphs, bool),
-        )
+        splits = checked_splits(data, data.num_graphs, "graph")
+        seen = np.ones(data.num_graphs, bool)
     else:
         splits = checked_splits(data, labelled_vertices(data), "vertex")
         seen = np.ones(data.graph.num_dst, bool)

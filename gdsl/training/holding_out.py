@@ -12,10 +12,10 @@ import numpy as np
 from gdsl.errors import DataError
 from gdsl.graph.graph import Graph
 from gdsl.graph.host_views import as_array
+from gdsl.graph.subsets import distinct
 from gdsl.io.dataset import SPLITS, Dataset
 from gdsl.training import checks
 from gdsl.training.joining import Joined
-from gdsl.training.sampling import distinct
 
 SHARES = (0.85, 0.05, 0.1)
 HELD_OUT = ("val", "test")
@@ -158,16 +158,6 @@ def seen_edges(data: Dataset, hidden: Sequence[str] = HELD_OUT) -> np.ndarray:
         times = np.asarray(data.edge_time)
         return np.where(np.isnan(times), seen, times < times[held_out].min())
     return seen
-
-
-def with_edges(data: Dataset, kept: np.ndarray) -> Dataset:
-    """With only the edges of that mask, and no split."""
-    graph = Graph(data.graph.src[kept], data.graph.dst[kept], data.graph.num_nodes)
-    arrays: dict[str, Any] = dict.fromkeys(SPLITS)
-    for name in ("edge_attr", "edge_type", "edge_time"):
-        if (array := getattr(data, name)) is not None:
-            arrays[name] = as_array(array, name)[kept]
-    return dataclasses.replace(data, graph=graph, **arrays)
 
 
 def _unordered(graph: Graph) -> np.ndarray:

@@ -10,13 +10,15 @@ import numpy as np
 from gdsl.errors import DataError
 from gdsl.frontend.api.functions import jit
 from gdsl.graph.graph import Graph
+from gdsl.graph.subsets import distinct
 from gdsl.io.dataset import SPLITS, Dataset
+from gdsl.io.reshaping import with_edges
 from gdsl.nn.module import Module
 from gdsl.training import holding_out, top_lists
 from gdsl.training.holding_out import HELD_OUT, Ends, with_edge_split
 from gdsl.training.joining import Joined, feed_for, is_by_type, of_type
 from gdsl.training.objectives import Links, Rankings
-from gdsl.training.sampling import distinct, negative_edges, num_unlinked
+from gdsl.training.sampling import negative_edges, num_unlinked
 from gdsl.training.task import SEEDS_IN_A_BATCH, Examples, Minibatch, Options, Task, called
 
 _NEGATIVES_IN_A_RANKING = 8
@@ -97,10 +99,10 @@ class LinkTask(Task):
         self._roles = Roles.of(data, self.directed)
         self._first = np.array(self._roles.first_vertices(data))[:, None]
 
-        self.feed = feed_for(model, options.prepare(holding_out.with_edges(data, seen)))
+        self.feed = feed_for(model, options.prepare(with_edges(data, seen)))
         self._feeds = dict.fromkeys(HELD_OUT, self.feed)
         if self.by_time:  # when the test begins, the validation period is past
-            past = holding_out.with_edges(data, holding_out.seen_edges(data, ["test"]))
+            past = with_edges(data, holding_out.seen_edges(data, ["test"]))
             self._feeds["test"] = feed_for(model, options.prepare(past))
         _require_embeddings(model.eval(), self._roles, *self.feed.whole)
         self._find_examples(data, seen)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.io.dataset import SPLITS, Dataset
+from gdsl.io.options import TEXT_LAYOUT
 from gdsl.nn.module import Module
 from gdsl.training import auto, choice, inputs, links, planning
 from gdsl.training.checkpoint import Checkpoint, Meaning, fingerprint
@@ -26,10 +27,7 @@ from gdsl.training.top_lists import top_lists
 
 # What still holds for other files. How the old ones were laid out may not.
 _LASTING = ("undirected", "text_ids", "graph_column", "fill")
-_EDGE_LAYOUT = (
-    "src_column", "dst_column", "header", "separator", "decimal", "comment", "skip_rows",
-    "encoding",
-)  # fmt: skip
+_EDGE_LAYOUT = ("src_column", "dst_column", *TEXT_LAYOUT)
 
 
 def tables(

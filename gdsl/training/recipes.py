@@ -14,6 +14,7 @@ from gdsl.errors import DataError
 from gdsl.frontend.program.randomness import seed as set_seed
 from gdsl.graph.graph import Graph
 from gdsl.io.dataset import Dataset
+from gdsl.io.reshaping import with_edges
 from gdsl.nn.optim import Optimizer
 from gdsl.training import holding_out
 from gdsl.training.checks import checked_dataset, required
@@ -255,7 +256,7 @@ def trainer_for(recipe: Recipe, data: Dataset, seed: int, decay: float) -> Train
         required(data, field)
     if recipe.task == "link":  # a model may be built from degrees, so hold edges out first
         data = holding_out.with_edge_split(data)
-        seen = prepare(holding_out.with_edges(data, holding_out.seen_edges(data)))
+        seen = prepare(with_edges(data, holding_out.seen_edges(data)))
     else:
         data = seen = prepare(data)
     sizes = Sizes.of(seen, num_outputs(data, recipe.task))

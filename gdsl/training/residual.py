@@ -27,17 +27,14 @@ class Residual(nn.Module):
     def _layer(self, width: int) -> nn.Module:
         return _OwnRow(width)
 
-    def _blocks(self, graph: Any, x: Any, *edge_attr: Any) -> Any:
+    def embeddings(self, graph: Any, x: Any, *edge_attr: Any) -> Any:
         x = self.dropout(nn.relu(self.embed(x)))
         for layer, mix, norm in zip(self.layers, self.mixes, self.norms):
             x = x + mix(self.dropout(nn.relu(layer(graph, norm(x), *edge_attr))))
         return self.norms[-1](x)
 
-    def embeddings(self, graph: Any, x: Any) -> Any:
-        return self._blocks(graph, x)
-
     def forward(self, graph: Any, x: Any) -> Any:
-        return self.classify(self._blocks(graph, x))
+        return self.classify(self.embeddings(graph, x))
 
 
 class ResidualSAGE(Residual):
@@ -55,11 +52,8 @@ class EdgeAware(Residual):
     def _layer(self, width: int) -> nn.Module:
         return _EdgeMean(width, self.edge_features - 1)
 
-    def embeddings(self, graph: Any, x: Any, edge_attr: Any) -> Any:  # type: ignore[override]
-        return self._blocks(graph, x, edge_attr)
-
     def forward(self, graph: Any, x: Any, edge_attr: Any) -> Any:  # type: ignore[override]
-        return self.classify(self._blocks(graph, x, edge_attr))
+        return self.classify(self.embeddings(graph, x, edge_attr))
 
 
 class _OwnRow(nn.Module):

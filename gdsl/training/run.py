@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gdsl.errors import DataError, MissingExtraError
+from gdsl.errors import DataError, MissingExtraError, reporting_os_errors
 from gdsl.frontend.program import trees
 from gdsl.io.csv_writer import write_csv
 from gdsl.native.files import write_atomically
@@ -177,10 +177,8 @@ class Run:
         self._write(name, (as_json(facts, indent=2) + "\n").encode())
 
     def _write(self, name: str, content: bytes) -> None:
-        try:
+        with reporting_os_errors(f"write {self.folder / name}"):
             write_atomically(self.folder / name, content)
-        except OSError as error:
-            raise DataError(f"Cannot write {self.folder / name}: {error.strerror}.") from None
 
 
 def as_json(facts: dict[str, Any], indent: int | None = None) -> str:

@@ -13,11 +13,11 @@ from gdsl.graph.graph import Graph
 from gdsl.graph.in_edges import ALL, InEdges, Rules, random_bits
 from gdsl.graph.neighbour_sampling import Followed, Neighbourhood
 from gdsl.graph.routines import run_over
+from gdsl.graph.subsets import distinct
 from gdsl.graph.times import share_a_dtype
 from gdsl.graph.validation import checked_count, checked_ids
+from gdsl.io.dataset import Relation
 from gdsl.training.edge_times import checked_times, in_edges_by_time
-
-Relation = tuple[Any, Any, Any]  # source type, name, target type
 
 # Draws a rank among the vertices that are not taken, and finds that vertex by bisection. Nothing is
 # rejected, so a nearly full row costs no more than an empty one.
@@ -256,12 +256,6 @@ def _taken(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
         return start.astype(np.int64), (pairs % width).astype(np.int32)
 
     return graph._remember("taken", build)
-
-
-def distinct(values: np.ndarray) -> np.ndarray:
-    """As `np.unique`, which hashes integers before it sorts them, and is slower for it."""
-    values = np.sort(values)
-    return np.delete(values, np.flatnonzero(values[1:] == values[:-1]))
 
 
 def _require_graph(graph: Any, name: str = "graph") -> Graph:

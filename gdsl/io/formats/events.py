@@ -12,7 +12,7 @@ import numpy as np
 
 from gdsl.errors import DataError
 from gdsl.io import ids as id_sets
-from gdsl.io.options import SCHEMA_VERSION, Options, TextOptions, flag
+from gdsl.io.options import SCHEMA_VERSION, TEXT_LAYOUT, Options, flag
 from gdsl.io.sources import open_single
 from gdsl.io.tables import words
 from gdsl.io.tables.arrow import pc
@@ -23,7 +23,6 @@ from gdsl.io.tables.numbers import read_numbers
 from gdsl.io.tables.table import Table, read_table
 from gdsl.io.tables.times import holds_dates, join_dates_and_clocks, read_times
 
-TEXT_LAYOUT = tuple(field.name for field in dataclasses.fields(TextOptions))
 LAYOUT = ("src_column", "dst_column", "time_column", "time_format", *TEXT_LAYOUT)
 _OPTIONS = (
     *LAYOUT, "bipartite", "text_ids", "categorical", "ignore", "fill", "letter_case", "max_bytes",

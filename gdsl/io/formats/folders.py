@@ -191,11 +191,9 @@ def _main_file(folder: Folder, options: Options) -> Source:
 def _top_of(source: Source, options: Options) -> Table | None:
     from gdsl.io.tables.table import read_table
 
-    top = (
-        source.content
-        if source.content[:4] == b"PAR1"
-        else b"\n".join(source.content.split(b"\n", 200)[:200])
-    )
+    top = source.content
+    if top[:4] != b"PAR1":
+        top = b"\n".join(top.split(b"\n", 200)[:200])
     try:
         return read_table(dataclasses.replace(source, _stored=lambda: top), options.text("edges"))
     except DataError:  # it may be no table at all

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -17,7 +16,7 @@ from gdsl.io.formats.edge_tables import EdgeTable, combined
 from gdsl.io.ids import Keyed
 from gdsl.io.joining import Join
 from gdsl.io.options import Options
-from gdsl.io.reshaping import make_undirected
+from gdsl.io.reshaping import make_undirected, with_edges
 from gdsl.io.sources import Source
 from gdsl.io.tables.table import read_table
 from gdsl.io.vertex_types import Types
@@ -94,9 +93,8 @@ def _by_type(
                 "name, add its edges, or name the types with --src-type and --dst-type."
             )
         return {name: sources.open_single(path, options.max_bytes) for name, path in given.items()}
-    if (
-        source := found if given is None else sources.open_single(given, options.max_bytes)
-    ) is None:
+    source = found if given is None else sources.open_single(given, options.max_bytes)
+    if source is None:
         return {}
     name = names[0] if len(names) == 1 else vertex_types.of_table(source, names, options)
     if name is None:
@@ -113,11 +111,8 @@ def _target(
     """The type with the labels, which may be a column among its features."""
     found = list(labelled)
     if not found and options.label_column:
-        found = [
-            name
-            for name in described
-            if len(described) == 1 or _has_label(name, described, options)
-        ]
+        is_only = len(described) == 1
+        found = [name for name in described if is_only or _has_label(name, described, options)]
         if not found:
             raise DataError(
                 f"No table has the column {options.label_column[0]!r} that --label-column names."
@@ -169,12 +164,9 @@ def _by_relation(edges: Dataset, name: str) -> dict[str, Dataset]:
         return {name: edges}
     parts = {}
     for k, kind in enumerate(edges.relation_names):
-        rows, graph = np.flatnonzero(edges.edge_type == k), edges.graph
-        part = dataclasses.replace(edges, edge_type=None, relation_names=(), notes=[])
-        part.graph = Graph(graph.src[rows], graph.dst[rows], graph.num_nodes)
-        for field in ("edge_attr", "edge_time"):
-            if (values := getattr(edges, field)) is not None:
-                setattr(part, field, values[rows])
+        rows = np.flatnonzero(edges.edge_type == k)
+        part = with_edges(edges, rows)
+        part.edge_type, part.relation_names, part.notes = None, (), []
         for field in SPLITS if edges.level == "edge" else ():
             setattr(part, field, np.flatnonzero(np.isin(rows, getattr(edges, field))))
         parts[kind] = part

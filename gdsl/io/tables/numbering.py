@@ -14,7 +14,7 @@ from gdsl.io.ids import Keyed
 from gdsl.io.tables import words
 from gdsl.io.tables.arrow import pa, pc
 from gdsl.io.tables.numbers import EXPONENT_FORM, without_float_form
-from gdsl.io.tables.table import Table, offsets_of, unescaped
+from gdsl.io.tables.table import Table, matches, offsets_of, unescaped
 
 Column = tuple[Table, int]
 
@@ -149,13 +149,13 @@ def _text_ids(
     if not as_text:
         advice = "If it is an id, pass --text-ids."
         bare = without_float_form(texts)
-        rounded = pc.match_substring_regex(bare, EXPONENT_FORM)
+        rounded = matches(bare, EXPONENT_FORM)
         refuse(rounded, f"which looks like a long id that was rounded to a float. {advice}")
         values = _plain_integers(bare) if len(bare) else np.zeros(0, np.int64)
         if values is not None:
             ids, rank = np.unique(values, return_inverse=True)
             return ids, [rank.astype(np.int32)[each] for each in codes]
-        digits = np.asarray(pc.match_substring_regex(bare, r"^-?\d+$"))
+        digits = matches(bare, r"^-?\d+$")
         names = {table.names[j].casefold() for table, j in columns}
         if digits.any() and 2 * digits.sum() >= len(digits):
             others = texts.filter(~digits).to_pylist()

@@ -10,7 +10,7 @@ import numpy as np
 
 from gdsl.io.tables import words
 from gdsl.io.tables.arrow import pa, pc
-from gdsl.io.tables.table import Table
+from gdsl.io.tables.table import Table, matches
 
 EXPONENT_FORM = r"^\d([.,]\d+)?[eE]\+\d\d$"
 _SAMPLE_ROWS = 200
@@ -38,7 +38,7 @@ def read_numbers(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
             pass
     encoded = pc.dictionary_encode(table.text(column)).combine_chunks()
     texts, codes = pc.replace_substring(encoded.dictionary, "−", "-"), encoded.indices.to_numpy()
-    fits = {mark: _matches(texts, pattern) for mark, pattern in _NUMBER.items()}
+    fits = {mark: matches(texts, pattern) for mark, pattern in _NUMBER.items()}
     mark = table.decimal or _decimal_mark(table, column, texts, fits, codes)
     bare = pc.replace_substring_regex(texts.filter(fits[mark]), rf"[^-\deE{mark}]", "")
     values = np.full(len(texts), np.nan)
@@ -54,7 +54,7 @@ def read_numbers(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
 def read_integers(table: Table, column: int) -> np.ndarray:
     """Exact int64 values, where a format allows nothing else."""
     texts = without_float_form(table.text(column))
-    if not (whole := _matches(texts, r"^-?\d{1,18}$")).all():
+    if not (whole := matches(texts, r"^-?\d{1,18}$")).all():
         raise table.fault(int(whole.argmin()), column, "which is not a whole number.")
     return texts.cast(pa.int64()).to_numpy()
 
@@ -62,7 +62,7 @@ def read_integers(table: Table, column: int) -> np.ndarray:
 def without_float_form(texts: Any) -> Any:
     """7 for pandas's `7.0`, R's `1e+05` and NumPy's `7.000e+00`, where no digit can be lost."""
     texts = pc.replace_substring_regex(texts, r"^(-?\d{1,15})\.0+$", r"\1")
-    if not (found := _matches(texts, EXPONENT_FORM)).any():
+    if not (found := matches(texts, EXPONENT_FORM)).any():
         return texts
 
     def whole(text: str) -> str:
@@ -78,17 +78,13 @@ def without_float_form(texts: Any) -> Any:
     return pc.replace_with_mask(texts, pa.array(found), plain)
 
 
-def _matches(texts: Any, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
-
-
 def _marks_seen(table: Table) -> set[str]:
     """The decimal marks that some cell near the top of the table surely has."""
     if "marks" not in table.memory:
         heads = [c[:_SAMPLE_ROWS] for c in table.columns if pa.types.is_string(c.type)]
         cells = pa.chunked_array([chunk for head in heads for chunk in head.chunks], pa.string())
         texts = pc.utf8_trim_whitespace(pc.unique(cells).drop_null())
-        point, comma = (_matches(texts, _NUMBER[mark]) for mark in ".,")
+        point, comma = (matches(texts, _NUMBER[mark]) for mark in ".,")
         seen = {".": (point & ~comma).any(), ",": (comma & ~point).any()}
         table.memory["marks"] = {mark for mark in seen if seen[mark]}
     return table.memory["marks"]
@@ -106,12 +102,12 @@ def _decimal_mark(
     table: Table, column: int, texts: Any, fits: dict[str, np.ndarray], codes: np.ndarray
 ) -> str:
     points, commas = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
-    either = fits["."] & fits[","] & _matches(texts, "[.,]")
+    either = fits["."] & fits[","] & matches(texts, "[.,]")
     if not either.any() or points + commas:
         mark = "," if commas > points else "."
     elif len(_marks_seen(table)) == 1:
         (mark,) = _marks_seen(table)
-    elif _surely_points(table) and not _matches(texts.filter(either), ",").any():
+    elif _surely_points(table) and not matches(texts.filter(either), ",").any():
         mark = "."
     else:
         raise table.fault(

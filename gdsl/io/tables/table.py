@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import itertools
 import re
@@ -65,14 +66,11 @@ class Table:
 
     def where(self, row: int) -> str:
         row = int(row if self.kept is None else self.kept[row])
-        if self.layout is None:
-            return f"{self.label}, row {row + 1}"
-        try:
-            return (
-                f"{self.label}, line {next(itertools.islice(self.layout.rows(), row, None)).line}"
-            )
-        except (csv.Error, StopIteration):
-            return f"{self.label}, row {row + 1}"
+        if self.layout is not None:
+            with contextlib.suppress(csv.Error, StopIteration):
+                found = next(itertools.islice(self.layout.rows(), row, None))
+                return f"{self.label}, line {found.line}"
+        return f"{self.label}, row {row + 1}"
 
     def title(self, column: int) -> str:
         name = self.names[column]
@@ -159,6 +157,10 @@ class Table:
                 raise self.fault(int(rows.argmax()), column, problem)
 
 
+def matches(texts: Any, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+
+
 def unescaped(texts: Any) -> Any:
     """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
     if not pc.any(pc.starts_with(texts, "'")).as_py():
@@ -168,14 +170,13 @@ def unescaped(texts: Any) -> Any:
 
 def read_table(
     source: Source,
-    options: TextOptions | None = None,
+    options: TextOptions,
     is_id: Callable[[str], bool] | None = None,
     keep_blank_rows: bool = False,
 ) -> Table:
     """Read delimited text or Parquet."""
     if source.content[:4] == b"PAR1" and source.content[4:5] == b"\x15":
         return _read_parquet(source)
-    options = options or TextOptions()
     if source.is_sheet:
         options = replace(options, separator=",", encoding="utf-8")
     layout = find_layout(source, options, is_id)

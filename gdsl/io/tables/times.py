@@ -12,7 +12,7 @@ import numpy as np
 from gdsl.errors import DataError
 from gdsl.io.tables.arrow import pa, pc
 from gdsl.io.tables.numbers import read_numbers
-from gdsl.io.tables.table import Table
+from gdsl.io.tables.table import Table, matches
 
 _NANOSECONDS = 10**9
 _YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
@@ -94,7 +94,7 @@ def _kind(dated: bool) -> str:
 def _fixed_point(texts: list[Any], decimals: int) -> list[np.ndarray] | None:
     """The numbers times 10 ** `decimals`, if each of those is an int64."""
     fraction = rf"(\.\d{{0,{decimals}}}0*)?" if decimals else r"(\.0)?"
-    if not all(_matching(each, rf"^-?\d{{1,19}}{fraction}$").all() for each in texts):
+    if not all(matches(each, rf"^-?\d{{1,19}}{fraction}$").all() for each in texts):
         return None
     scale = pa.scalar(10**decimals, pa.decimal128(10, 0))
     try:
@@ -127,14 +127,14 @@ def _dates(columns: Sequence[tuple[Table, int]], forms: Sequence[str | None]) ->
         table, column = columns[part]
         return table.fault(row - ends[part] + len(table), column, problem)
 
-    if (last := _matching(texts, _YEAR_LAST)).any():
+    if (last := matches(texts, _YEAR_LAST)).any():
         month_first = _month_comes_first(texts.filter(last))
         if month_first is None:
             raise fault(int(last.argmax()), f"whose day and month may be in any order. {_FORMAT}")
         order = r"\3-\1-\2" if month_first else r"\3-\2-\1"
         texts = pc.replace_substring_regex(texts, _YEAR_LAST, order)
     texts = _as_iso(_with_numbered_months(texts))
-    zoned = _matching(texts, _ZONE)
+    zoned = matches(texts, _ZONE)
     stamp = pa.timestamp("ns", "UTC" if zoned[0] else None)
     try:
         return np.split(texts.cast(stamp).cast(pa.int64()).to_numpy()[codes], ends[:-1])
@@ -159,13 +159,13 @@ def _in_form(table: Table, column: int, form: str) -> Any:
 def _month_comes_first(texts: Any) -> bool | None:
     """A number above 12 is a day."""
     above_12 = r"(1[3-9]|[23]\d)[-/.]"
-    day_first, day_second = (_matching(texts, at + above_12).any() for at in ("^", r"^\d+[-/.]"))
+    day_first, day_second = (matches(texts, at + above_12).any() for at in ("^", r"^\d+[-/.]"))
     return None if day_first == day_second else bool(day_second)
 
 
 def _with_numbered_months(texts: Any) -> Any:
     """`7 Mar 2024` and `March 7, 2024` are `2024-3-7`."""
-    for number, month in enumerate(_MONTHS if _matching(texts, f"(?i){_MONTH}").any() else (), 1):
+    for number, month in enumerate(_MONTHS if matches(texts, f"(?i){_MONTH}").any() else (), 1):
         for form in (rf"(\d\d?)[- ]{month}[a-z]*\.?[- ]", rf"{month}[a-z]*\.? (\d\d?),? "):
             texts = pc.replace_substring_regex(texts, rf"(?i)^{form}(\d{{4}})", rf"\2-{number}-\1")
     return texts
@@ -192,7 +192,3 @@ def _is_date(text: Any, stamp: Any) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
-
-
-def _matching(texts: Any, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)

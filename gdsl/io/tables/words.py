@@ -116,10 +116,6 @@ def thing(name: str) -> str | None:
     return word if len(word) > 1 and word not in ("column", "col", "unnamed") else None
 
 
-def has_direction(name: str) -> bool:
-    return bool(_DIRECTED.intersection(_split(name)))
-
-
 def chooses(who: str | None, what: str | None) -> bool:
     who, what = (str(word).rpartition("_")[2] for word in (who, what))
     return bool({who, who[:-1]} & _CHOOSERS and {what, what[:-1]} & _CHOSEN)
