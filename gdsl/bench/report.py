@@ -136,17 +136,9 @@ def _edge_networks(suite: str, rows: Sequence[Row]) -> str:
     for kind, own in kinds.items():
         shown = {"memory": _peaks, "start": _starts, "growth": _growth}.get(kind)
         tables.append(shown(own) if shown else _against_peers(suite, own))
-        lines = [
-            [
-                x["case"],
-                x["flops"] / 1e9,
-                x["flops"] / x["ms"] / 1e6,
-                f"{x['flops'] / x['ms'] / rate:.0%}",
-            ]
-            for x in own
-            if x.get("flops") and not math.isnan(rate)
-        ]
-        if lines:
+        speeds = [(x, x["flops"] / x["ms"]) for x in own if x.get("flops")]
+        if speeds and not math.isnan(rate):
+            lines = ([x["case"], x["flops"] / 1e9, s / 1e6, f"{s / rate:.0%}"] for x, s in speeds)
             tables.append(table(["case", "GFLOP needed", "gdsl, GFLOP/s", "of that rate"], lines))
     return "\n\n".join(tables)
 
@@ -169,15 +161,10 @@ def _starts(rows: Sequence[Row]) -> str:
 
 def _growth(rows: Sequence[Row]) -> str:
     first: dict[str, float] = {}
-    lines = (
-        [
-            x["case"],
-            x["size"],
-            x["ms"] / 1e3,
-            f"{x['ms'] / first.setdefault(x['case'], x['ms']):.1f}×",
-        ]
-        for x in rows
-    )
+    lines = []
+    for x in rows:
+        growth = x["ms"] / first.setdefault(x["case"], x["ms"])
+        lines.append([x["case"], x["size"], x["ms"] / 1e3, f"{growth:.1f}×"])
     return table(["case", "size", "first step, s", "of the smaller's"], lines)
 
 

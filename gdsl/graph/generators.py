@@ -42,10 +42,8 @@ def skewed_graph(num_nodes: int, num_edges: int, skew: float = 0.6, seed: int = 
     Ids and edges are shuffled, so that neighbours do not lie together in memory. There are no
     duplicates and no self-loops, and an odd `num_edges` is rounded down.
     """
-    count, wanted = (
-        checked_count("num_nodes", num_nodes),
-        checked_count("num_edges", num_edges) // 2,
-    )
+    count = checked_count("num_nodes", num_nodes)
+    wanted = checked_count("num_edges", num_edges) // 2
     if 4 * wanted > count * (count - 1):
         raise DataError(
             f"`num_edges` is {num_edges}, but a skewed graph of {count} vertices has at most "

@@ -112,10 +112,8 @@ class Memory:
         time, negatives = self._events.time, otherwise.take(np.arange(len(ids)))
         for start in range(0, len(ids), BLOCK):
             block = ids[start : start + BLOCK]
-            low, high = (
-                np.searchsorted(time, time[block[0]]),
-                np.searchsorted(time, time[block[-1]], "right"),
-            )
+            low = np.searchsorted(time, time[block[0]])
+            high = np.searchsorted(time, time[block[-1]], "right")
             known = np.searchsorted(self._in_order, low)
             # Enough that `len(block)` are left without the block's own pairs, if so many exist.
             drawn = self._in_order[rng.choice(known, min(known, len(block) + high - low), False)]

@@ -143,10 +143,8 @@ class TypedGraph:
             place[own], members[name] = np.arange(len(own)), vertices[own] - span.start
         graphs, edge_attr, edge_type = {}, {}, data.edge_type[edges]
         for number, relation in enumerate(data.relations):
-            own, counts = (
-                edge_type == number,
-                (len(members[relation[0]]), len(members[relation[2]])),
-            )
+            own = edge_type == number
+            counts = len(members[relation[0]]), len(members[relation[2]])
             size = counts[0] if relation[0] == relation[2] else counts
             graphs[relation] = Graph(place[graph.src[own]], place[graph.dst[own]], size)
             if self._reads_edges and relation in data.edge_columns:

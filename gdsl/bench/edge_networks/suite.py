@@ -68,11 +68,9 @@ def _memory(runner: Runner, peers: Sequence[str]) -> Iterator[Row]:
 def _own_peak(runner: Runner, system: str, case: str, limit: int | None = None) -> Row:
     """Compiling keeps memory of its own, so a process that had to compile is run once more."""
     (row,) = _measured(runner, "memory", [system], [case], limit=limit)
-    return (
-        _measured(runner, "memory", [system], [case], limit=limit)[0]
-        if row.get("compiled")
-        else row
-    )
+    if row.get("compiled"):
+        (row,) = _measured(runner, "memory", [system], [case], limit=limit)
+    return row
 
 
 def _start(runner: Runner) -> Iterator[Row]:

@@ -82,11 +82,8 @@ class Potential(nn.Module):
 
     def __init__(self, width: int = 128, depth: int = 3, cutoff: float = 5.0) -> None:
         super().__init__()
-        self.embed, self.cutoff, self.energy = (
-            nn.Embedding(10, width),
-            cutoff,
-            mlp(width, width // 2, 1),
-        )
+        self.embed, self.energy = nn.Embedding(10, width), mlp(width, width // 2, 1)
+        self.cutoff = cutoff
         self.register_buffer("centres", torch.linspace(0, cutoff, 25))
         self.filters = nn.ModuleList(mlp(25, width, width) for _ in range(depth))
         self.before = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(depth))

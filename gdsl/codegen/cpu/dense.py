@@ -84,11 +84,8 @@ class _Product:
         node = nest.kernel.product
         assert node is not None
         x, other, self._transposed = dense_operands(node)
-        self.is_linear, self._dtype, floats = (
-            node.op is LINEAR,
-            node.dtype,
-            pointer_type(node.dtype),
-        )
+        self.is_linear, self._dtype = node.op is LINEAR, node.dtype
+        floats = pointer_type(node.dtype)
         self._k, self._n = k, n = node.args[1].shape if self.is_linear else node.shape
         self._skips = k >= _LEAST_SKIPPING and not self._transposed and bool(nest.kernel.space)
         self._scratch: dict[np.dtype, int] = {}

@@ -28,11 +28,9 @@ from gdsl.runtime.devices import ON_PYTHON
 def differentiate(output: Any, variables: Sequence[Node]) -> list[Tracer]:
     trace = current()
     if not is_numeric(output) or as_tracer(output).ndim:
-        got = (
-            f"shape {as_tracer(output).example_shape}"
-            if is_numeric(output)
-            else f"a {type(output).__name__}"
-        )
+        got = f"a {type(output).__name__}"
+        if is_numeric(output):
+            got = f"shape {as_tracer(output).example_shape}"
         raise ShapeError(
             f"A gradient is taken of one number, but the function gives {got}.",
             "Reduce it, as with `.sum()`. To return more beside it, pass `has_aux=True`.",

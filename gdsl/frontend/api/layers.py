@@ -102,11 +102,10 @@ class Layer(Function):
             )
         draws = len(run.trace.keys)
         call = GraphCall(run, graph, args[:place], args[place + 1 :], keywords)
-        result = (
-            call.with_own_gradients(self, function, rules)
-            if rules
-            else call.apply(function, self.kind)
-        )
+        if rules:
+            result = call.with_own_gradients(self, function, rules)
+        else:
+            result = call.apply(function, self.kind)
         if isinstance(result, Tracer) and result.node.args:
             result.node.name = result.node.name or self.__name__
         if isinstance(first, Handle):
@@ -192,13 +191,8 @@ class GraphCall:
         args: Sequence[Any],
         keywords: dict[str, Any],
     ) -> None:
-        self.run, self.graph, self.before, self.args, self.keywords = (
-            run,
-            graph,
-            before,
-            args,
-            keywords,
-        )
+        self.run, self.graph = run, graph
+        self.before, self.args, self.keywords = before, args, keywords
         for value in trees.leaves([args, keywords]):
             if isinstance(value, Handle) or (
                 isinstance(value, Tracer) and value.scope and value.node.space

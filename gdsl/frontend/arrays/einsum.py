@@ -158,13 +158,8 @@ class _Einsum:
             made = _Term(
                 _among(letters, self._needed(rest)), max(terms[i].repeats, terms[j].repeats)
             )
-            steps.append(
-                (
-                    made.repeats * (self._size(letters) + self._size(made.letters)),
-                    (i, j),
-                    [*rest, made],
-                )
-            )
+            cost = made.repeats * (self._size(letters) + self._size(made.letters))
+            steps.append((cost, (i, j), [*rest, made]))
         orders = []
         for cost, pair, left in steps if len(terms) <= _MOST_SEARCHED else [min(steps)]:
             later, pairs = self._cheapest(left)
@@ -211,10 +206,8 @@ class _Einsum:
         stages = [self._needed([*partners[i + 1 :], *rest]) for i in range(len(partners))]
         cost, made, positions = 0, _Term("", 1), table.positions
         for x, needed in zip(partners, stages):
-            both, repeats = (
-                made.letters + _among(x.letters, letters, False),
-                max(made.repeats, x.term.repeats),
-            )
+            both = made.letters + _among(x.letters, letters, False)
+            repeats = max(made.repeats, x.term.repeats)
             cost += repeats * len(positions) * max(self._size(both), _LEAST_TERM_COST)
             positions = list({_kept(at, letters, needed) for at in positions})
             made = _Term(_among(both, needed), repeats)

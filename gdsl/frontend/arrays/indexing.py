@@ -285,5 +285,4 @@ def with_item(x: Any, key: Any, value: Any) -> Tracer:
     order = np.arange(size)
     order[places.ravel()] = size + np.arange(places.size)
     both = shaping.concatenate([target.reshape(-1), new])
-    runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
-    return shaping.concatenate([both[run[0] : run[-1] + 1] for run in runs]).reshape(target.shape)
+    return shaping.reordered(both, order).reshape(target.shape)

@@ -54,10 +54,8 @@ def _solve(a: Any, b: Any) -> Any:
         best = where(places >= i, abs(table[..., i : i + 1]), -1).argmax(-2)
         is_best = best[..., None] == places
         pivot = where(is_best, table, 0).sum(-2, keepdims=True)
-        table, pivot = (
-            where(is_best, table[..., i : i + 1, :], table),
-            pivot / pivot[..., i : i + 1],
-        )
+        table = where(is_best, table[..., i : i + 1, :], table)
+        pivot = pivot / pivot[..., i : i + 1]
         table = where(places == i, pivot, table - table[..., i : i + 1] * pivot)
     return table[..., n:]
 

@@ -36,13 +36,10 @@ from gdsl.ir.leaves import STOP_GRADIENT
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    for bound, limit in (
-        (a_min, np.maximum),
-        (min, np.maximum),
-        (a_max, np.minimum),
-        (max, np.minimum),
-    ):
-        a = a if bound is None else limit(a, bound)
+    for bound in (a_min, min):
+        a = a if bound is None else np.maximum(a, bound)
+    for bound in (a_max, max):
+        a = a if bound is None else np.minimum(a, bound)
     return as_tracer(a)
 
 
@@ -82,11 +79,8 @@ def _rearranging(function: Callable[..., np.ndarray]) -> Traced:
         x = as_tracer(a)
         x = x.like(x.whole())
         places = function(np.arange(1, x.size + 1).reshape(x.shape), *args, **keywords)
-        flat, order = shaping.concatenate([np.zeros(1, x.dtype), x.reshape(-1)]), places.ravel()
-        runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
-        return shaping.concatenate([flat[run[0] : run[-1] + 1] for run in runs]).reshape(
-            places.shape
-        )
+        flat = shaping.concatenate([np.zeros(1, x.dtype), x.reshape(-1)])
+        return shaping.reordered(flat, places.ravel()).reshape(places.shape)
 
     return traced
 
@@ -178,10 +172,14 @@ def _nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) 
     return where(x == -math.inf, -largest if neginf is None else neginf, x)
 
 
+def as_shift(peak: Tracer) -> Tracer:
+    """What a softmax subtracts from its scores, given their maximum."""
+    return where(np.isinf(peak), 0, peak.like(STOP_GRADIENT(peak.node)))
+
+
 def _below_peak(a: Any, axis: Any) -> tuple[Any, Any]:
     x = floating(a)
-    peak = x.max(axis, keepdims=True)
-    shift = where(np.isinf(peak), 0, peak.like(STOP_GRADIENT(peak.node)))
+    shift = as_shift(x.max(axis, keepdims=True))
     return x - shift, shift
 
 
@@ -353,12 +351,8 @@ def call_ufunc(
     is_cast = keywords.keys() == {"dtype"} and np.dtype(keywords["dtype"]).kind == "f"
     if is_cast and method == "__call__" and name in UFUNCS:
         return UFUNCS[name](*(_array(x, keywords["dtype"]) for x in inputs))
-    return _unknown(
-        name if method == "__call__" else f"{name}.{method}",
-        getattr(ufunc, method),
-        inputs,
-        keywords,
-    )
+    label = name if method == "__call__" else f"{name}.{method}"
+    return _unknown(label, getattr(ufunc, method), inputs, keywords)
 
 
 def call_function(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:

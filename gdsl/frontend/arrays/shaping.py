@@ -166,6 +166,12 @@ def _layout(*lengths: int) -> list[np.ndarray]:
     return [part, *(np.where(part == number, places, 0) for number in range(len(lengths)))]
 
 
+def reordered(flat: Tracer, order: np.ndarray) -> Tracer:
+    """`flat[order]` for a fixed `order`, with one slice for each run of consecutive positions."""
+    runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
+    return concatenate([flat[run[0] : run[-1] + 1] for run in runs])
+
+
 def stack(arrays: Any, axis: int = 0) -> Tracer:
     parts = arithmetic.promoted(current().host.fixed_items(arrays, "A stack"))
     if len({part.example_shape for part in parts}) > 1:

@@ -376,9 +376,8 @@ def _filter(run: Interpreter, test: Any, values: Any) -> Any:
         if not isinstance(item, Each):
             passes = run.truth(run.call_with(test, item) if test else item)
             return [item] * passes if isinstance(passes, bool) else [Each(None, (passes,), item)]
-        depth = len(run.trace.control)
-        with item.entered() as value:
-            return [sequences.guarded(x, run.trace.control[depth:]) for x in kept(value)]
+        with item.entered() as each:
+            return [sequences.guarded(x, each.control) for x in kept(each.value)]
 
     return _lazily([x for item in run.items(values) for x in kept(item)], filter)
 

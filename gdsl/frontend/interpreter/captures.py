@@ -318,12 +318,10 @@ class Captures:
         if isinstance(value, Number):
             return value.source
         text.require_known(value)
-        if id(value) in self.origins or value is None or isinstance(value, (int, float, *BY_VALUE)):
-            return (
-                self.origins[id(value)].source
-                if id(value) in self.origins
-                else self.recorder.hold(value)
-            )
+        if origin := self.origins.get(id(value)):
+            return origin.source
+        if value is None or isinstance(value, (int, float, *BY_VALUE)):
+            return self.recorder.hold(value)
         raise CompileError(
             f"{target} lies outside the compiled function, and cannot keep a value computed in it.",
             "Return the value instead, or hold it in an `nn.Buffer` and set its `.value`.",

@@ -252,9 +252,9 @@ class Expressions:
 
         def visit(level: int, item: Any) -> None:
             if isinstance(item, Each):
-                with item.entered() as value:
+                with item.entered() as each:
                     frame.edge_loops.append(item)
-                    visit(level, value)
+                    visit(level, each.value)
                     frame.edge_loops.pop()
                 return
             inner.assign(clauses[level].target, item)

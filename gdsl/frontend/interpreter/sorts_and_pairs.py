@@ -14,7 +14,6 @@ import numpy as np
 
 import gdsl.frontend.language.order_statistics  # noqa: F401  (it registers NumPy's sorts)
 from gdsl.errors import CompileError
-from gdsl.frontend.arrays.context import current
 from gdsl.frontend.interpreter import catching
 from gdsl.frontend.interpreter.frames import Generator
 from gdsl.frontend.interpreter.python_api import HANDLERS, call_library
@@ -70,11 +69,9 @@ def _tuples(lists: list[list[Any]], chosen: tuple[Any, ...] = ()) -> list[Any]:
     found = []
     for item in lists[0]:
         if isinstance(item, Each):
-            control = current().control
-            depth = len(control)
-            with item.entered() as value:
-                inner = _tuples([[value], *lists[1:]], chosen)
-                found += [sequences.guarded(x, control[depth:]) for x in inner]
+            with item.entered() as each:
+                inner = _tuples([[each.value], *lists[1:]], chosen)
+                found += [sequences.guarded(x, each.control) for x in inner]
         else:
             found += _tuples(lists[1:], (*chosen, item))
     return found
@@ -88,7 +85,7 @@ def _product(run: Interpreter, *lists: Any, repeat: Any = 1) -> Any:
 
 def _selections(function: Any, allows: Any, run: Interpreter, items: Any, r: Any = None) -> Any:
     """The tuples in which `allows` holds for the places of any two items."""
-    if r is None or not ordering.is_one_loop(items):
+    if r is None or not sequences.is_one_loop(items):
         raise CompileError(
             f"`{function.__name__}` takes one loop over edges, and how many to choose.",
             "Write nested loops instead.",
@@ -98,9 +95,8 @@ def _selections(function: Any, allows: Any, run: Interpreter, items: Any, r: Any
         if not isinstance(item, Each):
             tests = [allows(a[0], b[0]) for a, b in itertools.combinations(item, 2)]
             return sequences.guarded(tuple(value for _, value in item), tests)
-        depth = len(run.trace.control)
-        with item.entered() as value:
-            inner, control = kept(value), run.trace.control[depth:]
+        with item.entered() as each:
+            inner, control = kept(each.value), each.control
         if isinstance(inner, Each) and inner.loop is None:  # a filter of the innermost loop
             inner, control = inner.value, [*control, *inner.conditions]
         return sequences.guarded(inner, control)

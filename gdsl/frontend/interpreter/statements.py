@@ -175,19 +175,17 @@ class Statements(Assignments):
         frame, depth = self.frame, len(self.trace.control)
         before = dict(frame.variables)
         frame.edge_loops.append(item)
-        with item.entered() as value:
-            entries = self.trace.control[depth:]
-            if item.loop:
-                self._edge_loop(node, value, entries)
+        with item.entered() as each:
+            if each.loop:
+                self._edge_loop(node, each.value, each.loop, each.conditions)
             else:
-                self._for_item(node, value)
+                self._for_item(node, each.value)
                 inside = Path("end", tuple(self.trace.control), frame.variables)
         frame.edge_loops.pop()
         return bool(item.loop) or self._rejoin([inside, Path("end", (), before)], depth, True)
 
-    def _edge_loop(self, node: ast.For, value: Any, entries: list[Any]) -> None:
-        frame, (loop, *filters) = self.frame, entries
-        assert isinstance(loop, Scope)
+    def _edge_loop(self, node: ast.For, value: Any, loop: Scope, filters: Sequence[Tracer]) -> None:
+        frame = self.frame
         names, old = _assigned_names(node, frame.variables), frame.variables
         carried = {
             name: Carried(name, old[name], loop)

@@ -7,6 +7,7 @@ combined with terms that do not depend on it, the loop is a reduction of those t
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +83,7 @@ class Carried:
             self._stand_in.memory += memory_of(self.initial)
         return self._stand_in
 
-    def after(self, new: Any, filters: list[Tracer]) -> Any:
+    def after(self, new: Any, filters: Sequence[Tracer]) -> Any:
         """The value after the loop, given the value at the end of its body."""
         if new is self or new is self._stand_in:
             return self.initial
@@ -170,7 +171,7 @@ class Carried:
         before = self._terms(second if new[0] is first else first)
         return [*before, _Term(ew.minimum if compared == sides else ew.maximum, new[0], filters)]
 
-    def _apply(self, filters: list[Tracer], total: Any, term: _Term) -> Tracer:
+    def _apply(self, filters: Sequence[Tracer], total: Any, term: _Term) -> Tracer:
         loop = self._loop
         value, *conditions = (Tracer(x, loop.holding(x)) for x in (term.value, *term.conditions))
         reducer = {ew.add: reducers.SUM, ew.maximum: reducers.MAX, ew.minimum: reducers.MIN}.get(

@@ -15,6 +15,7 @@ from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer, is_numeric
 from gdsl.frontend.language import handles
 from gdsl.frontend.language.sequences import Edges, guarded, varies
+from gdsl.frontend.program import trees
 
 
 @dataclasses.dataclass(eq=False)
@@ -76,7 +77,7 @@ def select(condition: Tracer, first: Any, second: Any, name: str = "The result")
         if isinstance(first, tuple | list) and len(first) == len(second):
             parts = [select(condition, a, b, name) for a, b in zip(first[:], second[:])]
             broken = next((part for part in parts if isinstance(part, Unusable)), None)
-            return broken or (first._make(parts) if hasattr(first, "_make") else type(first)(parts))
+            return broken or trees.like(first, parts)
         if isinstance(first, str) and first == second:
             return first
     return unusable(

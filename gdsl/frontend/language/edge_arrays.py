@@ -25,7 +25,6 @@ from gdsl.frontend.language import edge_reductions, ordering
 from gdsl.frontend.language.edge_reductions import mapped
 from gdsl.frontend.language.sequences import Each, varies, zipped
 from gdsl.ir import reducers
-from gdsl.ir.leaves import STOP_GRADIENT
 
 
 class _Edges:
@@ -199,13 +198,13 @@ def _elementwise(function: Callable[..., Any], *args: Any) -> EdgeArray:
 
 
 def _misaligned(args: Sequence[Any]) -> ShapeError:
-    arrays = [x if isinstance(x, EdgeArray) else as_tracer(x) for x in args if x is not None]
+    arrays = [as_tracer(x) for x in args if x is not None]
     advice = "An axis over edges can meet only its like, or length 1. Add an axis with `[:, None]`."
     return arithmetic.shapes_differ("combine", arrays, advice)
 
 
 def _einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
-    arrays = [x if isinstance(x, EdgeArray) else as_tracer(x) for x in map(_array, operands)]
+    arrays = [as_tracer(_array(x)) for x in operands]
     terms, result = einsum.explicit_subscripts(subscripts, arrays)
     letter = next(term[x.axis] for x, term in zip(arrays, terms) if isinstance(x, EdgeArray))
     for x, term in zip(arrays, terms):
@@ -218,13 +217,13 @@ def _einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
 
 
 def _matmul(a: Any, b: Any) -> Any:
-    many = [(x if isinstance(x, EdgeArray) else as_tracer(x)).ndim > 1 for x in (a, b)]
+    many = [as_tracer(x).ndim > 1 for x in (a, b)]
     left, right = "m" * many[0], "n" * many[1]
     return _einsum(f"{'...' * many[0]}{left}k,{'...' * many[1]}k{right}->...{left}{right}", a, b)
 
 
 def _dot(a: Any, b: Any) -> Any:
-    ranks = [(x if isinstance(x, EdgeArray) else as_tracer(x)).ndim for x in (a, b)]
+    ranks = [as_tracer(x).ndim for x in (a, b)]
     if ranks[1] > 2:
         raise refused("This `dot`")
     return a * b if 0 in ranks else _matmul(a, b)
@@ -276,12 +275,8 @@ def _softmax(x: EdgeArray, axis: Any = None) -> Any:
 
 def _log_softmax(x: EdgeArray, axis: Any = None) -> Any:
     peak = fold(np.max, x, axis, keepdims=True)
-    x = x - itemwise(_as_shift)(peak)  # a large one would round the small logarithm away
+    x = x - itemwise(numpy_api.as_shift)(peak)  # a large one would round the small logarithm away
     return x - np.log(np.sum(np.exp(x), axis, keepdims=True))
-
-
-def _as_shift(peak: Tracer) -> Tracer:
-    return arithmetic.where(np.isinf(peak), 0, peak.like(STOP_GRADIENT(peak.node)))
 
 
 def _average(a: EdgeArray, axis: Any = None, weights: Any = None) -> Any:

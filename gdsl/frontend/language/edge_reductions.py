@@ -17,10 +17,11 @@ from gdsl.frontend.arrays.casts import finest, floating
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.scopes import Scope, meeting
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer, kind_of
+from gdsl.frontend.arrays.ufuncs import sqrt_or_zero
 from gdsl.frontend.language.branches import select
 from gdsl.frontend.language.handles import Handle
 from gdsl.frontend.language.reverse_edges import sum_without_pairs
-from gdsl.frontend.language.sequences import Each
+from gdsl.frontend.language.sequences import Each, is_one_loop
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers
 from gdsl.ir.core import INT32
@@ -35,13 +36,8 @@ def mapped(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
 def _mapped_item(function: Callable[[Any], Any], item: Any) -> Any:
     if not isinstance(item, Each):
         return function(item)
-    trace = current()
-    depth = len(trace.control)
-    with item.entered() as value:
-        entries = trace.control[depth:]
-        result = _mapped_item(function, value)
-    conditions: Any = tuple(entries[bool(item.loop) :])
-    return Each(entries[0] if item.loop else None, conditions, result)  # type: ignore[arg-type]
+    with item.entered() as each:
+        return Each(each.loop, each.conditions, _mapped_item(function, each.value))
 
 
 def over_edges(
@@ -79,14 +75,11 @@ def reduced(item: Any, step: Callable[[Any, Scope, Sequence[Tracer]], Any], unit
     """`step` reduces one loop, and `unit(value)` stands in for an item that is not there."""
     if not isinstance(item, Each):
         return item
-    trace = current()
-    depth = len(trace.control)
-    with item.entered() as value:
-        entries: Any = trace.control[depth:]
-        value = reduced(value, step, unit)
-        if item.loop:
-            return step(value, entries[0], entries[1:])
-        return where(functools.reduce(operator.and_, entries), value, unit(value))
+    with item.entered() as each:
+        value = reduced(each.value, step, unit)
+        if each.loop:
+            return step(value, each.loop, each.conditions)
+        return where(functools.reduce(operator.and_, each.conditions), value, unit(value))
 
 
 def _plain(reducer: reducers.Plain, items: Sequence[Any]) -> list[Any]:
@@ -142,14 +135,10 @@ def extreme(reducer: reducers.Plain, items: Sequence[Any], default: Any = 0) -> 
 
 def at_extreme(reducer: reducers.Plain, items: Sequence[Any], key: Any, default: Any) -> Any:
     """`max(items, key=key)`: the first item with the best key."""
-    if len(items) != 1 or not items[0].loop or isinstance(items[0].value, Each):
+    if not is_one_loop(items):
         raise CompileError("`key=` works on one loop over edges.", "Reduce each part by itself.")
-    trace = current()
-    depth = len(trace.control)
-    with items[0].entered() as value:
-        loop, *conditions = trace.control[depth:]
-        assert isinstance(loop, Scope)
-        filters: Any = conditions
+    with items[0].entered() as each:
+        loop, filters, value = each.loop, each.conditions, each.value
         score = finest(key(value))
         if score.node.size != 1:
             raise shapes_differ("order the edges by", [score], "A key must be one number.")
@@ -192,8 +181,7 @@ def var(items: Sequence[Any]) -> Tracer:
 
 
 def std(items: Sequence[Any]) -> Tracer:
-    variance = var(items)
-    return where(variance == 0, 0, np.sqrt(variance))  # so that equal values have no gradient
+    return sqrt_or_zero(var(items))  # so that equal values have no gradient
 
 
 def _weights(items: Sequence[Any]) -> tuple[list[Any], Tracer, Tracer]:
@@ -205,8 +193,7 @@ def _weights(items: Sequence[Any]) -> tuple[list[Any], Tracer, Tracer]:
 
 
 def softmax(items: Sequence[Any]) -> list[Any]:
-    is_flat_loop = [isinstance(x, Each) and x.loop and not isinstance(x.value, Each) for x in items]
-    if len(items) > 1 and all(is_flat_loop):
+    if len(items) > 1 and all(is_one_loop([item]) for item in items):
         return _softmax_of_loops(items)
     weights, _, summed = _weights(items)
     scale = summed.like(ew.normaliser(summed.node))

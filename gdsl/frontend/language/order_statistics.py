@@ -18,7 +18,7 @@ from gdsl.frontend.arrays.tracer import Tracer
 from gdsl.frontend.language import edge_arrays, ordering
 from gdsl.frontend.language.edge_arrays import EdgeArray
 from gdsl.frontend.language.edge_reductions import count, mapped, total
-from gdsl.frontend.language.sequences import Each
+from gdsl.frontend.language.sequences import Each, is_one_loop
 
 _MOST_UNROLLED = 64
 
@@ -111,7 +111,7 @@ def _sort(a: EdgeArray, axis: int = -1, kind: Any = None, *, stable: Any = None)
     (axis,) = shaping.axes_of(a, axis)
     if axis != a.axis:
         return a.each(lambda x: np.sort(x, axis - (axis > a.axis)))
-    if a.ndim == 1 and ordering.is_one_loop(a.items):
+    if a.ndim == 1 and is_one_loop(a.items):
         return EdgeArray(ordering.by_key(a.items, lambda x: x)[:])
     return SortedArray(a)
 

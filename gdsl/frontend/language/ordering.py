@@ -16,17 +16,12 @@ from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.scopes import Scope, meeting
 from gdsl.frontend.arrays.tracer import Tracer, kind_of
 from gdsl.frontend.language import edge_reductions
-from gdsl.frontend.language.sequences import Each, Edges
+from gdsl.frontend.language.sequences import Each, Edges, is_one_loop
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import INT64, Node
 from gdsl.ir.host import RANK
 from gdsl.ir.leaves import ROW_ID
-
-
-def is_one_loop(items: Sequence[Any]) -> bool:
-    only = items[0] if len(items) == 1 else None
-    return isinstance(only, Each) and only.loop is not None and not isinstance(only.value, Each)
 
 
 def is_sorted(value: Any) -> bool:
@@ -41,10 +36,8 @@ def inside(items: Sequence[Any]) -> Iterator[tuple[Scope, tuple[Tracer, ...], An
             "Only one loop over edges can be sorted, but this list is nested or has other parts.",
             "Sort each part by itself.",
         )
-    control: list[Any] = current().control
-    depth = len(control)
-    with items[0].entered() as value:
-        yield control[depth], tuple(control[depth + 1 :]), value
+    with items[0].entered() as each:
+        yield each.loop, each.conditions, each.value
 
 
 def rank(loop: Scope, conditions: Sequence[Tracer], keys: Sequence[Tracer]) -> Tracer:

@@ -17,6 +17,7 @@ from gdsl.frontend.arrays import text
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.scopes import Scope, paired_again
 from gdsl.frontend.arrays.tracer import Tracer
+from gdsl.frontend.program import trees
 
 _MOST_ITEMS = 100_000
 
@@ -73,17 +74,21 @@ class Each:
             new.open = False
 
     @contextlib.contextmanager
-    def entered(self) -> Iterator[Any]:
-        """Inside a fresh run over the edges, with its conditions in force. Gives the value."""
+    def entered(self) -> Iterator[Each]:
+        """Open a new run of its loop, with its conditions in force, and give its copy in that."""
         each = self.seen_from(current().scope)
-        if (
-            loop := each.loop
-        ):  # what it holds for pairs of edges ties it to the loop that it was built in
+        if loop := each.loop:
+            # What it holds for pairs of edges ties it to the loop that it was built in.
             outer = loop.outer if loop.pairs else current().scope
             loop = dataclasses.replace(loop, open=True, outer=outer)
         each = each.in_loop(loop)
-        with current().inside(*filter(None, [each.loop]), *each.conditions):
-            yield each.value
+        with current().inside(*each.control):
+            yield each
+
+    @property
+    def control(self) -> list[Scope | Tracer]:
+        """What it adds to `Trace.control`."""
+        return [*filter(None, [self.loop]), *self.conditions]
 
 
 @dataclasses.dataclass(eq=False)
@@ -152,11 +157,8 @@ def moved(value: Any, scopes: dict[Any, Any]) -> Any:
         return dataclasses.replace(value, scope=scope)
     if current().host.name_outside(value) is not None:
         return value
-    if isinstance(value, list | tuple):
-        items = [moved(item, scopes) for item in value[:]]
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
-    if isinstance(value, dict):
-        return {key: moved(item, scopes) for key, item in value.items()}
+    if isinstance(value, list | tuple | dict):
+        return trees.like(value, [moved(item, scopes) for item in trees.parts(value)])
     return value
 
 
@@ -184,6 +186,12 @@ def guarded(value: Any, control: Sequence[Scope | Tracer]) -> Any:
 def varies(value: Any) -> bool:
     """Whether `value` is a list whose length depends on the data."""
     return isinstance(value, list | tuple) and any(isinstance(item, Each) for item in value[:])
+
+
+def is_one_loop(items: Sequence[Any]) -> bool:
+    """Whether the list is one loop over edges, with nothing nested in it."""
+    only = items[0] if len(items) == 1 else None
+    return isinstance(only, Each) and only.loop is not None and not isinstance(only.value, Each)
 
 
 def zipped(columns: Sequence[list[Any]]) -> list[Any]:
@@ -218,7 +226,7 @@ def unzipped(rows: list[Any]) -> list[Edges]:
 
 
 def positions(items: list[Any]) -> list[Any]:
-    if len(items) != 1 or items[0].loop is None or isinstance(items[0].value, Each):
+    if not is_one_loop(items):
         raise CompileError(
             "Positions in this list depend on the data.", "Loop over the list itself, or use `zip`."
         )
@@ -283,7 +291,7 @@ def iterate_natively(items: list[Any]) -> Iterator[Any]:
 def _unfolded(items: list[Any]) -> Iterator[Any]:
     for item in items:
         if isinstance(item, Each):
-            with item.entered() as value:
-                yield from _unfolded([value])
+            with item.entered() as each:
+                yield from _unfolded([each.value])
         else:
             yield item

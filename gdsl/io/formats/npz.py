@@ -141,11 +141,8 @@ def read(folder: Folder, source: Source, options: Options) -> Dataset:
             data.edge_attr, data.edge_feature_names = None, ()
     else:
         data = _from_edges(arrays, source, next((a for a in (x, y) if np.ndim(a)), None))
-    data.name, data.format, count = (
-        source.stem,
-        "MATLAB" if is_matlab else "npz",
-        data.graph.num_src,
-    )
+    data.name, data.format = source.stem, "MATLAB" if is_matlab else "npz"
+    count = data.graph.num_src
     if x is not None:
         data.x = checked_features(x, f"the features in {label}", count, "vertices")
         columns = arrays.texts("attr_names", "feature_names") or ()
