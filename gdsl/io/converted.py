@@ -49,7 +49,7 @@ def write(data: Dataset, folder: str | os.PathLike[str], overwrite: bool = False
     folder = Path(os.path.expanduser(folder)).resolve()
     refuse_to_replace(folder, overwrite)
     with reporting_os_errors(f"write {folder}"), replacing_folder(folder) as draft:
-        (_write_typed if data.is_typed else _write_files)(data, draft)
+        (_write_typed if data._is_typed else _write_files)(data, draft)
 
 
 def refuse_to_replace(folder: Path, overwrite: bool) -> None:

@@ -39,7 +39,7 @@ class Dataset:
 
     With several types of vertex, `graphs` has a graph for each relation. `ids`, `x` and
     `feature_names` are then dicts by type, and `edge_attr`, `edge_feature_names` and `edge_time`
-    dicts by relation. `y` is about `target_type`, and `graph` is that of `target_relation`.
+    dicts by relation. `y` is about `target_type`, and `graph` is the first of `graphs`.
     """
 
     graph: Graph
@@ -109,27 +109,13 @@ class Dataset:
         return cls(next(iter(every.values())), graphs=every, **fields)
 
     @property
-    def is_typed(self) -> bool:
+    def _is_typed(self) -> bool:
         return self.graphs is not None
 
     @property
-    def target_relation(self) -> Any:
+    def _target_relation(self) -> Any:
         """The first relation, whose links a model predicts. None without types."""
         return None if self.graphs is None else next(iter(self.graphs))
-
-    def num_nodes_of(self, vertex_type: str) -> int:
-        return len(self.ids[vertex_type])
-
-    def reverse_of(self, relation: Relation) -> Relation | None:
-        """The relation with the same edges turned round, which for a symmetric one is itself."""
-        for other in self.graphs:
-            if other == reverse_name(relation) or reverse_name(other) == relation:
-                return other
-        graph = self.graphs[relation]
-        is_symmetric = (
-            relation[0] == relation[2] and graph.undirected().num_edges == graph.num_edges
-        )
-        return relation if is_symmetric else None
 
     @property
     def num_features(self) -> int:
@@ -158,7 +144,7 @@ class Dataset:
         return np.asarray(known.any(tuple(range(1, y.ndim))))
 
     def __repr__(self) -> str:
-        if self.is_typed:
+        if self._is_typed:
             return f"Dataset(name={self.name!r}, graphs={self.graphs})"
         return (
             f"Dataset(name={self.name!r}, graph={self.graph}, num_features={self.num_features}, "

@@ -40,7 +40,7 @@ def load_dataset(name_or_path: Any, **options: Any) -> Dataset:
     data.notes += [f"Warning: {guess}" for guess in dict.fromkeys(guesses)]
     checked.refuse_unfound()
     _refuse_unmet(data, checked)
-    if not data.is_typed:  # whose parts are settled as they are read
+    if not data._is_typed:  # whose parts are settled as they are read
         if checked.undirected:
             make_undirected(data)
         splits.settle(data, checked)
@@ -54,9 +54,9 @@ def load_dataset(name_or_path: Any, **options: Any) -> Dataset:
 
 def _refuse_unmet(data: Dataset, options: Options) -> None:
     """An option that the format has no use for must not pass in silence."""
-    if not data.is_typed and (options.names_types or "types" in options.schema):
+    if not data._is_typed and (options.names_types or "types" in options.schema):
         raise DataError(f"{data.name} is in the {data.format} format, which has no vertex types.")
-    is_timed = bool(data.edge_time) if data.is_typed else data.edge_time is not None
+    is_timed = bool(data.edge_time) if data._is_typed else data.edge_time is not None
     if options.time_column is not None and not is_timed:
         raise DataError(f"{data.name} has no column {options.time_column!r} for --time-column.")
 
@@ -82,7 +82,7 @@ def _read(given: Any, options: Options) -> Dataset:
     elif ((path := Path(os.path.expanduser(given))) / converted.MANIFEST).is_file():
         data = converted.read(path)
         _refuse_other_schema(data, options)
-        if data.is_typed:
+        if data._is_typed:
             return data
     elif found := _planetoid_at(path):
         data = planetoid.read(*found)
@@ -118,7 +118,7 @@ def _planetoid_at(path: Path) -> tuple[Path, str] | None:
 
 def _refuse_other_schema(data: Dataset, options: Options) -> None:
     """A converted folder is already encoded, so it can only be checked against a schema."""
-    if data.is_typed:
+    if data._is_typed:
         for name in ("features", "labels", "split", "undirected", "src_type", "dst_type"):
             if getattr(options, name):
                 raise DataError(f"{data.name} was converted with types, so {flag(name)} is fixed.")

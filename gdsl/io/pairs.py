@@ -23,9 +23,11 @@ def read_pairs(
     options = Options.from_keywords({"schema": data.schema} | keywords)
     first: dict[str, Any] = next(iter(data.schema.get("edges", {}).values()), {})
     prefixes = data.schema.get("prefixes", ())
-    kinds = data.target_relation[::2] if data.is_typed else first["types"] if prefixes else [""] * 2
+    kinds = (
+        data._target_relation[::2] if data._is_typed else first["types"] if prefixes else [""] * 2
+    )
     whole = np.arange(data.graph.num_src) if data.ids is None else data.ids
-    known = [data.ids[kind] if data.is_typed else whole for kind in kinds]
+    known = [data.ids[kind] if data._is_typed else whole for kind in kinds]
     source = open_single(path, options.max_bytes)
     table = read_table(source, options.text("edges"), id_sets.membership(known[0], prefixes))
     columns = end_columns(table, options)[:2]

@@ -15,7 +15,7 @@ _SHOWN = 12
 
 
 def facts(data: Dataset) -> dict[str, Any]:
-    if data.is_typed:
+    if data._is_typed:
         return _typed_facts(data)
     graph = data.graph
     degrees = {"in_degree": graph._degree("dst"), "out_degree": graph._degree("src")}

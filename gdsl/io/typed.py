@@ -47,7 +47,7 @@ def parts(data: Dataset) -> tuple[dict[str, Dataset], dict[Relation, Dataset], l
         for field in fields:
             for key in group.keys() & getattr(data, field):
                 setattr(group[key], field, getattr(data, field)[key])
-    scored = vertices[data.target_type] if data.target_type else relations[data.target_relation]
+    scored = vertices[data.target_type] if data.target_type else relations[data._target_relation]
     for field in _OF_LABELS:
         setattr(scored, field, getattr(data, field))
     return vertices, relations, to_reverse

@@ -84,12 +84,6 @@ class Optimizer(abc.ABC):
         for group in self.param_groups:
             group["lr"] = value
 
-    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        """The options that it leaves out are those that the optimiser was made with."""
-        group = _checked_group(param_group, self._defaults)
-        _require_distinct([*self._parameters(), *group["params"]])
-        self.param_groups.append(group)
-
     def _parameters(self) -> list[Parameter]:
         """Those that the groups list now."""
         _complete_groups(self)

@@ -41,7 +41,7 @@ def joined(data: Dataset, first: str | None = None) -> Dataset:
     first, types, count = first or data.target_type, {}, 0
     for name in sorted(data.ids, key=lambda name: (name != first, name)):
         types[name] = range(count, count := count + len(data.ids[name]))
-    relations = tuple(sorted(data.graphs, key=lambda r: (r != data.target_relation, r)))
+    relations = tuple(sorted(data.graphs, key=lambda r: (r != data._target_relation, r)))
     graphs = [data.graphs[relation] for relation in relations]
     src = np.concatenate([g.src + types[r[0]].start for r, g in zip(relations, graphs)])
     dst = np.concatenate([g.dst + types[r[2]].start for r, g in zip(relations, graphs)])

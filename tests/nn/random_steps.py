@@ -251,7 +251,8 @@ def _edit(program, edit, weights, optimizers):
         for group in groups:
             group["params"][:] = [x for x in group["params"] if x is not weight]
     elif kind == "add" and all(x is not weight for group in groups for x in group["params"]):
-        optimizers[which].add_param_group({"params": [weight], "lr": 0.07})
+        add = getattr(optimizers[which], "add_param_group", groups.append)  # only PyTorch has it
+        add({"params": [weight], "lr": 0.07})
 
 
 def check(seed, device="python"):

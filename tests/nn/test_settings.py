@@ -157,7 +157,7 @@ def test_groups_can_be_edited_between_steps(step, model, optimizer):
     assert model.now() == [-21, -6]
     optimizer.param_groups = [{"params": (p for p in [model.b])}]
     step(model, optimizer)
-    optimizer.add_param_group({"params": [model.a], "lr": 4.0})
+    optimizer.param_groups.append({"params": [model.a], "lr": 4.0})
     step(model, optimizer)
     assert model.now() == [-25, -10]
 
@@ -171,7 +171,9 @@ def test_moments_follow_their_parameter_as_in_pytorch(torch):
         lambda o, p: None,
         lambda o, p: o.param_groups[0]["params"].reverse(),
         lambda o, p: o.param_groups[0]["params"].pop(),
-        lambda o, p: o.add_param_group({"params": [p[2], p[0]], "betas": (0.5, 0.9)}),
+        lambda o, p: getattr(o, "add_param_group", o.param_groups.append)(  # only PyTorch has it
+            {"params": [p[2], p[0]], "betas": (0.5, 0.9)}
+        ),
     ):
         edit(optimizers[0], ours), edit(optimizers[1], theirs)
         step()
@@ -274,7 +276,9 @@ def test_a_pickle_of_the_first_release_goes_on_training():
     for name, array in model.state_dict().items():
         np.testing.assert_allclose(array, expected[name])
     extra = nn.Parameter(np.zeros(1))
+    optimizer.param_groups.append({"params": extra})
     with pytest.raises(gdsl.Error, match="no default for 'lr'"):  # its groups' rates differ
-        optimizer.add_param_group({"params": extra})
-    optimizer.add_param_group({"params": extra, "lr": 0.1})
+        optimizer.state_dict()
+    optimizer.param_groups[2]["lr"] = 0.1
+    optimizer.state_dict()
     assert optimizer.param_groups[2]["eps"] == 1e-8

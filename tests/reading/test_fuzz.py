@@ -72,7 +72,7 @@ def test_the_memory_bound_holds_below_an_earlier_peak(tmp_path):
 
 
 def check_fields(data):
-    if data.is_typed:
+    if data._is_typed:
         vertices, relations, _ = typed.parts(data)
         for part in (*vertices.values(), *relations.values()):
             check_fields(dataclasses.replace(part, format=data.format))

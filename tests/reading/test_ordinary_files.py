@@ -79,7 +79,7 @@ def test_shared_ids():
     data = load("shared_ids.csv")
     assert data.ids.tolist() == ["customer:1", "customer:2", "customer:3", "product:1", "product:2"]
     assert (data.graph.src.tolist(), data.graph.dst.tolist()) == ([0, 0, 1, 2], [3, 4, 3, 4])
-    assert not data.is_typed and data.is_target.tolist() == [False] * 3 + [True] * 2
+    assert not data._is_typed and data.is_target.tolist() == [False] * 3 + [True] * 2
 
 
 @pytest.mark.parametrize(

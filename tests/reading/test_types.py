@@ -60,7 +60,6 @@ def check_shop(data):
     for relation in (BUYS, SOLD):
         assert data.edge_time[relation].tolist() == [86_400, 60, 172_800]
         assert data.edge_attr[relation].tolist() == [[2.5, 0], [0, 1], [4, 0]]
-    assert (data.reverse_of(BUYS), data.reverse_of(SOLD)) == (SOLD, BUYS)
 
 
 def test_each_type_has_its_own_ids_and_table():
@@ -85,8 +84,8 @@ def test_each_type_has_its_own_ids_and_table():
 )
 def test_auto_makes_types_of_different_things(file, text, types):
     data = gdsl.load_dataset(file(text), auto=True, header=text[0] != "3")
-    assert (list(data.ids) if data.is_typed else None) == types
-    assert not gdsl.load_dataset(file(text), header=text[0] != "3").is_typed
+    assert (list(data.ids) if data._is_typed else None) == types
+    assert not gdsl.load_dataset(file(text), header=text[0] != "3")._is_typed
 
 
 def test_one_table_for_both_ends_keeps_one_set_of_ids(file):
@@ -99,20 +98,20 @@ def test_several_relations(file):
     files = {"purchases": "purchases.csv", "knows": "friends.csv", "log": "log.csv"}
     options = {"src_type": {"log": "customer"}, "dst_type": {"log": "product"}}
     data = gdsl.load_dataset(files, **options, relation_column={"log": "how"})
-    assert len(data.graphs) == 8 and data.target_relation == BUYS and data.x == {}
+    assert len(data.graphs) == 8 and data._target_relation == BUYS and data.x == {}
     assert pairs(data, ("customer", "view", "product")) == [(3, 2), (1, 1)]
     assert pairs(data, ("customer", "rev_knows", "customer")) == [(3, 1)]
     assert list(data.edge_time) == [BUYS, SOLD]
     data = gdsl.load_dataset(["purchases.csv", "friends.csv"], auto=True, undirected=True)
     friends = ("customer", "friends", "customer")
-    assert list(data.graphs) == [BUYS, SOLD, friends] and data.reverse_of(friends) == friends
+    assert list(data.graphs) == [BUYS, SOLD, friends]
     assert pairs(data, friends) == [(1, 3), (3, 1)]
 
 
 def test_several_files_without_types_are_one_graph(file, edges_of):
     files = {"a": file("src,dst,w\n1,2,5\n", "a.csv"), "b": file("2 3\n3 1\n", "b.txt")}
     data = gdsl.load_dataset(files)
-    assert edges_of(data) == [(1, 2), (2, 3), (3, 1)] and not data.is_typed
+    assert edges_of(data) == [(1, 2), (2, 3), (3, 1)] and not data._is_typed
     assert (data.relation_names, data.edge_type.tolist()) == (("a", "b"), [0, 1, 1])
     assert data.edge_attr.tolist() == [[5], [0], [0]]
 
@@ -158,7 +157,7 @@ def test_matrices_and_arrays_go_by_row_number(file):
     data = gdsl.load_dataset(
         "wrote.npz", src_type="paper", dst_type="author", split=split, **tables
     )
-    assert pairs(data, data.target_relation) == [(0, 1), (1, 0), (1, 1)]
+    assert pairs(data, data._target_relation) == [(0, 1), (1, 0), (1, 1)]
     assert data.graph.num_nodes == (3, 3)
     assert (data.x["paper"][2].tolist(), data.y.tolist()) == ([4, 5], [1, 0, 1])
     assert [part.tolist() for part in (data.train, data.val, data.test)] == [[2], [0], [1]]

@@ -41,7 +41,7 @@ def table_in(source: Source, name: str, options: Options, **layout: Any) -> Tabl
 
 def table_of(data: Dataset, label: str) -> Table:
     """The edges of a graph in another format, such as a matrix, to be one relation of several."""
-    if data.x is not None or data.y is not None or data.is_typed or data.node_offsets is not None:
+    if data.x is not None or data.y is not None or data._is_typed or data.node_offsets is not None:
         raise DataError(f"{label} holds more than edges, so it cannot be one relation of a graph.")
     ends = (data.graph.src, data.graph.dst)
     ids = [end if data.ids is None else data.ids[end] for end in ends]
