@@ -49,10 +49,6 @@ class Sample(NamedTuple):
     node_ids: Any
     edge_ids: Any
 
-    @property
-    def graphs(self) -> Any:
-        return self.graph
-
 
 def sample_neighbors(
     graph: Graph | Mapping[Relation, Graph],

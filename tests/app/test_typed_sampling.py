@@ -21,7 +21,7 @@ def shop():
 
 def assert_real_edges(graphs, sample):
     for relation, graph in graphs.items():
-        part, ids = sample.graphs[relation], sample.edge_ids[relation]
+        part, ids = sample.graph[relation], sample.edge_ids[relation]
         sources, targets = sample.node_ids[relation[0]], sample.node_ids[relation[2]]
         assert (part.num_src, part.num_dst) == (len(sources), len(targets))
         assert np.array_equal(sources[part.src], graph.src[ids])
@@ -53,8 +53,8 @@ def test_each_relation_takes_its_own_fanout_at_each_hop():
 
 def test_a_relation_without_a_fanout_is_not_followed():
     sample = gdsl.sample_neighbors(shop(), {"user": [1]}, {KNOWS: [-1]})
-    assert sample.graphs[SOLD].num_edges == len(sample.node_ids["item"]) == 0
-    assert sample.graphs[KNOWS].num_edges == (shop()[KNOWS].dst == 1).sum() > 0
+    assert sample.graph[SOLD].num_edges == len(sample.node_ids["item"]) == 0
+    assert sample.graph[KNOWS].num_edges == (shop()[KNOWS].dst == 1).sum() > 0
 
 
 def test_a_full_bipartite_sample_gives_the_seeds_their_exact_rows():
@@ -88,7 +88,7 @@ def test_nothing_that_reaches_a_seed_is_as_late_as_its_time(dtype, fanout):
         for hop in range(10):  # a deeper model must not see more, either
             seen |= frontier
             reached = set()
-            for relation, part in sample.graphs.items():
+            for relation, part in sample.graph.items():
                 for v in (v for own, v in frontier if own == relation[2]):
                     assert (times[relation][sample.edge_ids[relation][part.dst == v]] < limit).all()
                     whole = graphs[relation].dst == sample.node_ids[relation[2]][v]
