@@ -1,1 +1,1 @@
-"""What `gdsl bench` measures. Nothing here is public."""
+"""The benchmarks behind `gdsl bench`. Nothing here is public."""

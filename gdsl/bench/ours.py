@@ -1,4 +1,4 @@
-"""The timed work, in gdsl. Each function returns what is then called repeatedly."""
+"""The benchmarked workloads in gdsl. Each function returns the callable to time."""
 
 from __future__ import annotations
 

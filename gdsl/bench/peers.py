@@ -1,4 +1,4 @@
-"""The timed work in SciPy, PyTorch, PyG and DGL, with all that each can prepare done beforehand."""
+"""The benchmarked workloads in SciPy, PyTorch, PyG and DGL, with all preprocessing done first."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The graphs that are timed, as arrays."""
+"""The benchmark graphs and features, as arrays."""
 
 from __future__ import annotations
 

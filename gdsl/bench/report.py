@@ -1,4 +1,4 @@
-"""The measured rows as comparisons, and those as Markdown."""
+"""Benchmark results compared with the fastest peer, and formatted as Markdown."""
 
 from __future__ import annotations
 

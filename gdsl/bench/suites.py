@@ -1,4 +1,4 @@
-"""What is measured. Each suite gives rows, which `report` compares."""
+"""The benchmark suites. Each yields result rows, which `report` compares."""
 
 from __future__ import annotations
 

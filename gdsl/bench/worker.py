@@ -1,4 +1,4 @@
-"""One system's process. It is given a job as JSON, and prints a line of JSON for each case."""
+"""The subprocess that benchmarks one system. It takes a JSON job and prints JSON for each case."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`--workers` and `--distributed`: every rank runs the same command, and rank 0 speaks for all."""
+"""`--workers` and `--distributed`: every rank runs the same command, and only rank 0 prints."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `gdsl train` prints when it is done."""
+"""The final report of `gdsl train`, as text and as JSON."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The arguments that `gdsl explain` makes up from shapes, and the gradient that it shows."""
+"""Dummy arguments that `gdsl explain` builds from shapes, and the function for `--grad`."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""From a kernel of the plan to readable Numba source."""
+"""Code generation: from a planned kernel to readable Numba source."""

@@ -204,7 +204,7 @@ def _outer_sides(member: Node, kernel: Kernel) -> tuple[Node, ...]:
 
 
 class EffectNest(LoopNest):
-    """It has no reductions, and its work has an order."""
+    """The loop nest of a functor: no reductions, and statements that run in order."""
 
     kernel: EffectKernel
 

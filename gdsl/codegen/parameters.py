@@ -1,4 +1,4 @@
-"""What a kernel asks its launcher for."""
+"""The parameters that a generated kernel needs from its launcher."""
 
 from __future__ import annotations
 

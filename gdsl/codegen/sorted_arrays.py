@@ -1,4 +1,4 @@
-"""The edge arrays that lie in the order of a pass, which then need not look up each edge's id."""
+"""Edge arrays stored in traversal order, which a kernel reads without looking up edge ids."""
 
 from __future__ import annotations
 

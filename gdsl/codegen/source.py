@@ -1,4 +1,4 @@
-"""Kernel source as it is being written, and the finished product."""
+"""A builder for kernel source, and the finished source."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Share every compiled call among MPI processes, which pass rows round a ring."""
+"""Distribute every compiled call over MPI processes, which exchange rows in a ring."""
 
 from gdsl.distributed.block import ring
 

@@ -1,4 +1,4 @@
-"""The block in which the ranks of an MPI job share each compiled call."""
+"""`ring()`, the context manager within which MPI ranks share each compiled call."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Starting a ring on this host."""
+"""Starting MPI ranks on this host with `mpiexec`."""
 
 from __future__ import annotations
 

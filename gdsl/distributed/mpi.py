@@ -1,4 +1,4 @@
-"""The ranks of an MPI job: their messages, their hardware, and their end when one fails."""
+"""The MPI communicator: messages, the sharing of cores and GPUs, and aborting when a rank fails."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a user gives as a frontier, as the sorted and distinct ids that kernels trust."""
+"""Converting a user's frontier to the sorted, distinct, in-range ids that kernels require."""
 
 from __future__ import annotations
 

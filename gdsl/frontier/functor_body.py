@@ -1,4 +1,4 @@
-"""What a functor does to arrays while it is traced: its reads, stores and atomic updates."""
+"""Tracing a functor's effects on arrays: its reads, stores and atomic updates."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from gdsl.runtime.foreign import ForeignArray
 
 
 class EffectError(CompileError):
-    """An effect that has no one meaning. The "python" device refuses it too."""
+    """An effect with no well-defined result. The "python" device refuses it too."""
 
 
 class Functor:

@@ -38,7 +38,7 @@ class Edge(int):
 
 
 class _Shared(np.ndarray):
-    """The user's memory. As in a kernel, a read gives a copy, and integers of 64 bits."""
+    """A view of the user's array. As in a kernel, a read gives a copy, with 64-bit integers."""
 
     def __getitem__(self, key: Any) -> Any:
         return np.asarray(self)[key].astype(np.int64 if self.dtype.kind == "i" else self.dtype)

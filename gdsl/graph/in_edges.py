@@ -1,7 +1,7 @@
-"""A relation's in-edges in the form that sampling reads, and picking some for each vertex.
+"""A relation's in-edges in CSC form for sampling, and the kernels that sample them.
 
-Every draw is a hash of a key, the vertex that it is for, and its number. So a result does not
-depend on how the work is shared among threads.
+Every draw is a hash of a key, the vertex and the draw's number. So a result does not depend on how
+the work is shared among threads.
 """
 
 from __future__ import annotations

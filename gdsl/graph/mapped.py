@@ -1,4 +1,4 @@
-"""Arrays that map a file, used a slab at a time, since pages that stay mapped count as resident."""
+"""Reading memory-mapped arrays a slab of rows at a time, since mapped pages count as resident."""
 
 from __future__ import annotations
 

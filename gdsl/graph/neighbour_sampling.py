@@ -1,4 +1,4 @@
-"""Growing a sample from its seeds, hop by hop, over any number of relations. Nothing is checked."""
+"""Multi-hop neighbour sampling over any number of relations. The caller checks the arguments."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Graphs whose sources are another graph's edges, for loops over edges within such loops.
+"""Line graphs, whose sources are another graph's edges, for nested loops over edges.
 
 Each row of the outer loop has an *anchor*, the vertex whose edges the inner loop visits.
 """

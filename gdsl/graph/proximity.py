@@ -1,4 +1,4 @@
-"""Graphs of points that lie near each other."""
+"""`radius_graph` and `knn_graph`: graphs from the positions of points."""
 
 from __future__ import annotations
 

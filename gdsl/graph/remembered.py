@@ -1,4 +1,4 @@
-"""What is derived from a tensor of ids, kept for as long as it lives and holds the same ids."""
+"""A cache of values derived from an index tensor, valid while it lives and holds the same ids."""
 
 from __future__ import annotations
 

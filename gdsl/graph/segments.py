@@ -1,4 +1,4 @@
-"""How the CPU's threads share a grouping's edges.
+"""Load balancing on the CPU: cutting a CSR or CSC structure into tasks of equal work.
 
 A *segment* is a run of one vertex's edges, and a task a run of segments with a fair share of the
 work. A vertex with several segments, such as a hub, leaves a *piece* for each. A later *join*, a
@@ -70,7 +70,7 @@ def cut(task: Int, worker: Int, runs: Int, groups: Int, longest: Int, grain: Int
 
 
 class Sharing(NamedTuple):
-    """Zero leaves a choice to the default."""
+    """How edges are cut into tasks. Zero means the default for that setting."""
 
     grain: int = 0  # edges in a task
     source_block: int = 0  # edges from this many neighbours run together, while those are cached

@@ -1,4 +1,4 @@
-"""Constant edge arrays in the order of a pass, so that its kernel reads them front to back."""
+"""Copies of constant edge arrays in traversal order, so that kernels read them sequentially."""
 
 from __future__ import annotations
 

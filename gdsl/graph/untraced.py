@@ -1,4 +1,4 @@
-"""Noticing tensors and `torch.compile`, without ever importing PyTorch."""
+"""Detecting tensors and `torch.compile`, without importing PyTorch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gathering a table's faults, so that one run reports them all."""
+"""Collecting the errors in a table, so that one run reports them all."""
 
 from __future__ import annotations
 

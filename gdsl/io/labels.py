@@ -1,4 +1,4 @@
-"""What an array of numeric labels means: classes, several labels to a row, or targets."""
+"""Interpreting an array of labels as classes, multi-label rows or regression targets."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Changes to a data set's graph that carry its arrays along."""
+"""Transforms of a data set's graph that keep its vertex and edge arrays aligned."""
 
 from __future__ import annotations
 

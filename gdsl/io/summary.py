@@ -1,4 +1,4 @@
-"""The facts about a data set that `gdsl info` prints."""
+"""The statistics of a data set that `gdsl info` prints."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether tables of edges give several types of vertex, and what those are called."""
+"""Inferring whether edge tables have several vertex types, and the names of those types."""
 
 from __future__ import annotations
 

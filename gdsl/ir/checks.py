@@ -1,4 +1,4 @@
-"""What a program says when its data is at fault. A kernel cannot raise, so it gives a value."""
+"""Run-time checks on the data. A kernel cannot raise, so a failed check is an output value."""
 
 from __future__ import annotations
 

@@ -28,9 +28,10 @@ _serials = itertools.count()
 
 
 class Space:
-    """What an array has one row for: vertices, edges, training rows. Its size is a run-time value.
+    """An index set with one row for each member: vertices, edges, training rows.
 
-    Tracing merges two spaces when it finds that they must be the same.
+    Its size is a run-time value. Tracing merges two spaces when it finds that they must be the
+    same.
     """
 
     def __init__(self, name: str, *, fineness: int = VERTICES, fixed: int | None = None) -> None:

@@ -1,7 +1,7 @@
 """The gradient of `gdsl.reduce`: the chain rule through its fold, from the last edge to the first.
 
-Other groupings of the edges give the same value, but at a tie they credit other edges. So every
-edge's gradient must come from the one grouping.
+Other association orders give the same value, but at a tie they send the gradient to other edges. So
+all the edges' gradients must come from the same order.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The NumPy evaluator: what a program means, with no kernel involved."""
+"""The NumPy evaluator: the reference semantics of the IR, with no kernels."""
 
 from __future__ import annotations
 

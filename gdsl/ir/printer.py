@@ -13,7 +13,7 @@ _HIDDEN = "port token rule shape space columns derived private zero_wins dtype".
 
 
 class Names:
-    """Distinct identifiers, as close to the wanted ones as can be."""
+    """Unique identifiers, as close as possible to the requested ones."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._taken = {*keyword.kwlist, *reserved}

@@ -27,7 +27,7 @@ _MODERATE = -16, 80  # peaks whose `exp` neither overflows nor pushes a value in
 
 
 class Item(NamedTuple):
-    """What a step sees of one edge."""
+    """The inputs of a reduction step for one edge."""
 
     active: Node  # false where a filter left the edge out
     values: Nodes

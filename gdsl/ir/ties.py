@@ -1,8 +1,8 @@
-"""Makes the maxima and minima in a `combine` agree on which of two equal values is the greater.
+"""Consistent tie-breaking between the maxima and minima in a user's `combine`, for its gradient.
 
 Each would give a tie to its first argument, so `maximum(p, q) + minimum(p, q)` would count `p`
-twice. Instead each edge's value is moved by an infinitesimal nudge of its own, which is carried
-beside it as a derivative is, and which decides ties. No value changes.
+twice. Instead each edge's value gets its own infinitesimal perturbation, which is propagated like a
+forward-mode derivative and breaks the ties. No value changes.
 """
 
 from __future__ import annotations

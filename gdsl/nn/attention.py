@@ -27,7 +27,7 @@ from gdsl.nn.module import Module
 
 
 class _Attention(Module, abc.ABC):
-    """A subclass says what an edge scores and what it sends, each for every head."""
+    """Subclasses define an edge's score and its message, for each head."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Layers whose weight matrix depends on the edge: on its type, or on its coordinates."""
+"""RGCN and GMM: layers whose weight matrix depends on an edge's type or coordinates."""
 
 from __future__ import annotations
 

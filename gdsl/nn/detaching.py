@@ -1,4 +1,4 @@
-"""Noticing a `forward` that calls `.detach()`, which traced arrays have and NumPy's lack."""
+"""Detecting a `forward` that calls `.detach()`, which traced arrays have and NumPy arrays lack."""
 
 from __future__ import annotations
 

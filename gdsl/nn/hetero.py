@@ -1,4 +1,4 @@
-"""A layer for each relation of a graph with several types of vertices and edges."""
+"""`HeteroConv`: one layer for each relation of a heterogeneous graph."""
 
 from __future__ import annotations
 

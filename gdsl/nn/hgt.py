@@ -1,4 +1,4 @@
-"""Attention over all the relations into a vertex at once."""
+"""The Heterogeneous Graph Transformer: attention over all the relations into a vertex at once."""
 
 from __future__ import annotations
 

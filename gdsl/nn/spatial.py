@@ -1,4 +1,4 @@
-"""Layers that reduce their neighbours' messages and pass the result through dense layers."""
+"""SAGE, GIN and EdgeConv: layers that aggregate neighbours' messages and apply dense layers."""
 
 from __future__ import annotations
 

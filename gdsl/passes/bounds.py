@@ -1,4 +1,4 @@
-"""Bounds on values that are made from degrees and constants, whatever the graph.
+"""Range analysis of values computed from degrees and constants, valid for every graph.
 
 Within them no step overflows or underflows in float32, so such a factor may be regrouped.
 """

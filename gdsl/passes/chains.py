@@ -1,7 +1,8 @@
-"""Run kernels over the same rows together, a task's rows at a time.
+"""Cache blocking: kernels over the same rows run one after another on each task's rows.
 
-A dense product is alone in its kernel, but in a chain its neighbours find its rows in the cache. A
-buffer that only the chain uses is a *tile*: it exists for one task's rows, never for all of them.
+A dense product is alone in its kernel, but in such a *chain* the kernels next to it find its rows
+in the cache. A buffer that only the chain uses is a *tile*: it holds one task's rows, never all of
+them.
 """
 
 from __future__ import annotations

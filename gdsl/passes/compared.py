@@ -1,4 +1,4 @@
-"""The products that must be computed once, since their last bits decide a comparison.
+"""Finds the products that must not be recomputed, since their last bits decide a comparison.
 
 BLAS may round a row differently in a tile of another size. An edge's value that is computed again
 could then differ from the maximum that it gave, and `m == max(m)` would hold on no edge.

@@ -1,4 +1,4 @@
-"""Finding the contractions in multiplies and sums, and writing small ones out as those again."""
+"""Recognises multiply-and-sum patterns as matrix products, and expands small products back."""
 
 from __future__ import annotations
 

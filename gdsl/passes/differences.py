@@ -1,4 +1,4 @@
-"""Move `(x[src] - x[dst]) @ W` to the vertices without losing the digits of the difference.
+"""Hoists `(x[src] - x[dst]) @ W` to the vertices without catastrophic cancellation.
 
 Near rows subtract exactly, whatever their offset, but their products are each rounded at the size
 of that offset. So a narrow row stays on the edges, where its product is cheap. From a wide one the

@@ -152,7 +152,7 @@ def inlined(roots: Sequence[Node]) -> tuple[list[Node], list[Node]]:
 
 
 class FunctorPlan(NamedTuple):
-    """A kernel, and the arrays of its own that the runtime must make for it."""
+    """A functor's kernel, and the private arrays that the runtime must allocate for it."""
 
     kernel: EffectKernel
     ahead: dict[Port, Node]  # inputs that a pure program computes first

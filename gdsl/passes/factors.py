@@ -1,4 +1,4 @@
-"""A value seen as a product, so that passes can move one factor and keep the others."""
+"""Splits a value into its factors, so that a pass can move one and leave the others."""
 
 from __future__ import annotations
 

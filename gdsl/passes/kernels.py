@@ -89,7 +89,7 @@ class Kernel:
 
 
 class Leaving(NamedTuple):
-    """The edges that leave a frontier, as inputs. Each has one of the `positions`."""
+    """The out-edges of a frontier, as inputs. Each has one of the `positions`."""
 
     positions: Space
     starts: Node  # each member's first slot in the graph's grouping
@@ -144,7 +144,7 @@ class Plan(NamedTuple):
 
 
 class Cone(NamedTuple):
-    """The work that gives some values for one row."""
+    """The backward slice of some values: all that must be computed for one row of them."""
 
     nodes: list[Node]  # in order, with the loads
     here: list[Node]  # buffers that are read at this row

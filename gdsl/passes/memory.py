@@ -46,7 +46,7 @@ def in_frugal_order(kernels: Sequence[Kernel], outputs: set[Node]) -> list[Kerne
 
 
 class Waiting:
-    """The kernels that have not run yet, for a pass that puts them in order."""
+    """The kernels that are not yet scheduled, for a pass that orders them."""
 
     def __init__(self, kernels: Sequence[Kernel]) -> None:
         self.places = {kernel: place for place, kernel in enumerate(kernels)}
@@ -101,7 +101,7 @@ class Arena:
 
 
 class _Gaps:
-    """The free ranges of a region, in order. The last has no end."""
+    """The free ranges of a region, in order. The last is unbounded."""
 
     def __init__(self) -> None:
         self._ranges = [(0, sys.maxsize)]

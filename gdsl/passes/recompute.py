@@ -1,4 +1,4 @@
-"""Which values must be in memory. All others are recomputed by each kernel that needs them."""
+"""Decides which values are materialised. Each kernel recomputes the others that it needs."""
 
 from __future__ import annotations
 

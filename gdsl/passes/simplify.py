@@ -1,4 +1,4 @@
-"""Algebra that is always a gain."""
+"""Algebraic simplifications that are always profitable."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The speculative form of a sum's terms, which is right whenever the sum comes out finite.
+"""A faster, speculative form of a sum's terms, which is correct whenever the sum is finite.
 
 Before:  m: E[8,8] = mul_no_nan(where(keep, g, 0), w);  total = total + m
 After:   s: E[8,1] = cast(keep) * w;               total = total + g * s

@@ -1,4 +1,4 @@
-"""Cut out of a program what has to run before it, or need not run every time."""
+"""Splits off the parts of a program that must run first, or whose results can be cached."""
 
 from __future__ import annotations
 

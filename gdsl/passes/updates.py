@@ -1,4 +1,4 @@
-"""Join the kernels that end a step, such as an optimiser's updates, into one launch."""
+"""Fuses the kernels that end a step, such as an optimiser's updates, into one launch."""
 
 from __future__ import annotations
 

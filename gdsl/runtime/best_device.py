@@ -1,4 +1,4 @@
-"""The device for work that chooses its own, as `fit` does."""
+"""Automatic choice of the device, for `fit` and the command line."""
 
 from __future__ import annotations
 

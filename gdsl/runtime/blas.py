@@ -48,7 +48,10 @@ def _control(library: Any) -> Any:
 
 
 class _OneThread:
-    """Threads inside BLAS would fight ours. The last caller to leave restores the setting."""
+    """Limits BLAS to one thread, since its own would compete with ours for the cores.
+
+    The last caller to leave restores the setting.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

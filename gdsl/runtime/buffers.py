@@ -55,7 +55,7 @@ class Workspace:
 
 
 class _Idle(threading.local):
-    """A run takes its workspace away, since a signal's handler may start another in its midst."""
+    """Free workspaces. A run takes its own out, since a signal handler may start another run."""
 
     def __init__(self) -> None:
         self.workspaces: list[Workspace] = []

@@ -1,4 +1,4 @@
-"""Which device the current thread or task uses, with what memory, and how it shares out edges."""
+"""The device, memory limit and edge load balancing in use on the current thread or task."""
 
 from __future__ import annotations
 

@@ -77,7 +77,7 @@ class _AsReductions(FunctorProgram):
 
 
 class _WithEffects(FunctorProgram):
-    """Values of whole arrays are an earlier stage, and the plan has the one kernel."""
+    """The plan has only the functor's kernel. Whole-array values come from an earlier stage."""
 
     def __init__(
         self, call: Application, results: list[Node], others: Sequence[Node], device: str

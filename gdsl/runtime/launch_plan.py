@@ -1,4 +1,4 @@
-"""What every back end replays: kernels in order, their buffers, and their arguments, as data.
+"""The launch plan that every back end replays: kernels in order, their buffers and arguments.
 
 An argument here says what a call must supply, and never holds an address or a size. So one plan
 serves every call. A back end adds the arguments by which it shares a kernel's work out.

@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Ranks:
-    """One process alone. `distributed.mpi.MpiRanks` is the same over MPI."""
+    """The communicator of a single process. `distributed.mpi.MpiRanks` implements it over MPI."""
 
     rank, size = 0, 1
     takes_device_memory = False  # in `exchange`

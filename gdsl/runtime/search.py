@@ -1,6 +1,6 @@
-"""The search for each kernel's fastest schedule, one setting at a time.
+"""The autotuner's search for each kernel's fastest schedule, one setting at a time.
 
-Candidates are timed inside the whole plan, so they meet the caches as they will in use.
+Candidates are timed inside the whole plan, so the caches are in the same state as in real use.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The rows that one call needs: which sets are worth pruning to, and the arrays that name them."""
+"""Evaluates the row sets for one call: which are small enough to prune to, and their ids."""
 
 from __future__ import annotations
 

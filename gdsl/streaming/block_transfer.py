@@ -32,7 +32,7 @@ Arrays = dict[Port, Any]
 
 
 class Arrival:
-    """Rows that are on their way. `read` waits until the host has them, and gives them."""
+    """A transfer of rows in progress. `read` waits until the host has them, and returns them."""
 
     def __init__(self, read: Callable[[], Arrays]) -> None:
         self._read = read
@@ -45,7 +45,7 @@ class Arrival:
 
 
 class Carrier:
-    """On the CPU with no limit, blocks stay where kernels wrote them."""
+    """Moves and stores blocks. This base class, for the CPU with no limit, moves none."""
 
     def __init__(self, device: str, limit: int | None) -> None:
         self.device, self.limit, self._reserved = device, limit, 0
@@ -103,7 +103,7 @@ class Carrier:
 
 
 class DiskCarrier(Carrier):
-    """On the CPU under a limit."""
+    """For the CPU under a memory limit: blocks are spilled to disk."""
 
     def __init__(self, limit: int, planned: int) -> None:
         super().__init__("cpu", limit)

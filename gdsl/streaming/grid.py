@@ -1,4 +1,4 @@
-"""A space's rows in blocks, and a graph's edges in a grid of chunks."""
+"""Partitioning: a space's rows into blocks, and a graph's edges into a 2D grid of chunks."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def intervals(shares: np.ndarray, most: int) -> Layout:
 
 
 class Chunk(NamedTuple):
-    """Edges with ends that number the rows of the near block, and the far rows that were moved."""
+    """Edges with local ids: `near` within its block, and `far` within the fetched rows."""
 
     near: np.ndarray
     far: np.ndarray
@@ -66,7 +66,7 @@ class Chunk(NamedTuple):
 
 
 class Wanted:
-    """The only vertices whose edges matter to some phases. Chunks without the rest go with it."""
+    """The only vertices whose edges some phases need. Pruned chunks are cached while it lives."""
 
     def __init__(self, ids: np.ndarray, count: int) -> None:
         self.mask = np.zeros(count, bool)

@@ -1,4 +1,4 @@
-"""The programs of each phase, and the largest blocks with which they all keep to a limit."""
+"""The programs of each phase, and the largest block sizes that keep them within a memory limit."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A pool of host memory for every step, since new pages cost more than the kernels' writes."""
+"""A host memory pool reused across steps, since page faults cost more than the kernels' writes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `explain` says of a call that runs by blocks: its grids, and the bytes that it moves."""
+"""What `explain` reports for a streamed call: its edge grids, and the bytes that it moves."""
 
 from __future__ import annotations
 

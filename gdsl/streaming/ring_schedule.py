@@ -1,4 +1,4 @@
-"""The ring's schedule: the order in which a rank works on cells, and sends rows for others'."""
+"""The ring's schedule: the grid cell that a rank computes, and the rows it sends, at each step."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gdsl.streaming.session import Session
 
 
 class Turn(NamedTuple):
-    """The cell that this rank works on next, and the one whose far rows it sends meanwhile."""
+    """The cell that this rank computes next, and the one whose far rows it sends meanwhile."""
 
     shift: int  # how far round the ring the far rows lie
     own: Cell | None

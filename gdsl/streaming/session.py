@@ -1,4 +1,4 @@
-"""What lasts from call to call on the same graphs: blocks, grids, and values computed once."""
+"""State cached across streamed calls on the same graphs: blocks, grids and constant values."""
 
 from __future__ import annotations
 

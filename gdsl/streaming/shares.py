@@ -1,4 +1,4 @@
-"""Sharding: the part that one rank reads of the files that all the ranks have open."""
+"""Sharding: which part of the shared files each rank reads."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def balanced_shares(count: int, ends: Sequence[Any], ranks: int, slab: int) -> n
 
 
 class AllEdges:
-    """In the order of their ids. A first end of None stands for each edge's own id."""
+    """All the edges, ordered by id. A first end of None stands for each edge's own id."""
 
     is_ordered, imbalance = True, None
 
@@ -86,7 +86,7 @@ class AllEdges:
 
 
 class OwnEdges:
-    """Those with an end in this rank's interval of that end, each once.
+    """The edges that have an end in this rank's vertex range for that end, each once.
 
     Every edge is listed by both ends. If the lists agree, the ranks' `imbalance` adds up to 0.
     """

@@ -1,4 +1,4 @@
-"""Decides whether a call runs whole or by blocks, and remembers how it was cut up."""
+"""Decides whether a call runs whole or by blocks, and caches its partitioning."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One call: each phase loops over this rank's blocks, and prefetches their chunks' rows."""
+"""Runs one streamed call: each phase loops over this rank's blocks, and prefetches their rows."""
 
 from __future__ import annotations
 

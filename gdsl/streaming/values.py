@@ -1,4 +1,4 @@
-"""The values of one call, as far as this rank holds them, and the totals that ranks add up."""
+"""This rank's blocks of the values in a streamed call, and the totals reduced across ranks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The gate that every request and websocket passes before anything else sees it.
+"""Middleware that checks the host, origin, token and size of every request and websocket.
 
 The link has the token in its query. The page is told that it lives under `/TOKEN/`, so all that it
 asks for has the token in its path. A cookie would also be sent to every other port of this host.

@@ -1,4 +1,4 @@
-"""What the page edits: the data, the layers and the training settings, as plain values."""
+"""The project that the page edits: the data, the layers and the training settings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What can be found wrong with a project without running any of its code."""
+"""Static checks of a project, which run none of its code."""
 
 from __future__ import annotations
 

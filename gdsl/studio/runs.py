@@ -1,4 +1,4 @@
-"""What the jobs leave for the page to show."""
+"""The results of jobs that the page shows: training runs, verdicts and compiled kernels."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Each vertex's events in buckets, within which weights differ by at most a factor of two.
+"""Weighted sampling of each vertex's events, from buckets whose weights are within a factor of 2.
 
 A bucket is a window of time whose length is a power of two, so an event's window (its `level`) and
 its weight relative to that window are exact at any distance from time zero. Weights are integers,

@@ -1,4 +1,4 @@
-"""Anonymous position counts: what a model knows of a vertex, in place of its identity."""
+"""Anonymous position counts, which replace vertex identities in causal anonymous walks."""
 
 from __future__ import annotations
 

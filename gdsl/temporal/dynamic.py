@@ -1,4 +1,4 @@
-"""A graph of timed events that come and go."""
+"""`DynamicGraph`: timestamped events, with insertion, deletion and temporal walks."""
 
 from __future__ import annotations
 

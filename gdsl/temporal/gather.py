@@ -1,4 +1,4 @@
-"""The pool's matrix, on the CPU or a CUDA device, and the gather that moves every walker a step."""
+"""The neighbour pool's matrix, on the CPU or a GPU, and the gather that advances every walk."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Hashes, and random numbers that are hashes of a counter, so no thread's timing can move them."""
+"""Hashes, and counter-based random numbers, which do not depend on the timing of threads."""
 
 from __future__ import annotations
 

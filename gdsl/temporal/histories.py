@@ -1,4 +1,4 @@
-"""From pairs of vertices and times to the model's input: the walks back from both ends."""
+"""The model's input for (source, target, time) queries: backward walks from both vertices."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Every event in the order it came, and every deletion. The other structures are made from it."""
+"""The append-only log of events and deletions, from which all the indexes are built."""
 
 from __future__ import annotations
 

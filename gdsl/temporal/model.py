@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 
 class Walked(NamedTuple):
-    """All that the model knows of a batch of queries. No vertex's id is among it."""
+    """The model's whole input for a batch of queries. It contains no vertex ids."""
 
     counts: np.ndarray  # for each vertex of each query, its visits by end and by position
     start: np.ndarray  # each walk's first vertex, as a row of `counts`

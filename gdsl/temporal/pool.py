@@ -1,4 +1,4 @@
-"""Neighbours drawn in advance, and the background work that replaces them.
+"""A pool of pre-sampled neighbours, and the background thread that refills it.
 
 Every unused slot is an independent draw from its vertex's events before the pool's clock. A slot
 is used once, and a row is emptied when its vertex gains or loses an event. What a refill does is

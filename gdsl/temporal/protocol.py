@@ -55,7 +55,7 @@ def split_by_time(events: Events, shares: Sequence[float], seed: int) -> Split:
 
 
 class Memory:
-    """When each ordered pair of a stream met."""
+    """An index of the times at which each ordered pair of vertices has an event."""
 
     def __init__(self, events: Events) -> None:
         self._events, self._vertices = events.pairs, events.num_vertices

@@ -1,4 +1,4 @@
-"""Ranking the items that name the same vertex."""
+"""Grouping items by their vertex, and numbering the items within each group."""
 
 from __future__ import annotations
 

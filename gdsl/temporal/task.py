@@ -1,4 +1,4 @@
-"""The temporal task: telling the events of a stream from pairs that did not meet at that time."""
+"""Temporal link prediction: telling a stream's events from pairs with no event at that time."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ _ENCODING_ARRAYS = ("ids", "shift", "scale")
 
 
 class Meaning(NamedTuple):
-    """What the model's outputs stand for, and how the data was read."""
+    """How to interpret the model's outputs, and how the data was read."""
 
     objective: str
     objective_state: dict[str, Any]

@@ -1,4 +1,4 @@
-"""A data set's arrays, checked and in private copies that are marked constant. No kernel runs."""
+"""Validates a data set's arrays, and makes private copies marked constant. No kernel runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which edges the link task predicts, which of them it holds out, and what is left to see."""
+"""Edge splits for link prediction: the target edges, those held out, and those the model sees."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a whole data set to what one model reads of it: each type's features, and the edges'."""
+"""Builds a model's input from a data set: the features of each vertex type, and of the edges."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Typed data as one graph, which is split, sampled and encoded as any other is.
+"""A heterogeneous data set as one homogeneous graph, which is split, sampled and encoded as usual.
 
 A model that takes types gets them back from `TypedGraph`.
 """

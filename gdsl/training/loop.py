@@ -40,7 +40,7 @@ class Epoch:
 
 
 class Baseline(NamedTuple):
-    """The scores of the simplest rule, on the same examples."""
+    """The scores of a trivial predictor on the same examples."""
 
     name: str
     val: Scores

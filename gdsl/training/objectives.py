@@ -1,4 +1,4 @@
-"""What a model's outputs mean: their loss, their scores, and the columns of a prediction."""
+"""Objectives: the loss, the metrics and the prediction columns for each kind of target."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a run's data and settings come to, before it trains."""
+"""`Plan`: a run's resolved settings, its feature encoding and its trainer, before training."""
 
 from __future__ import annotations
 

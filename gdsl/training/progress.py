@@ -1,4 +1,4 @@
-"""What a training run says on stderr while it works: notes, and the progress bar."""
+"""A training run's output on stderr: notes, and the progress bar."""
 
 from __future__ import annotations
 

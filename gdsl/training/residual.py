@@ -1,4 +1,4 @@
-"""The models that `--model auto` adds to the published ones, with `embeddings` as those have."""
+"""The models that `--model auto` adds to those in `classifiers`, with the same interface."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A task is all that the training loop knows of the data: its batches, and how to score it."""
+"""`Task`, the training loop's only interface to the data: its batches, and how to score a model."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ def output_width(model: Module, inputs: Arguments, shape: str, name: str | None 
 
 
 class Task(abc.ABC):
-    """Making one raises for whatever would spoil training, and runs no layer."""
+    """The constructor validates the data and the model, without running any layer."""
 
     objective: Objective
     splits: checks.Splits  # the ids of the examples

@@ -1,4 +1,4 @@
-"""Each source's best targets among all that it has no link to, and their recall and NDCG."""
+"""Top-k recommendation: each source's best unlinked targets, and their recall and NDCG."""
 
 from __future__ import annotations
 

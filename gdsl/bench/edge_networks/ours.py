@@ -1,4 +1,4 @@
-"""The timed work in gdsl. `gdsl.profile(step, *args)` takes what `prepared` gives."""
+"""The timed workloads in gdsl. `prepared` gives the arguments for `gdsl.profile`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The timed work in PyTorch, eager and under Inductor, from the weights of gdsl's model."""
+"""The timed workloads in PyTorch, eager and under Inductor, with the weights of gdsl's model."""
 
 from __future__ import annotations
 

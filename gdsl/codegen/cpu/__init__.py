@@ -1,1 +1,1 @@
-"""The CPU printer: rows in vector registers, and loops over memory for rows too wide for them."""
+"""The CPU back end: rows in vector registers, and loops over memory for rows too wide for them."""

@@ -48,7 +48,7 @@ def _left(product: Node) -> Node:
 
 
 class Batches:
-    """The stages of a loop's body. `rest` is what remains, and steps the `states` that are left."""
+    """A loop body split into tile stages. `rest` is the remaining work, which steps `states`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A product with a small weight, as blocks of the result held in registers.
+"""Register-blocked matrix products with a small weight.
 
 BLAS first copies both operands into its own layout, but for some small products under AVX-512. With
 a weight that stays in the cache, that copy is up to a third of the time. These loops do without it,

@@ -1,6 +1,7 @@
-"""A functor's kernel as a serial Numba function of one task.
+"""Prints a functor's kernel as a serial Numba function that runs one task.
 
-Tasks take equal runs of the frontier's edges, wherever those begin, so a hub is shared.
+Tasks take equal ranges of the frontier's edges, across vertex boundaries, so the edges of a
+high-degree vertex are split among tasks.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A loop nest as a serial Numba function of one task."""
+"""Prints a loop nest as a serial Numba function that runs one task."""
 
 from __future__ import annotations
 

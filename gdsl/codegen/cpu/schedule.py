@@ -1,4 +1,4 @@
-"""The choices that change how fast a CPU kernel runs, and its rounding, but nothing else."""
+"""The tunable settings of a CPU kernel. They affect only its speed and its rounding."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from gdsl.graph.segments import Sharing
 
 
 class Schedule(NamedTuple):
-    """Zero leaves a choice to the default. `gdsl.tune` tries others."""
+    """Zero means the default for that setting. `gdsl.tune` searches over other values."""
 
     register_block: int = 0  # vector registers that a row in memory passes through at a time
     feature_tile: int = 0  # columns in each pass over the graph

@@ -1,7 +1,8 @@
-"""The plain lowering: a row in memory, computed by a loop nest over strided views.
+"""The fallback lowering: a row in memory, computed by a loop nest over strided views.
 
-Elementwise work and rearrangements are only described, as a tree. One nest then evaluates the tree,
-a block of vector registers at a time, so `x[:, None] * W` is summed without ever being stored.
+Elementwise and layout ops are kept as a lazy expression tree. One loop nest then evaluates the
+tree, a block of vector registers at a time, so `x[:, None] * W` is summed without being
+materialised.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Feature tiles: a kernel whose columns never meet can pass over the graph for a few at a time."""
+"""Feature tiling: a kernel with independent columns can traverse the graph for a few at a time."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ class Value(NamedTuple):
 
 
 class Scratch:
-    """Rows in memory that only one worker uses. They are worked on `block` lanes at a time."""
+    """Per-worker scratch rows in memory. They are processed `block` lanes at a time."""
 
     def __init__(self, out: Writer, registers: int) -> None:
         self._out, self.block = out, (registers or _BLOCK_REGISTERS) * processor().lanes

@@ -1,4 +1,4 @@
-"""Debug mode: check each new trace against the literal run, and find where a NaN begins."""
+"""Debug mode: compare each new trace with a plain Python run, and find the origin of a NaN."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `gdsl.nn` needs beyond NumPy. Each works on traced values and on plain arrays."""
+"""Primitives that `gdsl.nn` needs beyond NumPy. Each works on traced values and plain arrays."""
 
 from __future__ import annotations
 

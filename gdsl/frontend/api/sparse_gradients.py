@@ -1,4 +1,4 @@
-"""The gradient of a table that is only looked up, as the rows that were.
+"""Row-sparse gradients of embedding tables: a mask of the rows looked up, and their gradient.
 
 An optimiser writes `np.where(touched, new, old)` with it. That is right on every device, and
 `passes.pruning` finds from it that no other row has to be computed or written.

@@ -1,4 +1,4 @@
-"""Finding the trace of a function that fits a call, and making one where none does."""
+"""The trace cache: find a trace whose guards accept a call, or else trace the function."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which arrays would share their memory in plain Python."""
+"""Alias analysis: which traced arrays would share memory in plain Python."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""What a traced array's operators and methods call.
+"""Late-bound hooks for a traced array's operators and methods.
 
-Those operations are themselves written on traced arrays, so `numpy_api` fills these in.
+Their implementations themselves use traced arrays, so `numpy_api` sets these when it is imported.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Which changes to Python objects a trace can honour.
+"""Checks on side effects: which mutations of Python objects tracing can reproduce.
 
 An edge loop and both sides of a branch on data are traced once, so an object from outside them may
 not be changed in them. Arrays are never really changed: the name is rebound, and the old value may

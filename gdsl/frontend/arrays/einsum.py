@@ -1,4 +1,4 @@
-"""`np.einsum`, as products of two operands in the cheapest order, and what is written with it."""
+"""`np.einsum` as pairwise contractions in the cheapest order, and `dot` and `tensordot` on top."""
 
 from __future__ import annotations
 

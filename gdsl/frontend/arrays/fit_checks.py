@@ -1,4 +1,4 @@
-"""Checks that a number fits its type. They run in the kernels, beside the work that they watch."""
+"""Run-time checks for overflow and lost digits. They are fused into the kernels that they check."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a trace reads the Python objects that its operations are given."""
+"""The interface through which traced operations read Python objects."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gdsl.frontend.program.recorder import Source
 
 
 class Host:
-    """Plain Python, in which they are just what they seem.
+    """The default, which reads objects directly and records no guards.
 
     The interpreter overrides this, since its objects may come from outside and need guards.
     """

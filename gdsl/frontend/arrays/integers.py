@@ -1,4 +1,4 @@
-"""The integer types that NumPy would have. Kernels use 64 bits, and raise where it wraps."""
+"""Tracks NumPy's integer dtypes. Kernels use 64 bits, and raise where NumPy would wrap around."""
 
 from __future__ import annotations
 

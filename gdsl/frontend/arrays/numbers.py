@@ -1,4 +1,4 @@
-"""Python numbers from outside a trace, and sizes.
+"""Symbolic scalars: Python numbers from outside a trace, and array sizes.
 
 They stay run-time values, so a new learning rate or batch size needs no new trace. Arithmetic among
 them is recorded, and done again by Python at each call. Only when Python itself needs the value, to

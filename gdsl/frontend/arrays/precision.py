@@ -34,7 +34,7 @@ class WideScalar(np.float64):
 
 
 class Precision:
-    """What one trace knows of its numbers beyond their dtypes."""
+    """Numeric facts about a trace's values that their dtypes do not record."""
 
     def __init__(self) -> None:
         self.unrounded: dict[Node, Callable[[], Node]] = {}  # makes an input's float64 twin

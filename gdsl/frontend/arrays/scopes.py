@@ -1,4 +1,4 @@
-"""Where in the user's loops a value lives, and how it is carried into an inner one."""
+"""Scopes: which of the user's edge loops a value belongs to, and how an inner loop gathers it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What outlives a step: parameters and other state arrays, and the random counter."""
+"""Mutable arrays that persist between steps: parameters and buffers."""
 
 from __future__ import annotations
 

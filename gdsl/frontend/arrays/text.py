@@ -1,4 +1,4 @@
-"""Text that is made from data. It holds a placeholder, so it may be shown but not read."""
+"""Strings formatted from traced data. They hold a placeholder, so they can only be displayed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A program as it is traced: its float type, its state, and the loops and branches it is in."""
+"""A trace in progress: its float dtype, its mutable state, and the open loops and branches."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The stand-in for an array while a function is traced."""
+"""`Tracer`, the symbolic array that replaces a real one during tracing."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _SPARSE_METHODS: dict[str, Any] = {
 
 
 class Tracer(NDArrayOperatorsMixin):
-    """With a `scope`, what one vertex or edge sees: a row. Without one, a whole array.
+    """With a `scope`, the row of one vertex or edge. Without one, a whole array.
 
     A whole array whose node has a space shows that space as its first axis.
     """
@@ -243,7 +243,7 @@ class Tracer(NDArrayOperatorsMixin):
 
 
 class RowKey(abc.ABC):
-    """A subscript that names one row in a way of its own, as a vertex does."""
+    """An index that picks one row by its own rule, such as a vertex or an edge."""
 
     @property
     @abc.abstractmethod

@@ -1,7 +1,7 @@
-"""The attributes of stand-ins and of parameters.
+"""Attribute access on traced values and on parameters.
 
-An attribute `is_optional` where the code goes on after an `AttributeError`. That error must then be
-Python's own, and what only a stand-in has must stay hidden.
+`is_optional` is set where the user's code continues after an `AttributeError`. The error must then
+be the one that Python would raise, and attributes that only the traced object has must stay hidden.
 """
 
 from __future__ import annotations

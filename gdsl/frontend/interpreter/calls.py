@@ -60,7 +60,7 @@ _SEARCHING = ("get", "pop", "setdefault", "index", "count", "remove", "add", "di
 
 
 class Traceable(abc.ABC):
-    """A callable that knows what to do inside a trace."""
+    """A callable with its own implementation for use during tracing."""
 
     @abc.abstractmethod
     def in_trace(self, run: Interpreter, args: Sequence[Any], keywords: dict[str, Any]) -> Any: ...

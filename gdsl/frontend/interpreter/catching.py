@@ -1,4 +1,4 @@
-"""Which errors the user's `except` may see.
+"""Which exceptions the user's `except` may catch during tracing.
 
 A kernel raises nothing, so a handler that waits for an error from the data is refused. And a trace
 can fail where Python would not, so only an error that is surely Python's reaches a handler.

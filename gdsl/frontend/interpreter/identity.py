@@ -1,4 +1,4 @@
-"""`is` and `id`. They go by the objects that Python would have, not by their stand-ins."""
+"""`is` and `id` during tracing. They follow the real Python objects, not the traced ones."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Looking for a value in a container. One from the data is compared with each entry in turn."""
+"""Tracing `in` and dict lookups. A data-dependent key is compared with each entry in turn."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Python's operators on what the interpreter holds."""
+"""Python's operators on the interpreter's values."""
 
 from __future__ import annotations
 

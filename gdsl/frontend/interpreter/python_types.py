@@ -1,4 +1,4 @@
-"""What a stand-in would be in plain Python, for code that asks for a type or an attribute.
+"""The types that a traced value could have in plain Python, for type and attribute tests.
 
 A single number from the data may be Python's or NumPy's, and after a branch it may be either. So a
 value has several possible types, and a question is answered only if they all give one answer.

@@ -1,4 +1,4 @@
-"""What one run of the interpreter keeps: its frames, its guards, and the line to blame."""
+"""The state of one interpreter run: its frames, its guards, and the source line for errors."""
 
 from __future__ import annotations
 

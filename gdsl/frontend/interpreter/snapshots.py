@@ -1,4 +1,4 @@
-"""The state of a library's object, as bytes. It may lie in C, where only pickling can see it."""
+"""Pickled snapshots of library objects, for guards. Only pickling can see state held in C."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NEVER_CHANGE = ("SuperLU", "Struct", "Match")
 
 
 class _Snapshot(pickle.Pickler):
-    """What is never unpickled can hold more: code by its identity, and what refuses a copy."""
+    """It is never unpickled, so it can record code by identity, and unpicklable objects."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)

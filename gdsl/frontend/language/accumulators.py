@@ -1,4 +1,4 @@
-"""Variables that an edge loop carries from one edge to the next.
+"""Loop-carried variables of an edge loop, recognised as reductions.
 
 The body is traced once, with a placeholder for each. Where the new value is the placeholder
 combined with terms that do not depend on it, the loop is a reduction of those terms.
@@ -60,7 +60,7 @@ class _NoReduction(Exception):
 
 
 class Carried:
-    """One such variable. `initial` is what it held before the loop."""
+    """A loop-carried variable. `initial` is its value before the loop."""
 
     def __init__(self, name: str, initial: Any, loop: Scope) -> None:
         self.name, self.initial, self._loop = name, initial, loop

@@ -1,4 +1,4 @@
-"""Branches on data. Both sides are traced, and what they leave behind is joined by a select."""
+"""Data-dependent branches. Both sides are traced, and their results are merged with a select."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gdsl.reduce` as it is traced, and the spot check of its laws."""
+"""Tracing `gdsl.reduce`, with a random test of commutativity, associativity and the identity."""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ _EDGES = _Edges()  # the length of that axis, in a message
 
 
 class EdgeArray(Tracer):
-    """`items`, stacked along `axis`."""
+    """An array with one axis over edges: `items`, stacked along `axis`."""
 
     def __init__(self, items: Sequence[Any], axis: int = 0, view_of: Tracer | None = None) -> None:
         self._items = mapped(unshared, mapped(as_tracer, items))

@@ -1,4 +1,4 @@
-"""`math` as the language means it: where Python would raise, the result is NaN or infinity."""
+"""`math` with IEEE semantics: where Python would raise, the result is NaN or infinity."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sorts and quantiles along an axis over edges, where each element has its own order."""
+"""Elementwise sorts and quantiles over a vertex's edges: each column is ordered separately."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`sorted` over edges. Nothing moves: a loop keeps its keys, and a slice is a filter on ranks."""
+"""`sorted` over edges. No data moves: the loop keeps its keys, and a slice filters by rank."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A sum over all of a vertex's edges but one, such as the outer edge's reverse, with no pairs."""
+"""Sums over a vertex's edges that exclude one, such as the reverse edge, without listing pairs."""
 
 from __future__ import annotations
 

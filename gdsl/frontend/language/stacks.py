@@ -1,4 +1,4 @@
-"""`np.stack(arrays).mean(0)` and its kin, reduced as a list and never joined.
+"""Reductions such as `np.stack(arrays).mean(0)`, computed without building the stack.
 
 That leaves the number of rows of whole arrays a run-time value.
 """
@@ -19,7 +19,7 @@ _REDUCTIONS = (np.sum, np.mean, np.max, np.min, np.var, np.std)
 
 
 class Stack(Tracer):
-    """It is joined only if something else asks for it."""
+    """A lazy `np.stack`, which is built only if another operation needs it."""
 
     def __init__(self, items: list[Any]) -> None:
         self.items = items

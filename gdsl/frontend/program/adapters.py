@@ -1,4 +1,4 @@
-"""What compiled functions need of PyTorch. `gdsl.torch` registers it when it is imported."""
+"""The interface from compiled functions to PyTorch. `gdsl.torch` registers it on import."""
 
 from __future__ import annotations
 

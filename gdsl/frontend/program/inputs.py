@@ -1,4 +1,4 @@
-"""The user's arrays as kernels need them, and the registry of constant ones."""
+"""Converting the user's arrays for kernels, and the registry of constant arrays."""
 
 from __future__ import annotations
 

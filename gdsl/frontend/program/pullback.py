@@ -1,5 +1,7 @@
-"""A program in two parts, for another library's autograd: the forward part keeps what it has
-stored anyway, and the backward part runs later, once the results' gradients are known.
+"""Splits a program into forward and backward parts, for another library's autograd.
+
+The forward part saves the values that it materialises anyway. The backward part runs later, once
+the gradients of the results are known.
 """
 
 from __future__ import annotations

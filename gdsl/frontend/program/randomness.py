@@ -1,4 +1,4 @@
-"""The counter from which each call's dropout takes its keys, and the generator of weights."""
+"""The global random state: the counter for dropout keys, and the generator of initial weights."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a write to a state means for gradients: the new value is a leaf.
+"""Gradients across a write to a parameter or buffer: the new value is an autodiff leaf.
 
 No gradient reaches the computation that gave it. As in PyTorch, a parameter is still the same
 parameter afterwards, so `gdsl.grad` and autograd add up its uses before and after.

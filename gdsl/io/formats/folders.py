@@ -1,4 +1,4 @@
-"""Which format a file, a folder or an archive is in."""
+"""Detecting the format of a file, a folder or an archive, and calling its reader."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which columns hold the ends of the edges, and what kind of thing each end is."""
+"""Detecting an edge table's source and destination columns, and the vertex types that they hold."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Telling a table's title and header from its first row."""
+"""Detecting a table's title lines and header, as opposed to its first row of data."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Features that do not have a column each: lists within a cell, and a row for each value."""
+"""Features without a column each: lists within a cell, and long format (a row for each value)."""
 
 from __future__ import annotations
 

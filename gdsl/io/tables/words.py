@@ -1,4 +1,4 @@
-"""What people call their columns, and how they write that a value is missing."""
+"""Vocabularies of common column names, and of spellings for a missing value."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The edges that a streamed pass may leave out. Its rows keep their numbers."""
+"""Dead-edge elimination: the edges that a streamed pass may skip. Rows are not renumbered."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gdsl.passes.pruning.row_sets import Image
 
 
 class LiveEdges(NamedTuple):
-    """Those whose `end` is one of the rows of `space` that `ids` names."""
+    """The edges whose `end` is one of the rows of `space` that `ids` names."""
 
     ids: Node
     space: Space

@@ -13,8 +13,8 @@ from gdsl.passes.memory import row_bytes
 
 
 class IndexRelation(Relation):
-    """An edge from each row of `ids` to the row of `target` that it names. Values on them are
-    kept with the former.
+    """An index array as a graph: an edge from each row of `ids` to the row of `target` that it
+    names. Values on these edges are stored with the rows of `ids`.
 
     They are `computed` if a model's work decides them, and else follow from integer inputs alone.
     """

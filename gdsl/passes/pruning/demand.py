@@ -1,8 +1,9 @@
-"""Which rows of each value have to be computed.
+"""Demand analysis: which rows of each value have to be computed.
 
 Two things save rows. A value may be *read* only at some, as `out` is by `out[ids]`. Or it may be
-zero outside some, its *support*, as the gradient of `out` is then, and whatever meets only those
-zeros is not read. Supports spread from the inputs, and reads from the outputs.
+zero outside some, its *support*, as the gradient of `out` is then, and rows that are only combined
+with those zeros are not read. Supports propagate forward from the inputs, and reads backward from
+the outputs.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Move each value to a space of its own, which has only the rows that are needed.
+"""Rewrites each value onto a smaller space that has only the rows that are needed.
 
 Before:  h: V[8] = linear(x, W);  s: V[8] = reduce(gather(h, src), dst);  y: N[8] = gather(s, ids)
 After:   h: V2[8] = linear(gather(x, rows of V2), W)

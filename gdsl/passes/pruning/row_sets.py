@@ -1,4 +1,4 @@
-"""Sets of rows, as formulas of a program's indices. Their members are known only when it runs.
+"""Symbolic sets of rows, in terms of a program's indices. Their members are known at run time.
 
 None stands for all the rows of a space. A formula may hold more rows than it has to, never fewer.
 """

@@ -42,14 +42,14 @@ class SegmentsWord(NamedTuple):
 
 
 class Count(NamedTuple):
-    """A number that the table's routine works out for a group, or for a tile."""
+    """A count that the layout routine computes at each call, for a group or for a tile."""
 
     of: Hashable
     what: Literal["tasks", "joins", "tile_bytes"]
 
 
 class Group:
-    """Its limits on a task's rows depend on no thread count, so neither does any total."""
+    """Kernels that share tasks. No task's size depends on the thread count, so no sum does."""
 
     def __init__(self, steps: list[CpuKernel], tiles: list[Node]) -> None:
         self.steps, self.tiles = steps, tiles

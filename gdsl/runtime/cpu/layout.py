@@ -1,4 +1,4 @@
-"""The table that a plan's launches read: its slots, and the routine that fills them for a call.
+"""The argument table of a plan's launches: its slots, and the routine that fills them for a call.
 
 The routine is compiled, since with mini-batches every call has new sizes.
 """
@@ -76,7 +76,7 @@ def lay_out(address: Int, workspace: Int, plan: Int64s) -> Int:
 
 
 class Slots:
-    """Numbers the keys. Each call gives the first ones: arrays, passes, sizes and threads."""
+    """Gives each key a slot. A call fills the first ones: arrays, passes, sizes and threads."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ def most_tasks(*nests: LoopNest) -> int:
 
 
 class EdgePass(NamedTuple):
-    """The edges that a kernel visits, and how its tasks share them. Kernels may have one pass."""
+    """The edges that a kernel visits, and their split into tasks. Several kernels may share one."""
 
     end: Port
     space: Space
@@ -49,7 +49,7 @@ class EdgePass(NamedTuple):
 
 
 class CpuKernel:
-    """`exact` redoes a task that `main` gives up on, and `totals` merges the tasks' totals."""
+    """`exact` redoes a task if the speculative `main` fails; `totals` merges partial totals."""
 
     def __init__(self, kernel: Kernel, schedule: Schedule = DEFAULT) -> None:
         self.kernel, self.nest = kernel, nest_of(kernel)
