@@ -1,4 +1,4 @@
-"""Typed data as one graph, which is split, sampled and encoded as any other is.
+"""A heterogeneous data set as one homogeneous graph, which is split, sampled and encoded as usual.
 
 A model that takes types gets them back from `TypedGraph`.
 """
@@ -41,7 +41,7 @@ def joined(data: Dataset, first: str | None = None) -> Dataset:
     first, types, count = first or data.target_type, {}, 0
     for name in sorted(data.ids, key=lambda name: (name != first, name)):
         types[name] = range(count, count := count + len(data.ids[name]))
-    relations = tuple(sorted(data.graphs, key=lambda r: (r != data.target_relation, r)))
+    relations = tuple(sorted(data.graphs, key=lambda r: (r != data._target_relation, r)))
     graphs = [data.graphs[relation] for relation in relations]
     src = np.concatenate([g.src + types[r[0]].start for r, g in zip(relations, graphs)])
     dst = np.concatenate([g.dst + types[r[2]].start for r, g in zip(relations, graphs)])
@@ -143,10 +143,8 @@ class TypedGraph:
             place[own], members[name] = np.arange(len(own)), vertices[own] - span.start
         graphs, edge_attr, edge_type = {}, {}, data.edge_type[edges]
         for number, relation in enumerate(data.relations):
-            own, counts = (
-                edge_type == number,
-                (len(members[relation[0]]), len(members[relation[2]])),
-            )
+            own = edge_type == number
+            counts = len(members[relation[0]]), len(members[relation[2]])
             size = counts[0] if relation[0] == relation[2] else counts
             graphs[relation] = Graph(place[graph.src[own]], place[graph.dst[own]], size)
             if self._reads_edges and relation in data.edge_columns:

@@ -1,4 +1,4 @@
-"""What people call their columns, and how they write that a value is missing."""
+"""Vocabularies of common column names, and of spellings for a missing value."""
 
 from __future__ import annotations
 
@@ -114,10 +114,6 @@ def thing(name: str) -> str | None:
     kept = [w for w in _split(name) if w not in _ID_WORDS | _DIRECTED and not w.isdecimal()]
     word = "_".join(kept)
     return word if len(word) > 1 and word not in ("column", "col", "unnamed") else None
-
-
-def has_direction(name: str) -> bool:
-    return bool(_DIRECTED.intersection(_split(name)))
 
 
 def chooses(who: str | None, what: str | None) -> bool:
