@@ -17,7 +17,7 @@ import torch
 
 import gdsl
 from gdsl import nn
-from gdsl.bench.harness import median_seconds, table
+from gdsl.bench.harness import keep_freed_memory, median_seconds, table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import potential
@@ -192,6 +192,7 @@ def main() -> None:
     )
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
+    keep_freed_memory()
     gdsl.seed(0)
     print(table(HEADER, [line for case in options.cases for line in CASES[case](options)]))
 

@@ -11,7 +11,7 @@ import torch_geometric.nn
 
 import gdsl
 from gdsl import nn
-from gdsl.bench.harness import median_seconds, table
+from gdsl.bench.harness import keep_freed_memory, median_seconds, table
 
 COUNTS = {"paper": 40_000, "author": 55_000, "topic": 5_000}
 EDGES = {
@@ -68,6 +68,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--compile", action="store_true", help="also PyG under torch.compile")
     options = parser.parse_args()
+    keep_freed_memory()
     graphs, x, y = problem(options.scale, options.width)
     sizes = options.width, options.width, (list(x), list(graphs)), options.heads
     ours = [*(nn.HGTConv(*sizes) for _ in range(options.layers)), nn.Linear(sizes[0], CLASSES)]

@@ -26,6 +26,12 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**4
 _SLOW_SECONDS = 4.0  # past this for each form, two rounds will do
 
 
+def keep_freed_memory() -> None:
+    """For a script that runs its peers in its own process: start again with those settings."""
+    if not KEEP_FREED_MEMORY.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | KEEP_FREED_MEMORY)
+
+
 def timed(call: Callable[..., T], *args: Any, **keywords: Any) -> tuple[float, T]:
     started, result = time.perf_counter(), call(*args, **keywords)
     return time.perf_counter() - started, result
