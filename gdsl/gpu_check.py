@@ -63,7 +63,8 @@ def stages(rehearses: bool) -> list[Stage]:
     pytest += ["-p", "no:cacheprovider"]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     many = pytest + (["-n", str(min(cores or 1, 14))] if installed_version("pytest-xdist") else [])
-    with_torch = "tests/cuda/test_torch.py"
+    with_torch = ["tests/cuda/test_torch.py", "tests/cuda/test_torch_ids.py"]
+    others = [f"--ignore={path}" for path in with_torch]
     tool = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     # CuPy and cuBLAS ask CUDA questions that it answers with an error, which is no fault.
     options = "--error-exitcode", "1", "--report-api-errors", "no"
@@ -73,8 +74,8 @@ def stages(rehearses: bool) -> list[Stage]:
     return [
         Stage("versions", 15, [[python, "-c", _TOOLCHAIN]]),
         Stage("self-test", 40, [[python, "-c", _SELF_TEST, device]]),
-        Stage("kernels", 90, [[*many, "tests/cuda", "--ignore", with_torch]]),
-        Stage("pytorch", 100, [[*many, with_torch]]),
+        Stage("kernels", 100, [[*many, "tests/cuda", *others]]),
+        Stage("pytorch", 100, [[*many, *with_torch]]),
         Stage("streaming", 60, [[*many, "tests/scale", "tests/frontier", "tests/temporal"]]),
         Stage("benchmarks", 150, [benchmark]),
         Stage("sanitizer", 70, [[*x, *sanitized] for x in checked], {"GDSL_TEST_POOL": "0"}),

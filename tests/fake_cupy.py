@@ -3,12 +3,16 @@
 Work is done at once, but each stream has a vector clock. So two uses of one block that a GPU need
 not have run in order are an error, as is a host's read of a copy that nothing has waited for. As in
 CuPy, the pool hands a freed block straight to the next request from the stream that allocated it.
+
+Its array routines take only the arguments that CuPy's take, and no NumPy arrays. They are stricter
+where CuPy would be silent: an index does not wrap, and nothing sorts or scans an empty array.
 """
 
 import collections
 import ctypes
 import functools
 import math
+import operator
 import weakref
 from types import SimpleNamespace
 
@@ -97,7 +101,71 @@ class Machine:
             ndarray=self.ndarray,
             asarray=self.asarray,
             get_default_memory_pool=lambda: pool,
+            **self._routines(),
         )
+
+    def _routines(self):
+        def made(values):
+            return self.ndarray(values.shape, values.dtype).write(values)
+
+        def on_arrays(function):
+            return lambda *arrays: self.computed(function, *arrays)
+
+        def argsort(a):
+            assert a.ndim == 1 and a.size
+            return self.computed(functools.partial(np.argsort, kind="stable"), a)
+
+        def searchsorted(a, v, side="left"):
+            _typed(self.ndarray, a, v)
+            assert a.ndim == 1 and (np.diff(a.read()) >= 0).all()
+            return self.computed(functools.partial(np.searchsorted, side=side), a, v)
+
+        def flatnonzero(a):
+            found = self.computed(np.flatnonzero, a)
+            if a.size:  # the count comes to the host
+                self.copied_out.append(4)
+                self.stream.synchronize()
+            return found
+
+        def joining(function):
+            def join(tup, axis=0):
+                _typed(self.ndarray, *tup)
+                return self.computed(lambda *arrays: function(arrays, axis), *tup)
+
+            return join
+
+        def add_at(a, indices, b):
+            assert a.dtype == np.int32 and indices.read().min() >= 0
+            np.add.at(values := self.operand(a), self.operand(indices), b)
+            a.write(values)
+
+        def ascontiguousarray(a, dtype):
+            _typed(self.ndarray, a)
+            return a if a.flags.c_contiguous and a.dtype == dtype else a.astype(dtype, order="C")
+
+        return {
+            "zeros": lambda shape, dtype: made(np.zeros(shape, dtype)),
+            "ones": lambda shape, dtype: made(np.ones(shape, dtype)),
+            "arange": lambda stop, dtype=None: made(np.arange(operator.index(stop), dtype=dtype)),
+            "add": SimpleNamespace(at=add_at),
+            "concatenate": joining(np.concatenate),
+            "stack": joining(np.stack),
+            **{x.__name__: on_arrays(x) for x in (np.where, np.minimum, np.maximum)},
+            **{x.__name__: x for x in (argsort, searchsorted, flatnonzero, ascontiguousarray)},
+        }
+
+    def operand(self, x):
+        if not isinstance(x, self.ndarray):
+            _typed(int | float, x)
+            return x
+        assert x.device.id == self.device, "the array is not on the current device"
+        return x.read()
+
+    def computed(self, function, *operands):
+        assert any(isinstance(x, self.ndarray) for x in operands)
+        self.calls["routine"] += 1
+        values = np.asarray(function(*map(self.operand, operands)))
+        return self.ndarray(values.shape, values.dtype).write(values)
 
     def assemble(self, ptx, capability):
         """In the assembler's place, since the emulator needs the PTX back."""
@@ -208,6 +276,7 @@ class Machine:
             return a
         if not hasattr(a, "__cuda_array_interface__"):
             a = np.asarray(a, dtype)
+            self.copied_in.append(a.nbytes)
             return self.ndarray(a.shape, a.dtype).write(a)
         known = a.__cuda_array_interface__
         _typed(tuple, known["shape"])
@@ -215,7 +284,9 @@ class Machine:
         if known.get("stream"):
             self.streams[known["stream"] if known["stream"] > 2 else 0].synchronize()
         memory = _Memory(known["data"][0], 0, a, self.device)
-        return self.ndarray(known["shape"], known["typestr"], _Pointer(memory, 0))
+        return self.ndarray(
+            known["shape"], known["typestr"], _Pointer(memory, 0), known.get("strides")
+        )
 
 
 class _Device:
@@ -301,29 +372,54 @@ class _Module:
 
 
 class _Array:
-    """Contiguous, but a slice of its rows need not be aligned."""
+    """A view may be strided, and need not be aligned."""
+
+    __array_ufunc__ = __hash__ = None
 
     def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
         self.shape, self.dtype, self.ndim = tuple(shape), np.dtype(dtype), len(shape)
-        self.size, self.flags = math.prod(shape), SimpleNamespace(c_contiguous=True)
-        self.data = memptr or self.machine.malloc(self.size * self.dtype.itemsize)
+        self.size = math.prod(shape)
+        self.nbytes = self.size * self.dtype.itemsize
+        dense = tuple(self.dtype.itemsize * math.prod(shape[i + 1 :]) for i in range(self.ndim))
+        self.strides = tuple(strides or dense)
+        self.flags = SimpleNamespace(c_contiguous=self._outline().flags.c_contiguous)
+        self.data = memptr or self.machine.malloc(self.nbytes)
         self.device = _Device(self.machine, self.data.mem.device_id)
 
     @property
     def __cuda_array_interface__(self):
         data = self.data.ptr if self.size else 0, False
-        return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "version": 3}
+        known = {"shape": self.shape, "typestr": self.dtype.str, "data": data, "version": 3}
+        return known | {"strides": None if self.flags.c_contiguous else self.strides}
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
-    def read(self):
+    def _outline(self):
+        """A NumPy array of the same layout, whose elements must not be touched."""
+        return np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
+
+    def _memory(self):
+        """The elements in the emulator's memory, and whether each one's bytes are written."""
         self.machine.use(self.data.ptr)
-        return self.machine.memory.copy_out(self.data.ptr, self.shape, self.dtype)
+        region, span = self.machine.memory._find(self.data.ptr, self.dtype.itemsize)
+        layout = span.start, self.strides
+        values = np.ndarray(self.shape, self.dtype, region.data[: region.size], *layout)
+        shape, strides = (*self.shape, self.dtype.itemsize), (*self.strides, 1)
+        return values, np.ndarray(shape, bool, region.written, span.start, strides), region
+
+    def read(self):
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        values, written, region = self._memory()
+        assert region.is_complete or written.all(), "unwritten memory is read"
+        return values.copy()
 
     def write(self, values):
-        self.machine.use(self.data.ptr)
-        self.machine.memory.copy_in(self.data.ptr, np.full(self.shape, values, self.dtype))
+        if self.size:
+            target, written, region = self._memory()
+            target[...], written[...] = values, True
+            region.note_writes()
         return self
 
     def fill(self, value):
@@ -331,32 +427,75 @@ class _Array:
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         values = self.read()
+        self.machine.copied_out.append(self.nbytes)
         self.machine.stream.synchronize()
         return values
 
     def astype(self, dtype, order="K", casting=None, subok=None, copy=True):
-        assert self.machine.device == self.device.id, "the array is not on the current device"
-        return type(self)(self.shape, dtype).write(self.read())
+        return self.machine.computed(lambda x: x.astype(dtype), self)
 
     def copy(self, order="C"):
         return self.astype(self.dtype)
 
     def reshape(self, *shape):
-        return type(self)(np.empty(self.shape, bool).reshape(*shape).shape, self.dtype, self.data)
+        data = self.data if self.flags.c_contiguous else self.copy().data
+        return type(self)(np.empty(self.shape, bool).reshape(*shape).shape, self.dtype, data)
+
+    @property
+    def T(self):
+        return type(self)(self.shape[::-1], self.dtype, self.data, self.strides[::-1])
+
+    def cumsum(self):
+        assert self.size
+        return self.machine.computed(np.cumsum, self)
+
+    def _positions(self, key):
+        ids = self.machine.operand(key)
+        assert ids.dtype.kind == "i" and ids.min(initial=0) >= 0
+        return ids
+
+    def __len__(self):
+        return self.shape[0]
 
     def __getitem__(self, key):
-        if key == ():
-            return self
-        skipped = key.start * math.prod(self.shape[1:]) * self.dtype.itemsize
-        shape = self.shape[0] - key.start, *self.shape[1:]
-        return type(self)(shape, self.dtype, _Pointer(self.data.mem, skipped))
+        if isinstance(key, _Array):
+            return self.machine.computed(lambda x: x[self._positions(key)], self)
+        key = key if isinstance(key, tuple) else (key,)
+        _typed(int | slice | type(...), *key)
+        whole = self._outline()
+        part = whole[key if ... in key else (*key, ...)]
+        offset = self.data.ptr - self.data.mem.ptr + part.ctypes.data - whole.ctypes.data
+        return type(self)(part.shape, self.dtype, _Pointer(self.data.mem, offset), part.strides)
 
     def __setitem__(self, key, value):
-        assert key is Ellipsis
-        self.write(value.read())
-
-    def __ne__(self, other):
-        return self.get() != other
+        if isinstance(key, _Array):
+            values = self.read()
+            values[self._positions(key)] = self.machine.operand(value)
+            self.write(values)
+        else:
+            self[key].write(self.machine.operand(value))
 
     def __int__(self):
         return int(self.get())
+
+    def __bool__(self):
+        return bool(self.get())
+
+
+def _add_methods():
+    def plain(function):
+        return lambda self, *others: self.machine.computed(function, self, *others)
+
+    def alone(function):
+        return lambda self: self.machine.computed(function, self)
+
+    for name in "add sub mul floordiv mod and eq ne lt le gt ge neg invert".split():
+        function = getattr(operator, f"__{name}__")
+        setattr(_Array, f"__{name}__", plain(function))
+        if name in ("add", "sub", "mul"):
+            setattr(_Array, f"__r{name}__", plain(lambda a, b, f=function: f(b, a)))
+    for name in ("min", "max", "sum", "all"):
+        setattr(_Array, name, alone(getattr(np, name)))
+
+
+_add_methods()

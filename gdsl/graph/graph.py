@@ -7,18 +7,20 @@ import itertools
 import math
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, DeviceError
+from gdsl.graph.gpu_arrays import GpuArray, array_module, as_cupy, is_cuda_array, where_they_lie
+from gdsl.graph.gpu_grouping import degrees_of, grouping_of
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.host_views import host_view
 from gdsl.graph.remembered import remembered
 from gdsl.graph.reverse_edges import without_reverse
 from gdsl.graph.untraced import is_tensor, torch_is_compiling, untraced
-from gdsl.graph.validation import checked_count, checked_ids, implied_count
+from gdsl.graph.validation import checked_count, checked_ids, checked_on_gpu, implied_count
 
 End = Literal["src", "dst"]
 
@@ -35,10 +37,12 @@ class Graph:
     """An immutable directed multigraph, with edge i running from `src[i]` to `dst[i]`.
 
     `num_nodes` defaults to the largest id plus one. A pair (sources, targets) makes it bipartite.
+    Ids that are on a GPU stay there.
     """
 
     # In a sample or a readout, far fewer vertices matter as targets than as sources.
     _has_few_targets = False
+    _gpu_ids: dict[End, GpuArray] | None = None
 
     @untraced
     def __init__(self, src: Any, dst: Any, num_nodes: int | tuple[int, int] | None = None) -> None:
@@ -47,25 +51,33 @@ class Graph:
         if len(given) != 2:
             raise DataError(f"`num_nodes` is {num_nodes!r}, not a count or (sources, targets).")
         counts = [None if num_nodes is None else checked_count("num_nodes", n) for n in given]
-        src, dst = checked_ids("src", src, counts[0]), checked_ids("dst", dst, counts[1])
+        if on_gpu := checked_on_gpu((src, dst), counts):
+            (src, dst), largest = on_gpu
+        else:
+            src, dst = checked_ids("src", src, counts[0]), checked_ids("dst", dst, counts[1])
+            largest = max(src.max(initial=-1), dst.max(initial=-1)) if num_nodes is None else -1
         if len(src) != len(dst):
             raise DataError(f"`src` has {len(src)} ids but `dst` has {len(dst)}.")
         if num_nodes is None:
-            counts = [implied_count(int(max(src.max(initial=-1), dst.max(initial=-1))))] * 2
+            counts = [implied_count(int(largest))] * 2
         self._adopt(src, dst, tuple(counts) if bipartite else counts[1])
 
     @staticmethod
-    def _unchecked(src: np.ndarray, dst: np.ndarray, num_nodes: Any) -> Graph:
+    def _unchecked(src: Any, dst: Any, num_nodes: Any) -> Graph:
         """From contiguous int32 ids that are in range, and that nobody else will change."""
         graph = object.__new__(Graph)
-        src.flags.writeable = dst.flags.writeable = False
+        if type(src) is not GpuArray:
+            src.flags.writeable = dst.flags.writeable = False
         graph._adopt(src, dst, num_nodes)
         return graph
 
-    def _adopt(self, src: np.ndarray, dst: np.ndarray, num_nodes: Any) -> None:
+    def _adopt(self, src: Any, dst: Any, num_nodes: Any) -> None:
         self._bipartite = isinstance(num_nodes, tuple)
         counts = num_nodes if self._bipartite else (num_nodes, num_nodes)
-        self._ids: dict[End, np.ndarray] = {"src": src, "dst": dst}
+        if type(src) is GpuArray:
+            self._gpu_ids = {"src": src, "dst": dst}
+        else:
+            self._ids = {"src": src, "dst": dst}
         self._counts: dict[End, Any] = {"src": counts[0], "dst": counts[1]}
         # For each transform that led here: the edge count before it, and the edges that it
         # mirrored (None where it added self-loops).
@@ -73,6 +85,12 @@ class Graph:
         self._memory: dict[Any, Any] = {}
         self._num_edges, self._serial = len(src), next(_serials)
         by_serial[self._serial] = self
+
+    @functools.cached_property
+    def _ids(self) -> dict[End, np.ndarray]:
+        """On the host. Those of a GPU are copied when this is first read."""
+        assert self._gpu_ids is not None
+        return {end: ids.on_host for end, ids in self._gpu_ids.items()}
 
     @classmethod
     @untraced
@@ -92,11 +110,13 @@ class Graph:
 
         def build() -> Graph:
             try:
-                ends = host_view(edge_index, "edge_index") if of_torch else np.asarray(edge_index)
+                ends = _indexable(edge_index)
             except (TypeError, ValueError) as error:
                 raise DataError(f"`edge_index` is not two rows of vertex ids: {error}") from None
             if ends.ndim != 2 or len(ends) != 2:
-                raise DataError(f"`edge_index` must have shape (2, edges), not {ends.shape}.")
+                raise DataError(
+                    f"`edge_index` must have shape (2, edges), not {tuple(ends.shape)}."
+                )
             return cls(ends[0], ends[1], num_nodes)
 
         if not of_torch:
@@ -152,11 +172,9 @@ class Graph:
         """These edges, then a self-loop for each vertex that has none."""
 
         def build() -> Graph:
-            src, dst = self._square_ids("with_self_loops")
-            lacks = np.ones(self.num_dst, dtype=bool)
-            lacks[src[src == dst]] = False
-            loops = np.flatnonzero(lacks).astype(np.int32)
-            return self._extended(loops, loops, None)
+            self._require_square("with_self_loops")
+            add = functools.partial(_with_missing_loops, self.num_dst)
+            return self._extended(where_they_lie(add, *self._ends()), None)
 
         return self._remember("with_self_loops", build)
 
@@ -166,7 +184,8 @@ class Graph:
         def build() -> Graph:
             src, dst = self._square_ids("undirected")
             mirrored = without_reverse(src, dst)
-            return self._extended(dst[mirrored], src[mirrored], mirrored)
+            ends = np.concatenate([src, dst[mirrored]]), np.concatenate([dst, src[mirrored]])
+            return self._extended(ends, mirrored)
 
         return self._remember("undirected", build)
 
@@ -175,7 +194,7 @@ class Graph:
 
         def build() -> Graph:
             counts = self.num_nodes[::-1] if self._bipartite else self.num_nodes
-            graph = Graph(self._ids["dst"], self._ids["src"], counts)
+            graph = Graph(*self._ends()[::-1], counts)
             graph._history = self._history
             return graph
 
@@ -252,20 +271,31 @@ class Graph:
             return self._memory.setdefault(key, made)
         return self._memory[key]
 
+    def _ends(self) -> tuple[Any, Any]:
+        """The sources and the targets, where they lie."""
+        ids = self._gpu_ids or self._ids
+        return ids["src"], ids["dst"]
+
     def _bound(self, end: End) -> Any:
         """What a compiled call is given for the ids."""
-        return self._ids[end]
+        return (self._gpu_ids or self._ids)[end]
+
+    def _bound_degree(self, end: End) -> Any:
+        if not self._gpu_ids:
+            return self._degree(end)
+        count = functools.partial(degrees_of, self._gpu_ids[end], self._counts[end])
+        return self._remember(("degree on the GPU", end), count)
 
     def _grouping(self, end: End) -> Grouping:
         """CSR by "src", CSC by "dst"."""
-        ids = self._ids
+        ids = self._gpu_ids or self._ids
         return self._memory.get(end) or self._remember(
-            end, functools.partial(Grouping, ids[end], self._counts[end], ids[other_end(end)])
+            end, functools.partial(grouping_of, ids[end], self._counts[end], ids[other_end(end)])
         )
 
     def _degree(self, end: End) -> np.ndarray:
         def count() -> np.ndarray:
-            return np.bincount(self._ids[end], minlength=self._counts[end]).astype(np.int32)
+            return degrees_of(self._ids[end], self._counts[end])
 
         return self._remember(("degree", end), count)
 
@@ -279,17 +309,20 @@ class Graph:
         return self._remember(("wide", end), widen)
 
     def _square_ids(self, transform: str) -> tuple[np.ndarray, np.ndarray]:
+        self._require_square(transform)
+        return self._ids["src"], self._ids["dst"]
+
+    def _require_square(self, transform: str) -> None:
         if self._bipartite:
             raise DataError(
                 f"`{transform}` has no meaning on a bipartite graph, whose sources and targets are "
                 "different vertices. In a layer, pass `add_self_loops=False`."
             )
-        return self._ids["src"], self._ids["dst"]
 
-    def _extended(self, src: np.ndarray, dst: np.ndarray, mirrored: np.ndarray | None) -> Graph:
-        ends = np.concatenate([self._ids["src"], src]), np.concatenate([self._ids["dst"], dst])
+    def _extended(self, ends: Sequence[Any], mirrored: np.ndarray | None) -> Graph:
+        """`ends` begin with this graph's edges."""
         checked_count("len(src)", len(ends[0]))
-        graph = Graph._unchecked(*ends, self.num_nodes)
+        graph = Graph._unchecked(ends[0], ends[1], self.num_nodes)
         graph._history = (*self._history, (self.num_edges, mirrored))
         graph._has_few_targets = self._has_few_targets and mirrored is None
         return graph
@@ -312,6 +345,22 @@ class Graph:
             return origins
 
         return self._remember(("origins", rows), build)
+
+
+def _indexable(edge_index: Any) -> Any:
+    """Without moving an array that is on a GPU."""
+    if is_cuda_array(edge_index):
+        return edge_index if is_tensor(edge_index) else as_cupy(edge_index)
+    return host_view(edge_index, "edge_index") if is_tensor(edge_index) else np.asarray(edge_index)
+
+
+def _with_missing_loops(count: int, src: Any, dst: Any) -> tuple[Any, Any]:
+    xp = array_module(src)
+    lacks = xp.ones(count, dtype=bool)
+    if len(looped := xp.flatnonzero(src == dst)):
+        lacks[src[looped]] = False
+    loops = xp.flatnonzero(lacks).astype(np.int32)
+    return xp.concatenate([src, loops]), xp.concatenate([dst, loops])
 
 
 def fills_with_mean(fill: Any) -> bool:

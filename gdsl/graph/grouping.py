@@ -65,6 +65,10 @@ class Grouping:
     def degree(self) -> np.ndarray:
         return np.diff(self.start)
 
+    def extent(self) -> tuple[int, int, int]:
+        """The number of groups, the number of rows, and the size of the largest group."""
+        return len(self.start) - 1, int(self.start[-1]), int(self.degree.max(initial=0))
+
     @functools.cached_property
     def sorted(self) -> SortedCopies:
         return SortedCopies(self.order, int(self.start[-1]))

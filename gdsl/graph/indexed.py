@@ -121,7 +121,7 @@ class IndexedGraph(Graph):
             raise files.damaged("a self-loop is at a vertex that is not there")
 
     @functools.cached_property
-    def _ids(self) -> dict[End, np.ndarray]:  # type: ignore[override]
+    def _ids(self) -> dict[End, np.ndarray]:
         return self._files.whole._ids
 
     def _bound(self, end: End) -> Any:

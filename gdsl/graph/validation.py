@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError
+from gdsl.graph.gpu_arrays import GpuArray, OutOfMemory, cupy_view, fetched, gpu_copy, working_on
 from gdsl.graph.host_views import as_array
 
 # Ids are stored in 32 bits, which halves the memory traffic for structure.
@@ -35,7 +37,7 @@ def checked_count(name: str, value: Any) -> int:
 def checked_ids(name: str, values: Any, count: int | None) -> np.ndarray:
     """A private, read-only int32 copy of ids that all lie below `count`."""
     try:
-        ids = as_array(values, name)
+        ids = as_array(fetched(values), name)
     except ValueError as error:
         raise DataError(f"`{name}` is not a flat list of vertex ids: {error}") from None
     if ids.ndim != 1:
@@ -56,6 +58,32 @@ def checked_ids(name: str, values: Any, count: int | None) -> np.ndarray:
     ids = ids.astype(np.int32)
     ids.flags.writeable = False
     return ids
+
+
+def checked_on_gpu(
+    ends: Sequence[Any], counts: Sequence[int | None]
+) -> tuple[list[GpuArray], int] | None:
+    """Private int32 copies of ids that are on one GPU and below their counts, and the largest id.
+
+    For all other ids it gives None. `checked_ids` takes those, and says what is wrong with them.
+    """
+    views, largest = [], 0
+    try:
+        for ids, count in zip(ends, counts):
+            view = None if type(ids) is np.ndarray else cupy_view(ids)
+            if view is None or view.ndim != 1 or view.dtype.kind not in "iu":
+                return None
+            views.append(view)
+            if len(view) > MOST_IDS or view.device.id != views[0].device.id:
+                return None
+            with working_on(view.device.id):
+                least, most = int(view.min()), int(view.max())
+            if least < 0 or most >= (MOST_IDS if count is None else count):
+                return None
+            largest = max(largest, most)
+        return [gpu_copy(view, np.int32) for view in views], largest
+    except OutOfMemory:
+        return None
 
 
 def implied_count(largest: int) -> int:

@@ -9,14 +9,19 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from gdsl.graph.gpu_arrays import GpuArray
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.core import Node, Space, walk
 from gdsl.ir.evaluate import Evaluator
 from gdsl.ir.leaves import INPUT, SIZE, Port
 from gdsl.runtime.devices import RunOptions
+from gdsl.runtime.foreign import ForeignArray
+from gdsl.runtime.ranks import ALONE
 from gdsl.runtime.residency import on_host
 
 T = TypeVar("T")
+
+_ON_GPU = ForeignArray, GpuArray
 
 
 class Binding(NamedTuple):
@@ -25,6 +30,12 @@ class Binding(NamedTuple):
     # For each index that is reduced along: its grouping, given the number of groups.
     groupings: dict[Port, Callable[[int], Grouping]]
     options: RunOptions = RunOptions()
+
+
+def stays_on_gpu(binding: Binding) -> bool:
+    """Whether the call runs on a real GPU. One that may be cut into blocks is cut on the host."""
+    options = binding.options
+    return options.device == "cuda" and options.memory_limit is None and options.ranks is ALONE
 
 
 class Formulas:
@@ -43,6 +54,11 @@ class Formulas:
     def _evaluator(self) -> Evaluator:
         return Evaluator(self._roots, set(self._inputs))
 
+    def reads_the_gpu(self, binding: Binding) -> bool:
+        """Whether NumPy would have to fetch an input that kernels could read where it lies."""
+        arrays = binding.arrays
+        return stays_on_gpu(binding) and any(type(arrays[x]) in _ON_GPU for x in self.ports)
+
     def __call__(self, binding: Binding, watch: Any = None) -> list[np.ndarray]:
         given = {x: on_host(binding.arrays[port]) for x, port in zip(self._inputs, self.ports)}
         return self._evaluator(given, binding.sizes, watch)
@@ -59,19 +75,32 @@ class Memo(Generic[T]):
         self._fixed = [port for port in formulas.ports if port.kind == "fixed"]
         self._compared = [port for port in formulas.ports if port.kind != "fixed"]
         self._spaces = formulas.spaces
-        self._entries: dict[tuple[int, ...], tuple[Any, list[int], list[np.ndarray], T]] = {}
+        self._entries: dict[tuple[int, ...], tuple[Any, list[int], list[Any], T]] = {}
 
     def get(self, binding: Binding, compute: Callable[[Binding], T]) -> T:
         fixed = [binding.arrays[port] for port in self._fixed]
-        compared = [on_host(binding.arrays[port]) for port in self._compared]
+        compared = [_comparable(binding.arrays[port], binding) for port in self._compared]
         key, sizes = tuple(map(id, fixed)), [binding.sizes[space] for space in self._spaces]
         entry = self._entries.get(key)
-        if entry and entry[1] == sizes and all(map(same_contents, entry[2], compared)):
+        if entry and entry[1] == sizes and all(map(_is_same, entry[2], compared)):
             return entry[3]
         copies, result, entries = [a.copy() for a in compared], compute(binding), self._entries
         watchers = [weakref.ref(array, lambda _: entries.pop(key, None)) for array in fixed]
         entries[key] = watchers, sizes, copies, result
         return result
+
+
+def _comparable(array: Any, binding: Binding) -> Any:
+    """Integers on the GPU are compared there."""
+    if type(array) is ForeignArray and array.dtype.kind != "f" and stays_on_gpu(binding):
+        return array
+    return on_host(array)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if type(a) is ForeignArray or type(b) is ForeignArray:
+        return type(a) is type(b) and a.equals(b)
+    return same_contents(a, b)
 
 
 def same_contents(a: np.ndarray, b: np.ndarray) -> bool:

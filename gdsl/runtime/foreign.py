@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataTypeError, import_extra
+from gdsl.graph.gpu_arrays import is_cuda_array as is_cuda_array
 from gdsl.graph.untraced import is_tensor as is_tensor
 
 _ALIGNMENT = 16  # of a vector load
@@ -43,6 +44,10 @@ class Library(abc.ABC):
         """A contiguous copy."""
 
     @abc.abstractmethod
+    def are_equal(self, first: Any, second: Any) -> bool:
+        """For arrays of one shape. Only the answer comes to the host."""
+
+    @abc.abstractmethod
     def on_host(self, array: Any) -> np.ndarray: ...
 
 
@@ -62,6 +67,10 @@ class _CuPy(Library):
     def converted(self, array: Any, dtype: np.dtype) -> Any:
         with sys.modules["cupy"].cuda.Device(self.gpu):
             return array.astype(dtype, order="C")
+
+    def are_equal(self, first: Any, second: Any) -> bool:
+        with sys.modules["cupy"].cuda.Device(self.gpu):
+            return bool((first == second).all())
 
     def on_host(self, array: Any) -> np.ndarray:
         return array.get(order="C")
@@ -86,6 +95,9 @@ class _Torch(Library):
     def converted(self, array: Any, dtype: np.dtype) -> Any:
         return array.to(_torch_dtypes()[dtype], copy=True).contiguous()
 
+    def are_equal(self, first: Any, second: Any) -> bool:
+        return first.equal(second)
+
     def on_host(self, array: Any) -> np.ndarray:
         return array.contiguous().cpu().numpy()
 
@@ -102,13 +114,6 @@ def backward_on_this_thread() -> contextlib.AbstractContextManager[Any]:
     """For CUDA tensors PyTorch would use a thread of its own, which has none of our settings."""
     autograd = sys.modules.get("torch.autograd")
     return autograd.set_multithreading_enabled(False) if autograd else contextlib.nullcontext()
-
-
-def is_cuda_array(value: Any) -> bool:
-    # PyTorch and JAX have the attribute on the type of their arrays on the CPU too.
-    if not hasattr(type(value), "__cuda_array_interface__"):
-        return False
-    return value.is_cuda if is_tensor(value) else hasattr(value, "__cuda_array_interface__")
 
 
 def off_the_gpu(value: Any) -> Any:
@@ -148,6 +153,13 @@ class ForeignArray:
         if self.dtype == dtype and self._is_dense and self.address % _ALIGNMENT == 0:
             return self
         return ForeignArray(self.library.converted(self.array, dtype), self.name)
+
+    def copy(self) -> ForeignArray:
+        return ForeignArray(self.library.converted(self.array, self.dtype), self.name)
+
+    def equals(self, other: ForeignArray) -> bool:
+        alike = (self.library, self.shape, self.dtype) == (other.library, other.shape, other.dtype)
+        return alike and (not self.size or self.library.are_equal(self.array, other.array))
 
     def __len__(self) -> int:
         return self.shape[0]

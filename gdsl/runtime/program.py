@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gdsl.graph.gpu_arrays import GpuArray, cupy_works
+from gdsl.graph.gpu_grouping import grouping_of
 from gdsl.graph.grouping import Grouping
 from gdsl.ir import rows
 from gdsl.ir.core import Node, rewrite, substitute, walk
@@ -93,7 +95,7 @@ class Program:
             earlier, outputs = cut(outputs)
             # Each index is a stage of its own, so that a new one leaves the others sorted.
             groups = [earlier] if cut is stages.cut_fixed else [dict([x]) for x in earlier.items()]
-            self._earlier += [Stage(x, device, cut is stages.cut_fixed) for x in groups if x]
+            self._earlier += [Stage(x, device, cut is stages.cut_fixed, True) for x in groups if x]
         build = functools.partial(_built, device)
         self.executable = build(outputs, states)
         if not once:
@@ -159,17 +161,24 @@ class Program:
 
 
 class Stage:
-    def __init__(self, values: dict[Port, Node], device: str, stays: bool = False) -> None:
-        """What `stays` is read only by kernels, so it is left in the device's memory."""
+    def __init__(
+        self, values: dict[Port, Node], device: str, stays: bool = False, follows_ids: bool = False
+    ) -> None:
+        """What `stays` is read only by kernels, so it is left in the device's memory.
+
+        With `follows_ids`, integers that come from integers on the GPU are computed and kept there.
+        """
         self.ports, nodes = list(values), list(values.values())
         self._values, self._device, self._stays = values, device, stays
         formulas, fixed = Formulas(nodes), all(node.fixed for node in nodes)
         self._memo: Memo[Any] | None = Memo(formulas) if fixed or formulas.integers_only else None
+        self._formulas, self._follows_ids = formulas, False
         self.program: Program | Evaluated
         if isinstance(nodes[0].op, HostOp):
             self.program = Evaluated(nodes)
         elif formulas.integers_only and not any(node.is_float for node in nodes):
             self.program = Evaluated(nodes)  # ids, for which a kernel is not worth compiling
+            self._follows_ids = follows_ids and device == "cuda"
         else:
             self.program = Program(nodes, (), device, once=fixed)
 
@@ -182,9 +191,23 @@ class Stage:
             binding.arrays[port], binding.groupings[port] = array, grouping
 
     def _compute(self, binding: Binding) -> list[tuple[np.ndarray, Callable[[int], Grouping]]]:
-        if self._stays and isinstance(self.program, Program):
+        if self._follows_ids and self._formulas.reads_the_gpu(binding):
+            arrays = list(map(_kept_on_gpu, self._by_kernels.run_leaving(binding)))
+        elif self._stays and isinstance(self.program, Program):
             arrays = self.program.run_leaving(binding)
             lasting.update(array for array in arrays if isinstance(array, Placed))
         else:
             arrays = list(map(off_the_gpu, self.program.run(binding)))
-        return [(array, functools.cache(functools.partial(Grouping, array))) for array in arrays]
+        return [(array, functools.cache(functools.partial(grouping_of, array))) for array in arrays]
+
+    @functools.cached_property
+    def _by_kernels(self) -> Program:
+        return Program(list(self._values.values()), (), self._device, once=True)
+
+
+def _kept_on_gpu(result: Placed) -> Any:
+    """In a form that can be sorted there, if CuPy can do that."""
+    gpu = result.copy.driver.gpu
+    if result.size and result.shape and cupy_works(gpu):
+        return GpuArray.at(gpu, result.copy, result.shape, result.dtype)
+    return np.asarray(result)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.graph import subsets
+from gdsl.graph.gpu_arrays import GpuArray
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import ROW_ID, Port
 from gdsl.native import interrupts
@@ -81,7 +82,18 @@ class Pruner:
             return None
         if binding.options.memory_limit is not None:  # whose plan has no room for the new indices
             return None
+        if not self._is_on_host and self._has_only_gpu_ids(binding):
+            return None
         return self._memo.get(binding, self._chosen)
+
+    def _has_only_gpu_ids(self, binding: Binding) -> bool:
+        """They may be new in each call, and choosing rows would copy them to the host."""
+        kinds = {type(binding.arrays[port]) for port in self._indices.ports if port.type.space}
+        return kinds == {GpuArray}
+
+    @functools.cached_property
+    def _indices(self) -> Formulas:
+        return Formulas([term.ids for rows in self._sets for term in rows.terms])
 
     @functools.cached_property
     def _demand(self) -> Demand:

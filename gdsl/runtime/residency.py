@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gdsl.graph.gpu_arrays import GpuArray
 from gdsl.graph.indexed import UnreadEnd
 from gdsl.native.identity import IdentityCache
 from gdsl.runtime.foreign import ForeignArray
@@ -34,6 +35,7 @@ class Placed:
         return np.asarray(self.copy.read(self.shape, self.dtype), dtype)
 
 
+_ELSEWHERE = ForeignArray, GpuArray, Placed, UnreadEnd
 lasting: weakref.WeakSet[Placed] = weakref.WeakSet()  # those that are kept from call to call
 
 
@@ -76,7 +78,7 @@ def make_room(driver: Any) -> None:
 
 def on_host(array: Any) -> np.ndarray:
     """The present value in host memory. A state is taken back, since the caller may change it."""
-    if isinstance(array, ForeignArray | Placed | UnreadEnd):
+    if isinstance(array, _ELSEWHERE):
         return np.asarray(array)
     if loan := loans.get(id(array)):
         array.flags.writeable = True

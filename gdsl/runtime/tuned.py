@@ -23,7 +23,7 @@ def chosen(known: Winners, step: Step, binding: Binding) -> Settings:
 def shape_of(grouping: Grouping) -> str:
     """Powers of two for the rows and the edges, and of four for the largest degree."""
     if shape_of not in grouping.derived:
-        sizes = len(grouping.start) - 1, grouping.start[-1], grouping.degree.max(initial=0)
+        sizes = grouping.extent()
         rows, edges, degree = (round(math.log(n + 1, base)) for n, base in zip(sizes, (2, 2, 4)))
         grouping.derived[shape_of] = f"rows 2^{rows}, edges 2^{edges}, degree 4^{degree}"
     return grouping.derived[shape_of]

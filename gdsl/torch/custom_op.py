@@ -173,10 +173,10 @@ def _lengths(
     }
     for place in forms.leaves(site.arguments, "graph"):
         serial, sources, targets, edges = integers[place : place + 4]
-        ids = by_serial[_example(serial)]._ids
+        src, dst = map(by_serial[_example(serial)]._bound, ("src", "dst"))
         for port, array in call.binding.arrays.items():
-            if port.relation and port.type.space and (array is ids["src"] or array is ids["dst"]):
-                lengths.setdefault(port.target, sources if array is ids["src"] else targets)
+            if port.relation and port.type.space and (array is src or array is dst):
+                lengths.setdefault(port.target, sources if array is src else targets)
                 lengths.setdefault(port.type.space.root, edges)
     return lengths
 

@@ -13,7 +13,7 @@ from gdsl.graph.host_views import host_view
 from gdsl.graph.remembered import remembered
 
 
-def _graph(src: np.ndarray, dst: np.ndarray, sources: int, targets: int) -> Graph:
+def _graph(src: Any, dst: Any, sources: int, targets: int) -> Graph:
     return Graph(src, dst, sources if sources == targets else (sources, targets))
 
 
@@ -26,14 +26,25 @@ def _with_loops(ends: Any, count: int, replace: bool) -> np.ndarray:
     return looped
 
 
+def _with_loops_on_gpu(ends: torch.Tensor, count: int) -> torch.Tensor:
+    """As `_with_loops` with `replace`."""
+    loops = torch.arange(count, device=ends.device).expand(2, count)
+    return torch.cat([ends[:, ends[0] != ends[1]].long(), loops], 1)
+
+
 def of_edge_index(
     edge_index: torch.Tensor, sources: int, targets: int, flip: bool, loops: int | None = None
 ) -> Graph:
     """With `loops`, the first so many vertices get one self-loop, in place of any there are."""
 
     def build() -> Graph:
-        ends = host_view(edge_index, "edge_index")
-        ends = ends if loops is None else _with_loops(ends, loops, replace=True)
+        ends: Any
+        if edge_index.is_cuda:
+            ends = edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
+            ends = ends if loops is None else _with_loops_on_gpu(ends, loops)
+        else:
+            ends = host_view(edge_index, "edge_index")
+            ends = ends if loops is None else _with_loops(ends, loops, replace=True)
         return _graph(ends[int(flip)], ends[int(not flip)], sources, targets)
 
     return remembered(edge_index, [edge_index], (sources, targets, flip, loops), build)

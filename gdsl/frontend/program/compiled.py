@@ -11,6 +11,7 @@ import numpy as np
 
 from gdsl.frontend.program import adapters, trees
 from gdsl.frontend.program.builder import ProgramBuilder
+from gdsl.frontend.program.early_checks import EarlyChecks
 from gdsl.frontend.program.lowering import built
 from gdsl.frontend.program.pullback import Gradients, Pullback
 from gdsl.frontend.program.randomness import randomness
@@ -20,7 +21,7 @@ from gdsl.ir.core import FLOAT32, Node, at_line
 from gdsl.ir.leaves import Port
 from gdsl.native import progress
 from gdsl.passes import notes
-from gdsl.runtime.binding import Binding, Formulas, Memo
+from gdsl.runtime.binding import Binding, Formulas
 from gdsl.runtime.devices import RunOptions
 from gdsl.runtime.program import Runnable
 
@@ -78,7 +79,7 @@ class Compiled:
         # hold back the new state when they fail.
         early = [c for c in builder.checks.values() if Formulas([c.fault]).integers_only]
         early = [c for c in early if not c.needs_kernels and not _is_drawn(c.fault, builder)]
-        self._early = [(c, f := Formulas([c.fault]), Memo[list[np.ndarray]](f)) for c in early]
+        self.check_arguments = EarlyChecks(early)
         self._late = [check for check in builder.checks.values() if check not in early]
         written = {old: new for old, new in builder.updates.items() if new is not old}
         if self._late:
@@ -146,10 +147,6 @@ class Compiled:
                 pullback = Pullback(self.outputs, self._states, self.gradients, wanted, device)
             self._programs[wanted, device] = pullback
         return self._programs[wanted, device]
-
-    def check_arguments(self, binding: Binding) -> None:
-        for check, formulas, memo in self._early:
-            check.raise_for(memo.get(binding, formulas)[0], binding.sizes)
 
     def check_numbers(self, binding: Binding) -> None:
         """For the literal run, which has no kernels to check that numbers fit their types."""

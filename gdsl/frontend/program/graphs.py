@@ -42,7 +42,7 @@ class GraphInput:
         for end, port in zip(ENDS, relation.ends):
             label = "in_degree" if end == "dst" else "out_degree"
             degree = Port(label, Type(vertices[end], (), INT32), "fixed", counts=port)
-            self.degrees[end] = builder.add_input(degree, f"{source}._degree({end!r})")
+            self.degrees[end] = builder.add_input(degree, f"{source}._bound_degree({end!r})")
         is_funnel = recorder.pin(recorder.let(f"{source}._has_few_targets"), name)
         self.ends["dst"].attrs["port"].names_few_rows = is_funnel
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gdsl.errors import DeviceError
+from gdsl.graph.gpu_arrays import OutOfMemory as OutOfMemory
 
 MAX_THREADS = 1024
 MAX_BLOCKS = 2**31 - 1
@@ -197,14 +198,6 @@ class Driver(ABC):
 
     @abstractmethod
     def _load(self, ptx: str, name: str) -> Any: ...
-
-
-class OutOfMemory(DeviceError):
-    """One allocation failed. If it is known, the whole call would take `needed` bytes."""
-
-    def __init__(self, message: str, needed: int = 0) -> None:
-        super().__init__(message)
-        self.needed = needed
 
 
 def out_of_memory(needed: int, free: int) -> DeviceError:

@@ -93,7 +93,8 @@ class CudaExecutable:
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
         binding = self._launches.harmless(binding)
-        driver, shapes = self._driver(), self._shapes(binding, self._tuned(binding))
+        driver = self._driver()
+        shapes = self._shapes(binding, self._tuned(binding), driver.gpu)
         recording = Recording(shapes, self._chains, self._launches)
         with Call(driver, binding) as call:
             replay = Replay(Loaded(driver, recording), shapes)
@@ -113,9 +114,11 @@ class CudaExecutable:
         outputs = sum(node.array_bytes(binding.sizes) for node in self.plan.outputs)
         return outputs + recording.layout(binding.sizes).size
 
-    def _shapes(self, binding: Binding, balances: Sequence[str | None]) -> Shapes:
+    def _shapes(
+        self, binding: Binding, balances: Sequence[str | None], gpu: int | None = None
+    ) -> Shapes:
         pairs = zip(self._passes, balances or itertools.repeat(None))
-        return Shapes(binding.sizes, {step: step.planned(binding, how) for step, how in pairs})
+        return Shapes(binding.sizes, {step: step.planned(binding, how, gpu) for step, how in pairs})
 
     def _replay(self, driver: Driver, binding: Binding) -> Replay:
         """One is kept for as long as the groupings live that it was made for."""
@@ -124,7 +127,7 @@ class CudaExecutable:
         kept = arrays.kept_with(self, driver, _Kept)
         if known := kept.replays.get(key):
             return known[0]
-        shapes = self._shapes(binding, tuned)
+        shapes = self._shapes(binding, tuned, driver.gpu)
         if (code := self._loaded.get(outline := (driver, shapes.outline()))) is None:
             code = Loaded(driver, Recording(shapes, self._chains, self._launches))
             _remember(self._loaded, outline, code)

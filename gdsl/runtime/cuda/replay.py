@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
+from gdsl.graph.gpu_arrays import GpuArray, is_cuda_array
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port, constant_array, input_of
 from gdsl.passes.memory import row_bytes
@@ -19,7 +20,7 @@ from gdsl.runtime.cuda import arrays
 from gdsl.runtime.cuda.arrays import DeviceArray
 from gdsl.runtime.cuda.driver import Commands, Driver, Launch, OutOfMemory
 from gdsl.runtime.cuda.recording import Empty, Recording, Shaped, Shapes, Sorted, Unloaded
-from gdsl.runtime.cuda.steps import loaded
+from gdsl.runtime.cuda.steps import loaded, sorted_on
 from gdsl.runtime.foreign import ForeignArray, Library
 from gdsl.runtime.launch_plan import Constant, Given, Output
 
@@ -49,8 +50,10 @@ class Call:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self.given.clear()
-        self._turn.__exit__(*error)
+        try:
+            self._turn.__exit__(*error)
+        finally:  # only now is the default stream, which may reuse this memory, behind our work
+            self.given.clear()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
         """From the library's allocator. Its own array is the `owner`."""
@@ -97,10 +100,12 @@ class Replay:
     def __init__(self, code: Loaded, shapes: Shapes) -> None:
         driver, self._code, self._layout = code.driver, code, code.recording.layout(shapes.sizes)
         self._table = [0] * code.recording.slot_count
-        self._held: dict[int, DeviceArray] = {}
+        self._held: dict[int, DeviceArray | GpuArray] = {}
         for slot, shaped in code.by_kind[Shaped]:
             if isinstance(value := shaped.of(shapes), np.ndarray):
                 self._held[slot] = arrays.resident(driver, value)
+            elif is_cuda_array(value):
+                self._held[slot] = GpuArray(value)
             else:
                 self._table[slot] = value
         for slot, constant in code.by_kind[Constant]:
@@ -130,8 +135,7 @@ class Replay:
         for slot, output in code.by_kind[Output]:
             addresses[slot] = outputs[output.node].address
         for slot, x in code.by_kind[Sorted]:
-            rows = x.kernel.grouping(call.binding).sorted.of(given[x.node.attrs["port"]])
-            held[slot] = arrays.resident(driver, rows)
+            held[slot] = _in_order(call, x)
             addresses[slot] = held[slot].address
         table, (used, slots, offsets, sizes) = np.array(addresses, np.int64), self._layout
         if size := used + _NUMBER_BYTES * len(numbers):
@@ -145,6 +149,17 @@ class Replay:
         return code.commands
 
 
+def _in_order(call: Call, constant: Sorted) -> DeviceArray | GpuArray:
+    """A constant edge array, in the order in which a kernel reads it."""
+    driver, binding = call.driver, call.binding
+    grouping: Any = constant.kernel.grouping(binding)
+    array: Any = binding.arrays[constant.node.attrs["port"]]
+    if sorted_on(driver.gpu, grouping, binding):
+        return grouping.sorted_on_gpu(array)
+    array = array.on_host if type(array) is GpuArray else array
+    return arrays.resident(driver, grouping.sorted.of(array))
+
+
 def _spare_row(driver: Driver, like: Node) -> DeviceArray:
     """A clamped index into an empty array still reads one row."""
     return arrays.zeros(driver, row_bytes(like))
@@ -156,6 +171,8 @@ def _given(driver: Driver, port: Port, array: Any) -> Any:
         return _spare_row(driver, input_of(port))
     if type(array) is ForeignArray and driver.gpu is not None:
         return array
+    if type(array) is GpuArray:
+        return array if array.gpu == driver.gpu else arrays.resident(driver, array.on_host)
     if type(array) is residency.Placed:
         return array.copy if array.evicted is None else arrays.resident(driver, array.evicted)
     if port.kind == "fixed":

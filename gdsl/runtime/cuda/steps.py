@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import re
@@ -18,12 +19,14 @@ from gdsl.codegen.cuda.mappings.schedule import Schedule
 from gdsl.codegen.cuda.printer import print_rows, print_totals
 from gdsl.codegen.loops import EffectNest, nest_of
 from gdsl.codegen.source import Source
+from gdsl.graph.gpu_arrays import working_on
+from gdsl.graph.gpu_grouping import GpuGrouping
 from gdsl.graph.grouping import Grouping
 from gdsl.ir.products import LINEAR
 from gdsl.ir.reducers import Winner
 from gdsl.native import cache
 from gdsl.passes.kernels import Kernel, kernel_name
-from gdsl.runtime.binding import Binding
+from gdsl.runtime.binding import Binding, stays_on_gpu
 from gdsl.runtime.cuda import driver
 from gdsl.runtime.devices import RunOptions
 
@@ -45,6 +48,12 @@ def loaded(printed: Printed, on: driver.Driver) -> driver.Kernel:
     if source.structure not in on.loaded:
         on.loaded[source.structure] = on.load(ptx_of(printed, on.capability))
     return on.loaded[source.structure]._replace(name=source.name)
+
+
+def sorted_on(gpu: int | None, grouping: Grouping, binding: Binding) -> Grouping | None:
+    """The grouping with CuPy arrays, if its ids lie on that GPU and are sorted there."""
+    is_there = isinstance(grouping, GpuGrouping) and grouping.gpu == gpu and stays_on_gpu(binding)
+    return grouping.on_gpu if is_there else None  # type: ignore[attr-defined]
 
 
 class Pass(NamedTuple):
@@ -120,12 +129,15 @@ class CudaKernel:
         assert index is not None and space is not None
         return binding.groupings[self.kernel.grouped_by](binding.sizes[space])
 
-    def planned(self, binding: Binding, balance: str | None = None) -> Pass:
+    def planned(self, binding: Binding, balance: str | None = None, gpu: int | None = None) -> Pass:
+        """Ids that lie on `gpu` are shared out there. The plan then holds CuPy arrays."""
         name = self._mapping(balance or binding.options.balance.name)
         printed, grouping, mapping = self.main(name), self.grouping(binding), MAPPINGS[name]
+        grouping = (there := sorted_on(gpu, grouping, binding)) or grouping
         settings = printed.lanes if mapping.depends_on_lanes else 1, binding.options.balance.cut
         if (key := (mapping.plan, settings)) not in grouping.derived:
-            schedule = mapping.plan(grouping.start, *settings)
+            with working_on(gpu) if there and gpu is not None else contextlib.nullcontext():
+                schedule = mapping.plan(grouping.start, *settings)
             if isinstance(self.nest, EffectNest):  # later launches would have nothing to merge
                 schedule = Schedule(schedule.launches[:1])
             grouping.derived[key] = schedule

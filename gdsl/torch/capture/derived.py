@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from gdsl.graph.gpu_arrays import cupy_view, gpu_copy
+from gdsl.graph.gpu_grouping import degrees_of, grouping_of
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.host_views import host_view
 from gdsl.native.identity import IdentityCache
@@ -22,20 +24,21 @@ _serials = itertools.count()
 class Index:
     """Ids that are all in range, and their groupings."""
 
-    def __init__(self, ids: np.ndarray, size: int) -> None:
-        self.ids, self._size, self._serial = ids.astype(np.int32), size, next(_serials)
+    def __init__(self, ids: Any, size: int) -> None:
+        """`ids` are int32, on the host or on a GPU, and nobody else will change them."""
+        self.ids, self._size, self._serial = ids, size, next(_serials)
         self._groupings: dict[int | None, Grouping] = {}
 
     @functools.cached_property
-    def degree(self) -> np.ndarray:
-        return np.bincount(self.ids, minlength=self._size).astype(np.int32)
+    def degree(self) -> Any:
+        return degrees_of(self.ids, self._size)
 
     def grouping(self, opposite: Index | None, size: int) -> Grouping:
         key, others = (opposite._serial, opposite.ids) if opposite else (None, None)
         if (found := self._groupings.get(key)) is None:
             if len(self._groupings) > 3:  # the other end may be new in each call
                 self._groupings.clear()
-            found = self._groupings[key] = Grouping(self.ids, size, others)
+            found = self._groupings[key] = grouping_of(self.ids, size, others)
         return found
 
 
@@ -44,28 +47,37 @@ class Derived:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
-        self._arrays: dict[int | None, np.ndarray] = {}
+        self._arrays: dict[int | None, Any] = {}
         self._indices: dict[tuple[int, bool], Index | None] = {}
 
-    def array(self, axis: int | None) -> np.ndarray:
+    def array(self, axis: int | None) -> Any:
         """With the axis of its rows first."""
         if axis not in self._arrays:
             tensor = self.tensor.movedim(axis, 0) if axis else self.tensor
-            self._arrays[axis] = host_view(tensor.contiguous(), "a tensor")
+            self._arrays[axis] = _for_kernels(tensor.contiguous())
         return self._arrays[axis]
 
     def index(self, size: int, wraps: bool) -> Index | None:
         """None if an id is out of range."""
         if (size, wraps) not in self._indices:
-            ids, found = host_view(self.tensor, "an index").reshape(-1), None
-            least, most = (ids.min(), ids.max()) if len(ids) else (0, -1)
+            ids: Any = self.tensor if self.tensor.is_cuda else host_view(self.tensor, "an index")
+            ids, found = ids.reshape(-1), None
+            least, most = (int(ids.min()), int(ids.max())) if len(ids) else (0, -1)
             if -size * wraps <= least and most < size:
-                found = Index(ids if least >= 0 else ids % size, size)
+                ids = ids if least >= 0 else ids % size
+                is_tensor = torch.is_tensor(ids)
+                found = Index(_for_kernels(ids.int()) if is_tensor else ids.astype(np.int32), size)
             if len(self._indices) > 3:
                 self._indices.clear()
             self._indices[size, wraps] = found
             return found
         return self._indices.get((size, wraps))
+
+
+def _for_kernels(tensor: torch.Tensor) -> Any:
+    """A contiguous tensor's values, which stay on the GPU if they are there."""
+    view = cupy_view(tensor)
+    return host_view(tensor, "a tensor") if view is None else gpu_copy(view)
 
 
 class Snapshot:

@@ -6,6 +6,8 @@ of the same kernel merge the pieces in order, as a tree.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gdsl.codegen.cuda import lockstep
@@ -15,6 +17,7 @@ from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
 from gdsl.codegen.cuda.printer import Printer
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.parameters import Parameter, Role
+from gdsl.graph.gpu_arrays import array_module
 from gdsl.ir.core import INT32
 from gdsl.native import pool
 
@@ -71,22 +74,24 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
 
 
 def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
-    start = np.ascontiguousarray(start, np.int64)
+    xp = array_module(start)
+    start = xp.ascontiguousarray(start, np.int64)
     begin, length = start[:-1], start[1:] - start[:-1]
-    vertex, largest = np.arange(len(length)), int(length.max(initial=0))
+    vertex, largest = xp.arange(len(length)), int(length.max()) if len(length) else 0
     most = cut or _longest_task(len(length), int(start[-1]), largest)
     fan_in, launches, pieces = max(2, min(cut or _FAN_IN, _FAN_IN)), list[Launch](), 0
     while largest > most:
-        is_long = length > most
-        whole = [column[~is_long] for column in (vertex, begin, length)]
-        vertex, begin, length = vertex[is_long], begin[is_long], length[is_long]
+        long, short = xp.flatnonzero(length > most), xp.flatnonzero(length <= most)
+        whole = [column[short] for column in (vertex, begin, length)]
+        vertex, begin, length = vertex[long], begin[long], length[long]
         counts = -(-length // most)
-        firsts, of = counts.cumsum() - counts, np.arange(len(counts)).repeat(counts)
-        low, high = (
-            (np.arange(len(of)) - firsts[of] + n) * length[of] // counts[of] for n in (0, 1)
-        )
+        ends = counts.cumsum()
+        firsts, piece = ends - counts, xp.arange(int(ends[-1]))
+        of = xp.searchsorted(ends, piece, side="right")
+        low, high = ((piece - firsts[of] + n) * length[of] // counts[of] for n in (0, 1))
         parts = vertex[of], begin[of] + low, high - low
-        launches.append(_launch(list(map(np.append, parts, whole)), len(of), bool(launches)))
+        columns = [xp.concatenate(pair) for pair in zip(parts, whole)]
+        launches.append(_launch(columns, len(of), bool(launches)))
         # Room for any graph with as many edges cut, so that what is planned for one hub holds.
         pieces = max(pieces, 2 * int(length.sum()) // most)
         begin, length, most, largest = firsts, counts, fan_in, int(counts.max())
@@ -101,13 +106,30 @@ def _longest_task(vertices: int, edges: int, largest: int) -> int:
 
 def _launch(columns: list[np.ndarray], pieces: int, is_join: bool) -> Launch:
     """`columns` are int64 vertices, beginnings and lengths. The first tasks are the `pieces`."""
-    count, classes = len(columns[0]), _LONGEST + (_SHORTEST + 1) * (len(columns[0]) // _WINDOW + 1)
-    table = np.zeros((-(-count // BLOCK) * BLOCK, 4), np.int32)  # whole blocks, however wide
+    xp, count = array_module(columns[0]), len(columns[0])
+    table = xp.zeros((-(-count // BLOCK) * BLOCK, 4), np.int32)  # whole blocks, however wide
     table[count:, 3] = _IDLE
+    (_sort_on_host if xp is np else _sort_on_gpu)(columns, pieces, table)
+    work = table[:, 2] + (table[:, 3] != _IDLE)
+    return Launch(table[:, 2] * int(not is_join), work, {"table": table, "is_join": int(is_join)})
+
+
+def _sort_on_host(columns: list[np.ndarray], pieces: int, table: np.ndarray) -> None:
+    count, classes = len(columns[0]), _LONGEST + (_SHORTEST + 1) * (len(columns[0]) // _WINDOW + 1)
     scratch = np.zeros(classes + 1, np.int64), np.empty(count, np.int64)
     pool.call(_SORT, "sort_tasks", count, pieces, classes, *columns, *scratch, table)
-    work = table[:, 2] + (table[:, 3] != _IDLE)
-    return Launch(table[:, 2] * (not is_join), work, {"table": table, "is_join": int(is_join)})
+
+
+def _sort_on_gpu(columns: list[Any], pieces: int, table: Any) -> None:
+    """By the same keys as `_SORT`. CuPy's sort is stable too, so the table is the same."""
+    cupy, length = array_module(table), columns[2]
+    count = len(length)
+    if_short = cupy.arange(count) // _WINDOW * (_SHORTEST + 1) + (_LONGEST + _SHORTEST) - length
+    if_long = _LONGEST - cupy.minimum(length, _LONGEST)
+    tasks = cupy.argsort(cupy.where(length > _SHORTEST, if_long, if_short))
+    fields = [*(column[tasks] for column in columns), cupy.where(tasks < pieces, tasks, _FINISH)]
+    for number, field in enumerate(fields):
+        table[:count, number] = field.astype(np.int32)
 
 
 MAPPING = Mapping(print_kernel, plan, depends_on_lanes=False)

@@ -14,6 +14,7 @@ from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
 from gdsl.codegen.cuda.scopes import Value
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.parameters import Parameter, Role
+from gdsl.graph.gpu_arrays import array_module
 from gdsl.ir.core import INT32
 
 _HUB = 128  # edges
@@ -48,15 +49,16 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
 
 
 def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
-    degree, groups = np.diff(start), BLOCK // lanes
+    xp, degree, groups = array_module(start), start[1:] - start[:-1], BLOCK // lanes
     is_hub = degree > (cut or _HUB)
-    hubs, others = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
-    idle = np.full(-len(others) % groups, -1)
-    vertices = np.concatenate([hubs.repeat(groups), others, idle]).astype(np.int32)
-    run = -(-degree[hubs, None] // groups)
-    shares = np.clip(degree[hubs, None] - run * np.arange(groups), 0, run)
-    edges = np.concatenate([shares.ravel(), degree[others], np.zeros_like(idle)])
-    arguments: dict[str, np.ndarray | int] = {"vertices": vertices, "hub_tasks": shares.size}
+    hubs, others = xp.flatnonzero(is_hub), xp.flatnonzero(~is_hub)
+    tasks, idle = xp.arange(len(hubs) * groups), xp.zeros(-len(others) % groups, np.int64)
+    hub = hubs[tasks // groups]
+    vertices = xp.concatenate([hub, others, idle - 1]).astype(np.int32)
+    run = -(-degree[hub] // groups)
+    shares = xp.minimum(xp.maximum(degree[hub] - run * (tasks % groups), 0), run)
+    edges = xp.concatenate([shares, degree[others], idle])
+    arguments: dict[str, np.ndarray | int] = {"vertices": vertices, "hub_tasks": len(tasks)}
     return Schedule([Launch(edges, edges + (vertices >= 0), arguments)])
 
 

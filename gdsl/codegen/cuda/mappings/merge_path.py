@@ -15,6 +15,7 @@ from gdsl.codegen.cuda.frame import Printed
 from gdsl.codegen.cuda.mappings.schedule import Launch, Mapping, Schedule
 from gdsl.codegen.loops import LoopNest
 from gdsl.codegen.parameters import Parameter, Role
+from gdsl.graph.gpu_arrays import array_module
 from gdsl.ir.core import INT64
 
 # A task runs the vertices `first` to `last` over their edges in the slots `begin` to `end`, and
@@ -51,19 +52,20 @@ def print_kernel(nest: LoopNest, name: str) -> Printed:
 def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
     # Long enough to make the cuts cheap, if that leaves enough workers to fill a GPU.
     length = cut or min(max((int(start[-1]) + len(start)) * lanes // _THREADS, _SHORTEST), _LONGEST)
-    path = start + np.arange(len(start))  # where each vertex begins
+    xp = array_module(start)
+    path = start + xp.arange(len(start))  # where each vertex begins
     total = int(path[-1])
     count = -(-total // length)
-    steps = np.arange(count + 1)
-    bounds = steps * (total // max(count, 1)) + np.minimum(steps, total % max(count, 1))
-    vertex = np.searchsorted(path, bounds, side="right") - 1
+    steps = xp.arange(count + 1)
+    bounds = steps * (total // max(count, 1)) + xp.minimum(steps, total % max(count, 1))
+    vertex = xp.searchsorted(path, bounds, side="right") - 1
     taken = bounds - path[vertex]  # edges of that vertex before the boundary
     is_cut, slot = taken > 0, start[vertex] + taken
     first, last = vertex[:-1], vertex[1:] + is_cut[1:]
-    has_piece = np.stack([is_cut[:-1], is_cut[1:] & ~(is_cut[:-1] & (last - first == 1))], axis=1)
-    piece = np.where(has_piece, has_piece.cumsum().reshape(-1, 2) - 1, -1)
+    has_piece = xp.stack([is_cut[:-1], is_cut[1:] & ~(is_cut[:-1] & (last - first == 1))], axis=1)
+    piece = xp.where(has_piece, has_piece.cumsum().reshape(-1, 2) - 1, -1)
     launches = [_launch(first, last, slot[:-1], slot[1:], piece[:, 0], piece[:, 1], 0, 0)]
-    owners = np.stack([first, last - 1], axis=1)[has_piece]
+    owners = xp.stack([first, last - 1], axis=1).reshape(-1)[xp.flatnonzero(has_piece)]
     pieces = len(owners)
     while len(owners):
         launch, owners = _joins(owners, max(2, total // count))
@@ -73,16 +75,21 @@ def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
 
 def _joins(owners: np.ndarray, fan_in: int) -> tuple[Launch, np.ndarray]:
     """Merge runs of the pieces, given the vertex of each. Also gives those of the new pieces."""
-    _, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
-    begins = np.flatnonzero((np.arange(len(owners)) - firsts.repeat(counts)) % fan_in == 0)
-    vertex, is_cut = owners[begins], counts.repeat(counts)[begins] > fan_in
-    piece = np.where(is_cut, is_cut.cumsum() - 1, -1)
-    ends = np.append(begins[1:], len(owners))
-    return _launch(vertex, vertex + 1, 0, 0, piece, -1, begins, ends), vertex[is_cut]
+    xp = array_module(owners)
+    # They are sorted, so these are the bounds of each piece's run.
+    low, high = (xp.searchsorted(owners, owners, side=side) for side in ("left", "right"))
+    begins = xp.flatnonzero((xp.arange(len(owners)) - low) % fan_in == 0)
+    vertex, is_cut = owners[begins], (high - low)[begins] > fan_in
+    piece = xp.where(is_cut, is_cut.cumsum() - 1, -1)
+    ends = xp.minimum(begins + fan_in, high[begins])
+    launch = _launch(vertex, vertex + 1, 0, 0, piece, -1, begins, ends)
+    return launch, vertex[xp.flatnonzero(is_cut)]
 
 
 def _launch(*columns: Any) -> Launch:
-    table = np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.int64)
+    table = array_module(columns[0]).zeros((len(columns[0]), len(columns)), np.int64)
+    for number, column in enumerate(columns):
+        table[:, number] = column
     first, last, begin, end, _, _, merge_first, merge_last = table.T
     work = (end - begin) + (last - first) + (merge_last - merge_first)
     return Launch(end - begin, work, {"table": table})

@@ -27,8 +27,9 @@ class Schedule(NamedTuple):
 class Mapping(NamedTuple):
     """The kernel never depends on the graph. `plan(start, lanes, cut)` does.
 
-    `start` holds the offsets of the vertices' edges. `cut`, unless it is None, replaces the
-    mapping's own choice of how many edges a worker takes before a vertex is split.
+    `start` holds the offsets of the vertices' edges. It is a NumPy or a CuPy array, and the plan's
+    arrays are of the same kind. `cut`, unless it is None, replaces the mapping's own choice of how
+    many edges a worker takes before a vertex is split.
     """
 
     print: Callable[[LoopNest, str], Printed]

@@ -23,7 +23,7 @@ def print_kernel(nest: LoopNest, name: str, most_lanes: int = WARP) -> Printed:
 
 
 def plan(start: np.ndarray, lanes: int, cut: int | None) -> Schedule:
-    degree = np.diff(start)
+    degree = start[1:] - start[:-1]
     return Schedule([Launch(degree, degree + 1, {})])
 
 
