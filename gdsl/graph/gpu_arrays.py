@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gdsl.errors import DeviceError, import_extra
+from gdsl.errors import DeviceError
 from gdsl.graph.untraced import is_tensor
 
 _TENSOR_DTYPES = "bool uint8 int8 int16 int32 int64 float32 float64".split()
@@ -61,13 +61,6 @@ class GpuArray:
         return np.array(self.on_host, dtype, copy=copy)
 
 
-def is_cuda_array(value: Any) -> bool:
-    # PyTorch and JAX have the attribute on the type of their arrays on the CPU too.
-    if not hasattr(type(value), "__cuda_array_interface__"):
-        return False
-    return value.is_cuda if is_tensor(value) else hasattr(value, "__cuda_array_interface__")
-
-
 def array_module(array: Any) -> Any:
     """NumPy or CuPy. Code for both may use only what the tests' fake of CuPy has."""
     return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
@@ -106,12 +99,9 @@ def where_they_lie(function: Callable[..., Sequence[Any]], *arrays: Any) -> Sequ
 @functools.cache
 def cupy_works(gpu: int) -> bool:
     """CuPy compiles its routines at their first use, for which it needs more than gdsl does."""
-    try:
-        importlib.import_module("cupy")
-    except ImportError:
-        return False
     keys = np.arange(5000, dtype=np.int32) * 7919 % 101
     try:
+        importlib.import_module("cupy")
         with working_on(gpu) as cupy:
             there = cupy.asarray(keys)
             places = cupy.argsort(there)
@@ -121,6 +111,8 @@ def cupy_works(gpu: int) -> bool:
         if is_sorted and most == 100 and np.array_equal(start, np.sort(keys).searchsorted(keys)):
             return True
         problem = "a test of its sort gave a wrong result"
+    except ModuleNotFoundError:
+        return False
     except Exception as error:  # the libraries that CUDA needs can be broken in any way
         problem = f"{type(error).__name__}: {error}"
     message = f"CuPy does not work on GPU {gpu} ({problem}), so gdsl sorts ids on the host."
@@ -129,22 +121,22 @@ def cupy_works(gpu: int) -> bool:
 
 
 def cupy_view(value: Any) -> Any:
-    """Another library's array on a GPU as CuPy's, once the work that writes it is done.
+    """A CuPy array or a CUDA tensor as a CuPy array, once the work that writes it is done.
 
     None if it has to be read on the host: it lies there, it is empty, or CuPy cannot work on it.
     """
     if type(value) is GpuArray:
         return value.values
-    if not is_cuda_array(value):
-        return None
     if is_tensor(value):
-        return _tensor_view(value)
-    array, cuda = as_cupy(value), sys.modules["cupy"].cuda
-    if not (array.size and array.ndim and cupy_works(gpu := array.device.id)):
+        return _tensor_view(value) if value.is_cuda else None
+    if not (
+        is_cupy_array(value) and value.size and value.ndim and cupy_works(gpu := value.device.id)
+    ):
         return None
+    cuda = sys.modules["cupy"].cuda
     with cuda.Device(gpu):
         cuda.get_current_stream().synchronize()
-    return array
+    return value
 
 
 def _tensor_view(tensor: Any) -> Any:
@@ -165,9 +157,9 @@ def _tensor_view(tensor: Any) -> Any:
         return cupy.asarray(tensor.detach())
 
 
-def as_cupy(value: Any) -> Any:
-    cupy = import_extra("cupy", "cuda", "An array on a GPU")
-    return value if isinstance(value, cupy.ndarray) else cupy.asarray(value)
+def is_cupy_array(value: Any) -> bool:
+    kind = getattr(sys.modules.get("cupy"), "ndarray", None)
+    return isinstance(kind, type) and isinstance(value, kind)
 
 
 def gpu_copy(view: Any, dtype: Any = None) -> GpuArray:
@@ -177,5 +169,5 @@ def gpu_copy(view: Any, dtype: Any = None) -> GpuArray:
 
 
 def fetched(value: Any) -> Any:
-    """For NumPy, which cannot read CuPy's arrays or their like. Any other value stays as it is."""
-    return as_cupy(value).get() if is_cuda_array(value) and not is_tensor(value) else value
+    """For NumPy, which cannot read a CuPy array. Any other value stays as it is."""
+    return value.get() if is_cupy_array(value) else value

@@ -24,9 +24,9 @@ class GpuGrouping(Grouping):
     def _on_host(self) -> Grouping:
         return Grouping(self._keys.on_host, self._groups, np.asarray(self._others))
 
-    start = property(lambda self: self._on_host.start)  # type: ignore[assignment]
-    order = property(lambda self: self._on_host.order)  # type: ignore[assignment]
-    neighbours = property(lambda self: self._on_host.neighbours)  # type: ignore[assignment]
+    start = property(lambda self: self._on_host.start)
+    order = property(lambda self: self._on_host.order)
+    neighbours = property(lambda self: self._on_host.neighbours)
 
     @functools.cached_property
     def on_gpu(self) -> Grouping | None:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gdsl.errors import DataError, DataTypeError, DeviceError
-from gdsl.graph.gpu_arrays import GpuArray, array_module, as_cupy, is_cuda_array, where_they_lie
+from gdsl.graph.gpu_arrays import GpuArray, array_module, is_cupy_array, where_they_lie
 from gdsl.graph.gpu_grouping import degrees_of, grouping_of
 from gdsl.graph.grouping import Grouping
 from gdsl.graph.host_views import host_view
@@ -37,7 +37,7 @@ class Graph:
     """An immutable directed multigraph, with edge i running from `src[i]` to `dst[i]`.
 
     `num_nodes` defaults to the largest id plus one. A pair (sources, targets) makes it bipartite.
-    Ids that are on a GPU stay there.
+    Ids in CuPy arrays or CUDA tensors stay on the GPU.
     """
 
     # In a sample or a readout, far fewer vertices matter as targets than as sources.
@@ -349,9 +349,9 @@ class Graph:
 
 def _indexable(edge_index: Any) -> Any:
     """Without moving an array that is on a GPU."""
-    if is_cuda_array(edge_index):
-        return edge_index if is_tensor(edge_index) else as_cupy(edge_index)
-    return host_view(edge_index, "edge_index") if is_tensor(edge_index) else np.asarray(edge_index)
+    if is_tensor(edge_index):
+        return edge_index if edge_index.is_cuda else host_view(edge_index, "edge_index")
+    return edge_index if is_cupy_array(edge_index) else np.asarray(edge_index)
 
 
 def _with_missing_loops(count: int, src: Any, dst: Any) -> tuple[Any, Any]:

@@ -21,7 +21,7 @@ from gdsl.runtime.residency import on_host
 
 T = TypeVar("T")
 
-_ON_GPU = ForeignArray, GpuArray
+_ON_GPU = frozenset([ForeignArray, GpuArray])
 
 
 class Binding(NamedTuple):
@@ -56,8 +56,8 @@ class Formulas:
 
     def reads_the_gpu(self, binding: Binding) -> bool:
         """Whether NumPy would have to fetch an input that kernels could read where it lies."""
-        arrays = binding.arrays
-        return stays_on_gpu(binding) and any(type(arrays[x]) in _ON_GPU for x in self.ports)
+        kinds = map(type, map(binding.arrays.__getitem__, self.ports))
+        return not _ON_GPU.isdisjoint(kinds) and stays_on_gpu(binding)
 
     def __call__(self, binding: Binding, watch: Any = None) -> list[np.ndarray]:
         given = {x: on_host(binding.arrays[port]) for x, port in zip(self._inputs, self.ports)}

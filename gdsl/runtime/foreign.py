@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataTypeError, import_extra
-from gdsl.graph.gpu_arrays import is_cuda_array as is_cuda_array
 from gdsl.graph.untraced import is_tensor as is_tensor
 
 _ALIGNMENT = 16  # of a vector load
@@ -114,6 +113,13 @@ def backward_on_this_thread() -> contextlib.AbstractContextManager[Any]:
     """For CUDA tensors PyTorch would use a thread of its own, which has none of our settings."""
     autograd = sys.modules.get("torch.autograd")
     return autograd.set_multithreading_enabled(False) if autograd else contextlib.nullcontext()
+
+
+def is_cuda_array(value: Any) -> bool:
+    # PyTorch and JAX have the attribute on the type of their arrays on the CPU too.
+    if not hasattr(type(value), "__cuda_array_interface__"):
+        return False
+    return value.is_cuda if is_tensor(value) else hasattr(value, "__cuda_array_interface__")
 
 
 def off_the_gpu(value: Any) -> Any:

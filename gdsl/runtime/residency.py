@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import weakref
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,20 +50,26 @@ class Loan:
 loans = IdentityCache[Loan]()  # for host arrays
 
 
-def lend(array: np.ndarray, copy: DeviceCopy, is_newer: bool) -> None:
-    """From now on `copy` is the value. Writing to `array` would be lost, so it is read-only."""
-    if loan := loans.get(id(array)):
-        loan.spare, loan.copy, loan.is_newer = loan.copy, copy, is_newer
-        return
-    loans.keep(array, Loan(copy, is_newer))
-    array.flags.writeable = False
+def lend(arrays: Iterable[np.ndarray], copies: Iterable[DeviceCopy], is_newer: bool) -> None:
+    """From now on each copy is its array's value. A write would be lost, so that is read-only."""
+    for array, copy in zip(arrays, copies):
+        if loan := loans.get(id(array)):
+            loan.spare, loan.copy, loan.is_newer = loan.copy, copy, is_newer
+        else:
+            loans.keep(array, Loan(copy, is_newer))
+            array.flags.writeable = False
 
 
-def take_spare(array: np.ndarray, driver: Any) -> Any:
-    if (loan := loans.get(id(array))) is None or not loan.spare or loan.spare.driver is not driver:
-        return None
-    spare, loan.spare = loan.spare, None
-    return spare
+def take_spares(arrays: Iterable[np.ndarray], driver: Any) -> list[Any]:
+    """For each state, memory on that device for its next value, or None."""
+    spares: list[Any] = []
+    for loan in map(loans.get, map(id, arrays)):
+        if loan and loan.spare and loan.spare.driver is driver:
+            spares.append(loan.spare)
+            loan.spare = None
+        else:
+            spares.append(None)
+    return spares
 
 
 def make_room(driver: Any) -> None:

@@ -173,7 +173,8 @@ def _lengths(
     }
     for place in forms.leaves(site.arguments, "graph"):
         serial, sources, targets, edges = integers[place : place + 4]
-        src, dst = map(by_serial[_example(serial)]._bound, ("src", "dst"))
+        graph = by_serial[_example(serial)]
+        src, dst = graph._bound("src"), graph._bound("dst")
         for port, array in call.binding.arrays.items():
             if port.relation and port.type.space and (array is src or array is dst):
                 lengths.setdefault(port.target, sources if array is src else targets)

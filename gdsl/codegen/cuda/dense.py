@@ -1,4 +1,4 @@
-"""Dense products go to cuBLAS. A fix-up kernel makes a weight's gradient follow `mul_no_nan`."""
+"""A kernel that repairs a weight's gradient after cuBLAS, so that zero times NaN counts as zero."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What all the blocks of one kernel share: its parameters, its workers and their scratch memory."""
+"""What is common to one kernel's source: its parameters, its workers and their scratch memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a row is laid across the lanes of a group, the threads that work on it together.
+"""How a row's elements are divided among a lane group, the threads that work on it together.
 
 Neighbouring lanes hold neighbouring vectors, so loads coalesce. A lane past the end repeats the
 last vector instead of branching, which keeps the group together for shuffles, but stores nothing.

@@ -1,4 +1,4 @@
-"""One loop of a nest: the rows that are known there, and how to fold, keep, store and step them."""
+"""The body of one loop in a kernel: computing rows, storing them, and updating reductions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The blocks of a kernel. Each value goes to the outermost block that has all of its operands."""
+"""Nested blocks of a kernel's source. A value goes in the outermost one that has its operands."""
 
 from __future__ import annotations
 

@@ -20,18 +20,18 @@ class EarlyChecks:
 
     def __init__(self, checks: Sequence[Check]) -> None:
         self._checks = [(x, f := Formulas([x.fault]), Memo[list[np.ndarray]](f)) for x in checks]
+        self._all = Formulas([check.fault for check in checks])
         self._on_gpu: dict[tuple[int, ...], _ByKernels] = {}
 
     def __call__(self, binding: Binding) -> None:
-        faults = self._faults_on_gpu(binding) if binding.options.device == "cuda" else {}
+        by_kernels = binding.options.device == "cuda" and self._all.reads_the_gpu(binding)
+        faults = self._faults_on_gpu(binding) if by_kernels else None
         for check, formulas, memo in self._checks:
             fault = faults[check] if faults and check in faults else memo.get(binding, formulas)[0]
             check.raise_for(fault, binding.sizes)
 
     def _faults_on_gpu(self, binding: Binding) -> dict[Check, np.ndarray]:
         chosen = tuple(i for i, x in enumerate(self._checks) if x[1].reads_the_gpu(binding))
-        if not chosen:
-            return {}
         if chosen not in self._on_gpu:
             self._on_gpu[chosen] = _ByKernels([self._checks[i][0] for i in chosen])
         return self._on_gpu[chosen].faults(binding)

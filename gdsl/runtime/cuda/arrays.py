@@ -1,4 +1,4 @@
-"""Device memory, freed with its last reference, and copies that last as long as their source."""
+"""Allocations on a device, and cached device copies of host arrays that never change."""
 
 from __future__ import annotations
 

@@ -62,7 +62,8 @@ class CudaExecutable:
         self._driver, self._winners = driver, winners
         self._launches = launches = LaunchPlan(joined(chains, plan), states, copied=False)
         self._results = [(node, buffer_of(node)) for node in launches.results]
-        self._commits = launches.commits
+        self._states = [port for port, _ in launches.commits]
+        self._new_states = [buffer for _, buffer in launches.commits]
         self._passes = [step for step in self.steps if step.kernel.index]
         self._groupers = list({(x.kernel.index, x.kernel.space): x for x in self._passes}.values())
         self._loaded: dict[Hashable, Loaded] = {}
@@ -77,8 +78,8 @@ class CudaExecutable:
                 arena = call.workspace if left else functools.partial(self._workspace, call)
                 driver.run(replay.prepare(call, outputs, arena))
                 results = self._returned(call, outputs, left)
-                for port, buffer in self._commits:
-                    residency.lend(binding.arrays[port], outputs[buffer], is_newer=True)
+                states = map(binding.arrays.__getitem__, self._states)
+                residency.lend(states, map(outputs.__getitem__, self._new_states), is_newer=True)
                 for node in self._launches.changed:
                     array = binding.arrays[port := node.attrs["port"]]
                     if isinstance(array, np.ndarray) and array.size:
@@ -164,8 +165,8 @@ class CudaExecutable:
                 outputs[buffer] = call.empty(node.array_shape(binding.sizes), node.dtype)
             else:
                 outputs[buffer] = arrays.empty(driver, node.array_bytes(binding.sizes))
-        for port, buffer in self._commits:
-            spare = residency.take_spare(binding.arrays[port], driver)
+        spares = residency.take_spares(map(binding.arrays.__getitem__, self._states), driver)
+        for buffer, spare in zip(self._new_states, spares):
             outputs[buffer] = spare or arrays.empty(driver, buffer.array_bytes(binding.sizes))
         return outputs
 

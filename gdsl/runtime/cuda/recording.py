@@ -1,4 +1,4 @@
-"""The launches of a call as data. It needs no GPU.
+"""A call's kernel launches, recorded as a list that later calls replay. It needs no GPU.
 
 An argument is a number or a `Slot`, which is filled in later. Counts of workers are rounded up, so
 one recording serves all graphs of about the same size.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gdsl.errors import DataError
-from gdsl.graph.gpu_arrays import GpuArray, is_cuda_array
+from gdsl.graph.gpu_arrays import GpuArray, is_cupy_array
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import Port, constant_array, input_of
 from gdsl.passes.memory import row_bytes
@@ -34,7 +34,8 @@ class Call:
         self.driver, self.binding = driver, binding
         self.given: dict[Hashable, Any] = {}  # held until the work is handed over
         libraries: dict[Library, None] = {}
-        for array in binding.arrays.values() if driver.gpu is not None else ():
+        has_any = driver.gpu is not None and ForeignArray in map(type, binding.arrays.values())
+        for array in binding.arrays.values() if has_any else ():
             if type(array) is ForeignArray:
                 if array.library.gpu != driver.gpu:
                     raise DataError(
@@ -104,7 +105,7 @@ class Replay:
         for slot, shaped in code.by_kind[Shaped]:
             if isinstance(value := shaped.of(shapes), np.ndarray):
                 self._held[slot] = arrays.resident(driver, value)
-            elif is_cuda_array(value):
+            elif is_cupy_array(value):
                 self._held[slot] = GpuArray(value)
             else:
                 self._table[slot] = value
@@ -179,5 +180,5 @@ def _given(driver: Driver, port: Port, array: Any) -> Any:
         return arrays.resident(driver, array)
     copy = arrays.uploaded(driver, residency.on_host(array))
     if port.kind == "state":
-        residency.lend(array, copy, is_newer=False)
+        residency.lend([array], [copy], is_newer=False)
     return copy

@@ -1,4 +1,4 @@
-"""One kernel of a plan, printed for CUDA: its sources, its launches and what it asks of a GPU."""
+"""One kernel of a plan, printed for CUDA: its source, its launches and its use of registers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Choices, extremes, division and libdevice's functions."""
+"""Selects, minima and maxima, division and libdevice's functions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Elements that change while a kernel runs."""
+"""Atomic operations, on elements that other threads may change while a kernel runs."""
 
 from __future__ import annotations
 

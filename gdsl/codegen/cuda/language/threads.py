@@ -1,4 +1,4 @@
-"""Where a thread is, and how it meets others. Grids and blocks have one dimension."""
+"""Thread indices, shuffles and barriers. Grids and blocks have one dimension."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""A task for each vertex, or for each piece of a long one, in order of their lengths.
+"""The default mapping: a task for each vertex, or for each *piece* of a hub's edges.
 
-The groups of a warp then have about as many edges each, and step over them together. Later launches
-of the same kernel merge the pieces in order, as a tree.
+Tasks are sorted by their number of edges, so the workers of a warp have about as many each and can
+step over them together. Later launches of the same kernel merge a hub's pieces in order, as a tree.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""Equal shares of the path that visits each vertex's edges and then the vertex.
+"""The merge-path mapping: every worker gets the same number of edges plus vertices.
 
-A vertex that a boundary cuts leaves its states as pieces. Later launches of the same kernel merge
-them in order, as a tree, so that no join is longer than a share.
+A vertex whose edges are split between workers gets a partial result, or *piece*, from each. Later
+launches of the same kernel merge the pieces in order, as a tree, with no more work for a worker.
 """
 
 from __future__ import annotations

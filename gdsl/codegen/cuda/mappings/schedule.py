@@ -1,4 +1,4 @@
-"""What a mapping is, and what it makes of one graph."""
+"""The interface of a mapping, and the schedule of launches that it plans for one graph."""
 
 from __future__ import annotations
 

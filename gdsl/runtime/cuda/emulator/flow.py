@@ -1,4 +1,4 @@
-"""Basic blocks, the registers live at each, and the order that makes parted threads meet again.
+"""Basic blocks, the registers live at each, and the order in which diverged threads reconverge.
 
 Threads that take different branches wait at their next block, and the waiting block of lowest
 rank runs first. A block ranks after all that lead to it, and a loop's body before its next
