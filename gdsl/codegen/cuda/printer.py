@@ -1,4 +1,4 @@
-"""Printing a loop nest as a Numba CUDA kernel. A mapping arranges the parts of a pass over edges."""
+"""A loop nest as a Numba CUDA kernel. A mapping arranges the parts of a pass over edges."""
 
 from __future__ import annotations
 
