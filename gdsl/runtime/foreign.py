@@ -43,6 +43,10 @@ class Library(abc.ABC):
         """A contiguous copy."""
 
     @abc.abstractmethod
+    def are_equal(self, first: Any, second: Any) -> bool:
+        """For arrays of one shape. Only the answer comes to the host."""
+
+    @abc.abstractmethod
     def on_host(self, array: Any) -> np.ndarray: ...
 
 
@@ -62,6 +66,10 @@ class _CuPy(Library):
     def converted(self, array: Any, dtype: np.dtype) -> Any:
         with sys.modules["cupy"].cuda.Device(self.gpu):
             return array.astype(dtype, order="C")
+
+    def are_equal(self, first: Any, second: Any) -> bool:
+        with sys.modules["cupy"].cuda.Device(self.gpu):
+            return bool((first == second).all())
 
     def on_host(self, array: Any) -> np.ndarray:
         return array.get(order="C")
@@ -85,6 +93,9 @@ class _Torch(Library):
 
     def converted(self, array: Any, dtype: np.dtype) -> Any:
         return array.to(_torch_dtypes()[dtype], copy=True).contiguous()
+
+    def are_equal(self, first: Any, second: Any) -> bool:
+        return first.equal(second)
 
     def on_host(self, array: Any) -> np.ndarray:
         return array.contiguous().cpu().numpy()
@@ -148,6 +159,13 @@ class ForeignArray:
         if self.dtype == dtype and self._is_dense and self.address % _ALIGNMENT == 0:
             return self
         return ForeignArray(self.library.converted(self.array, dtype), self.name)
+
+    def copy(self) -> ForeignArray:
+        return ForeignArray(self.library.converted(self.array, self.dtype), self.name)
+
+    def equals(self, other: ForeignArray) -> bool:
+        alike = (self.library, self.shape, self.dtype) == (other.library, other.shape, other.dtype)
+        return alike and (not self.size or self.library.are_equal(self.array, other.array))
 
     def __len__(self) -> int:
         return self.shape[0]

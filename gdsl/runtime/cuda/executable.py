@@ -62,7 +62,8 @@ class CudaExecutable:
         self._driver, self._winners = driver, winners
         self._launches = launches = LaunchPlan(joined(chains, plan), states, copied=False)
         self._results = [(node, buffer_of(node)) for node in launches.results]
-        self._commits = launches.commits
+        self._states = [port for port, _ in launches.commits]
+        self._new_states = [buffer for _, buffer in launches.commits]
         self._passes = [step for step in self.steps if step.kernel.index]
         self._groupers = list({(x.kernel.index, x.kernel.space): x for x in self._passes}.values())
         self._loaded: dict[Hashable, Loaded] = {}
@@ -77,8 +78,8 @@ class CudaExecutable:
                 arena = call.workspace if left else functools.partial(self._workspace, call)
                 driver.run(replay.prepare(call, outputs, arena))
                 results = self._returned(call, outputs, left)
-                for port, buffer in self._commits:
-                    residency.lend(binding.arrays[port], outputs[buffer], is_newer=True)
+                states = map(binding.arrays.__getitem__, self._states)
+                residency.lend(states, map(outputs.__getitem__, self._new_states), is_newer=True)
                 for node in self._launches.changed:
                     array = binding.arrays[port := node.attrs["port"]]
                     if isinstance(array, np.ndarray) and array.size:
@@ -93,7 +94,8 @@ class CudaExecutable:
     def time_steps(self, binding: Binding) -> list[float]:
         """Seconds for each step. No state is written."""
         binding = self._launches.harmless(binding)
-        driver, shapes = self._driver(), self._shapes(binding, self._tuned(binding))
+        driver = self._driver()
+        shapes = self._shapes(binding, self._tuned(binding), driver.gpu)
         recording = Recording(shapes, self._chains, self._launches)
         with Call(driver, binding) as call:
             replay = Replay(Loaded(driver, recording), shapes)
@@ -113,9 +115,11 @@ class CudaExecutable:
         outputs = sum(node.array_bytes(binding.sizes) for node in self.plan.outputs)
         return outputs + recording.layout(binding.sizes).size
 
-    def _shapes(self, binding: Binding, balances: Sequence[str | None]) -> Shapes:
+    def _shapes(
+        self, binding: Binding, balances: Sequence[str | None], gpu: int | None = None
+    ) -> Shapes:
         pairs = zip(self._passes, balances or itertools.repeat(None))
-        return Shapes(binding.sizes, {step: step.planned(binding, how) for step, how in pairs})
+        return Shapes(binding.sizes, {step: step.planned(binding, how, gpu) for step, how in pairs})
 
     def _replay(self, driver: Driver, binding: Binding) -> Replay:
         """One is kept for as long as the groupings live that it was made for."""
@@ -124,7 +128,7 @@ class CudaExecutable:
         kept = arrays.kept_with(self, driver, _Kept)
         if known := kept.replays.get(key):
             return known[0]
-        shapes = self._shapes(binding, tuned)
+        shapes = self._shapes(binding, tuned, driver.gpu)
         if (code := self._loaded.get(outline := (driver, shapes.outline()))) is None:
             code = Loaded(driver, Recording(shapes, self._chains, self._launches))
             _remember(self._loaded, outline, code)
@@ -161,8 +165,8 @@ class CudaExecutable:
                 outputs[buffer] = call.empty(node.array_shape(binding.sizes), node.dtype)
             else:
                 outputs[buffer] = arrays.empty(driver, node.array_bytes(binding.sizes))
-        for port, buffer in self._commits:
-            spare = residency.take_spare(binding.arrays[port], driver)
+        spares = residency.take_spares(map(binding.arrays.__getitem__, self._states), driver)
+        for buffer, spare in zip(self._new_states, spares):
             outputs[buffer] = spare or arrays.empty(driver, buffer.array_bytes(binding.sizes))
         return outputs
 
