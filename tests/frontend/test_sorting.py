@@ -233,3 +233,14 @@ def test_a_gradient_sees_the_draws_of_its_value():
     scale = np.full(5, 3.0)
     (_, noise), gradient = gdsl.value_and_grad(loss, has_aux=True)(scale)
     oracle.assert_close(gradient, 2 * noise**2 / scale)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("shape", [(3, 2), (0, 2), (3, 0)])
+def test_a_sort_of_all_axes_and_a_median_of_nothing_are_numpys(shape, rng):
+    def function(x):
+        return np.sort(x, None), np.median(x), np.median(x, 0), np.median(x, axis=1)
+
+    x = rng.normal(size=shape)
+    for found, expected in zip(gdsl.jit(function)(x), function(x), strict=True):
+        np.testing.assert_allclose(found, expected, strict=True)

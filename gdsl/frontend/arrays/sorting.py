@@ -25,7 +25,9 @@ def _in_order(x: Tracer, values: Any) -> Tracer:
     return where(rank[..., None] == np.arange(length), values[..., :, None], 0).sum(-2)
 
 
-def sort(a: Any, axis: int = -1) -> Any:
+def sort(a: Any, axis: int | None = -1) -> Any:
+    if axis is None:
+        return sort(as_tracer(a).reshape(-1))
     x = shaping.moveaxis(as_tracer(a), axis, -1)
     if x.rows and x.ndim == 1:
         return x[argsort(x)]
@@ -55,6 +57,8 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Tracer:
 def median(a: Any, axis: int | None = None) -> Any:
     x = casts.floating(a)
     x = x.reshape(-1) if axis is None else shaping.moveaxis(x, axis, -1)
-    ordered, length = sort(x), operator.index(x.shape[-1])
+    if not (length := operator.index(x.shape[-1])):
+        return x.sum(-1) + math.nan
+    ordered = sort(x)
     middle = (ordered[..., (length - 1) // 2] + ordered[..., length // 2]) / 2
     return where(np.isnan(ordered[..., -1]), math.nan, middle)
