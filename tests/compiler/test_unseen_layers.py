@@ -66,6 +66,80 @@ def sheaf_diffusion(v, x, maps, W):
     return x[v] - nn.elu(laplacian)
 
 
+@gdsl.vertex
+def hyperbolic(v, x, W):
+    """Chami et al. 2019, "Hyperbolic Graph Convolutional Neural Networks": a mean of tangents."""
+
+    def mobius_add(a, b):
+        ab, aa, bb = a @ b, a @ a, b @ b
+        return ((1 + 2 * ab + bb) * a + (1 - aa) * b) / (1 + 2 * ab + aa * bb)
+
+    def into_ball(u):
+        length = np.linalg.norm(u)
+        return np.tanh(length) * u / length if length > 0 else u
+
+    def tangent(a, b):
+        step = mobius_add(-a, b)
+        return np.arctanh(np.linalg.norm(step)) * step / np.linalg.norm(step)
+
+    here = into_ball(0.2 * x[v] @ W)
+    near = [into_ball(0.2 * x[e.src] @ W) for e in v.in_edges if e.src != v]
+    return mobius_add(here, into_ball(gdsl.mean(tangent(here, b) for b in near)))
+
+
+@gdsl.vertex
+def compgcn(v, h, kind, z, W_in, W_out):
+    """Vashishth et al. 2020, CompGCN, with circular correlation and a weight for each direction."""
+
+    def correlation(a, b):
+        return np.array([a @ np.roll(b, -k) for k in range(len(a))])
+
+    inward = gdsl.mean(correlation(h[e.src], z[kind[e]]) @ W_in for e in v.in_edges)
+    outward = gdsl.mean(correlation(h[e.dst], z[kind[e]]) @ W_out for e in v.out_edges)
+    return np.tanh(inward + outward)
+
+
+@gdsl.vertex
+def routing(v, x, W):
+    """Ma et al. 2019, "Disentangled Graph Convolutional Networks": two rounds of routing."""
+
+    def unit(rows):
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    def channels(u):
+        return unit(np.tanh(x[u] @ W).reshape(2, -1))
+
+    centres = channels(v)
+    for _ in range(2):
+        total = channels(v)
+        for e in v.in_edges:
+            z = channels(e.src)
+            total += scipy.special.softmax(np.einsum("kd,kd->k", z, centres))[:, None] * z
+        centres = unit(total)
+    return centres.flatten()
+
+
+@gdsl.vertex
+def kpconv(v, f, p, points, W):
+    """Thomas et al. 2019, "KPConv": a weight for each kernel point, fading with distance."""
+    return (
+        sum(
+            max(0, 1 - np.linalg.norm(p[e.src] - p[v] - point) / 3) * f[e.src] @ weight
+            for e in v.in_edges
+            for point, weight in zip(points, W)
+        )
+        / v.in_degree
+    )
+
+
+@gdsl.vertex
+def soft_medoid(v, x, W):
+    """Geisler et al. 2020, "Reliable Graph Neural Networks via Robust Aggregation"."""
+    near = [x[e.src] @ W for e in v.in_edges]
+    weights = gdsl.softmax(-sum(np.sqrt(((a - b) ** 2).sum() + 1e-3) for b in near) for a in near)
+    return sum(weight * a for weight, a in zip(weights, near))
+
+
 # The shapes of each layer's data, and then of its weights.
 CASES = {
     "fagcn": ([("V", 8)], [(16,)]),
@@ -73,6 +147,11 @@ CASES = {
     "dgn": ([("V", 8), ("V",)], [(16, 8)]),
     "point_transformer": ([("V", 16), ("V", 3)], [*[(16, 16)] * 3, (3, 16), (16, 16)]),
     "sheaf_diffusion": ([("V", 2, 4)], [(16, 4), (4, 4)]),
+    "hyperbolic": ([("V", 4)], [(4, 4)]),
+    "compgcn": ([("V", 4), Kinds(3)], [(3, 4), (4, 4), (4, 4)]),
+    "routing": ([("V", 4)], [(4, 4)]),
+    "kpconv": ([("V", 4), ("V", 3)], [(3, 3), (3, 4, 4)]),
+    "soft_medoid": ([("V", 4)], [(4, 4)]),
 }
 DEVICES = ["cpu", "cuda-emulated"] if os.environ.get("GDSL_TEST_FULL") else ["cpu"]
 
