@@ -48,6 +48,22 @@ def _settings() -> list[Callable[[], Callable[[], None]]]:
     return [ours, shapes._make_closure_patcher(use_duck_shape=False)]
 
 
+_while_tracing = contextlib.ExitStack()
+
+
+def _start_tracing(_: Any) -> None:
+    """`opt_einsum` reads every size of its operands, so each new graph would be captured again."""
+    if reporting.is_capturing():
+        _while_tracing.enter_context(torch.backends.opt_einsum.flags(enabled=False))
+
+
+def _watch_dynamo() -> None:
+    handler = torch._dynamo.callback_handler
+    if _start_tracing not in handler.start_callbacks:  # `torch.compiler.reset` removes it
+        handler.register_start_callback(_start_tracing)
+        handler.register_end_callback(lambda _: _while_tracing.close())
+
+
 class Capturing:
     """Calls `function` through Dynamo, whose settings are ours only meanwhile."""
 
@@ -57,6 +73,7 @@ class Capturing:
         self._compiled = torch.compile(function, backend=backend, dynamic=True)
 
     def __call__(self, call: reporting.Call, args: Any, keywords: dict[str, Any]) -> Any:
+        _watch_dynamo()
         undo = [change() for change in _settings()]
         try:
             with call:
@@ -104,12 +121,20 @@ def _modules_in(values: Iterable[Any]) -> list[torch.nn.Module]:
 
 
 class Compiled:
-    """What `compile` makes of a function, or of a module's call."""
+    """What `compile` makes of a function, a method, or a module's call."""
 
     def __init__(self, function: Callable[..., Any], owner: Any) -> None:
         self.function, self._owner = function, owner
         self._capturing, self._survey = Capturing(function), Survey()
         self._near: list[torch.nn.Module] | None = None
+
+    @property
+    def gdsl_compiled(self) -> Compiled:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a model that holds its own compiled method must call the copy's method."""
+        return compile, (self.function,)
 
     def modules(self, args: Sequence[Any], keywords: dict[str, Any]) -> list[torch.nn.Module]:
         """Those that the call is likely to use."""
@@ -136,27 +161,38 @@ class Compiled:
 
 def _twin(model: torch.nn.Module) -> torch.nn.Module:
     """An object of a subclass with the very same attributes, so that the two never differ."""
-    whole, forward = Compiled(model.__call__, model), Compiled(model.forward, model)
 
     def initialise(self: Any, *args: Any, **keywords: Any) -> None:
         """`type(twin)(...)` makes another model, which must not call this one."""
-        object.__setattr__(self, "__class__", type(model))
+        vars(object)["__class__"].__set__(self, type(model))
         self.__init__(*args, **keywords)
 
     members = {
         "__init__": initialise,
+        # A parametrization replaces a module's class, and gives the new class a property.
+        "__class__": property(lambda self: type(model)),
+        "__getattr__": lambda self, name: getattr(model, name),
+        "__setattr__": lambda self, name, value: setattr(model, name, value),
         "__copy__": lambda self: compile(copy.copy(model)),
         "_replicate_for_data_parallel": lambda self: model._replicate_for_data_parallel(),
-        "__call__": lambda self, *args, **keywords: whole(*args, **keywords),
-        "forward": lambda self, *args, **keywords: forward(*args, **keywords),
+        "__call__": lambda self, *args, **keywords: self.gdsl_compiled(*args, **keywords),
         "__reduce_ex__": lambda self, protocol: (compile, (model,)),
         "__deepcopy__": lambda self, memo: compile(copy.deepcopy(model, memo)),
         "__module__": type(model).__module__,
-        "gdsl_compiled": whole,
+        "forward": _compiled_method(model.forward),
+        "gdsl_compiled": Compiled(model.__call__, model),
     }
     twin: torch.nn.Module = object.__new__(type(type(model).__name__, (type(model),), members))
     object.__setattr__(twin, "__dict__", vars(model))
     return twin
+
+
+def _compiled_method(method: Callable[..., Any]) -> Compiled:
+    """Also of any other callable object that is neither a function nor a module."""
+    owner = getattr(method, "__self__", None)
+    compiled = Compiled(method, owner if isinstance(owner, torch.nn.Module) else method)
+    functools.update_wrapper(compiled, method, updated=())
+    return compiled
 
 
 def compile(model: Any) -> Any:
@@ -170,8 +206,9 @@ def compile(model: Any) -> Any:
         return model
     if isinstance(model, torch.nn.Module):
         return _twin(model)
-    owner = getattr(model, "__self__", None)
-    compiled = Compiled(model, owner if isinstance(owner, torch.nn.Module) else model)
+    if not isinstance(model, types.FunctionType):
+        return _compiled_method(model)
+    compiled = Compiled(model, model)
 
     @functools.wraps(model, updated=())
     def function(*args: Any, **keywords: Any) -> Any:
