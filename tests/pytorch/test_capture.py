@@ -4,6 +4,7 @@ import copy
 import importlib.metadata
 import os
 import pickle
+import re
 import tomllib
 from pathlib import Path
 
@@ -13,6 +14,7 @@ torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 pyg = pytest.importorskip("torch_geometric", reason="needs the `peers` extra")
 
 import against_eager  # noqa: E402
+import more_torch_models  # noqa: E402
 import pyg_layers  # noqa: E402
 import random_torch_programs  # noqa: E402
 import torch_models  # noqa: E402
@@ -56,6 +58,19 @@ def test_the_workloads_match_eager_and_are_fused_whole(name):
         against_eager.check(model.double(), *in_float64(batches[:2]), tolerance=1e-7)
     assert "accelerated" in report()
     assert "since" not in report() if name == "potential" else "left" not in report()
+
+
+@pytest.mark.parametrize("name", more_torch_models.WORKLOADS)
+def test_more_workloads_match_eager_and_a_second_batch_is_not_captured_again(name):
+    model, batches, _ = more_torch_models.WORKLOADS[name](0.003, **({} if FULL else {"depth": 1}))
+    with gdsl.device(DEVICE):
+        compiled = against_eager.check(model.double(), in_float64(batches[0]), tolerance=1e-7)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            against_eager.check(
+                model, in_float64(batches[-1]), compile=lambda _: compiled, tolerance=1e-7
+            )
+    left = {"nbfnet": {"cat", "gather", "scatter_add_"}, "gps": {"setitem"}}.get(name, set())
+    assert "accelerated" in report() and set(re.findall(r"`(\w+)` at", report())) == left
 
 
 @pytest.mark.skipif(not FULL, reason="needs GDSL_TEST_FULL=1")
@@ -140,6 +155,18 @@ def test_new_sizes_need_no_new_capture_or_kernel(monkeypatch, capsys):
         for vertices, edges in (30, 30), (4, 4), (50, 7):
             against_eager.outcome(compiled, problem(vertices, edges), list(compiled.parameters()))
     assert not capsys.readouterr().err and "left" not in report()
+
+
+def test_an_einsum_of_three_operands_is_not_captured_again_for_a_new_size():
+    def function(x, edges, W):
+        return torch.einsum("ei,ij,ej->e", x[edges[0]], W, x[edges[1]])
+
+    W, was_enabled = torch.randn(4, 4).double(), torch.backends.opt_einsum.enabled
+    with gdsl.device("python"):
+        compiled = against_eager.check(function, [*problem(), W])
+        with torch.compiler.set_stance("fail_on_recompile"):
+            against_eager.check(function, [*problem(12, 7), W], compile=lambda _: compiled)
+    assert torch.backends.opt_einsum.enabled == was_enabled and "left" not in report()
 
 
 def test_a_compiled_module_shares_everything_with_its_model():
@@ -384,6 +411,46 @@ def test_a_model_made_from_a_compiled_one_uses_its_own_state():
         torch.testing.assert_close(
             other(x), torch.nn.functional.linear(x, other.weight, other.bias)
         )
+
+
+class Weighted(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(4, 4).double())
+
+    def forward(self, x, edges):
+        return x.index_add(0, edges[1], x[edges[0]] @ self.weight).sin()
+
+
+@pytest.mark.parametrize("on_compiled", [False, True])
+def test_a_parametrization_may_come_and_go_after_compiling(on_compiled):
+    model, args = Weighted(), problem()
+    compiled = gdsl.torch.compile(model)
+    target = compiled if on_compiled else model
+    with gdsl.device("python"):
+        compiled(*args)
+        torch.nn.utils.parametrizations.weight_norm(target)
+        compiled.weight = torch.eye(4).double() * 3
+        against_eager.check(model, args, compile=lambda _: compiled)
+        torch.nn.utils.parametrize.remove_parametrizations(target, "weight")
+        against_eager.check(model, args, compile=lambda _: compiled)
+    assert type(model) is Weighted and compiled.weight[0, 0] == 3 and "accelerated" in report()
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_compiled_method_calls_the_copy_of_its_model(copied):
+    model, args = Weighted(), problem()
+    model.fast, model.twins = (
+        gdsl.torch.compile(model.forward),
+        gdsl.torch.compile(model).forward,
+    )
+    model.forward = gdsl.torch.compile(model.forward)
+    other = copied(model)
+    other.weight.data.zero_()
+    with gdsl.device("python"):
+        for method in other, other.fast, other.twins:
+            torch.testing.assert_close(method(*args), args[0].sin())
+    assert "accelerated (3 calls)" in report()
 
 
 @pytest.mark.parametrize("p, training", [(0.5, False), (0.0, True)])

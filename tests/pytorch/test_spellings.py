@@ -87,12 +87,21 @@ ROWS = {
         torch.einsum("...i,...j", a, b), F.bilinear(a, b, torch.stack([W, W.T]), W[0, :2]),
         torch.addmm(a, b, W, beta=0.5, alpha=2), torch.cross(a[:, :3], b[:, 3:], dim=1),
         torch.gru_cell(a, b[:, :2], W, W[:, :2], W[0], W[1]),
+        *torch.lstm_cell(a, (b[:, :2], b[:, 2:4]), W.repeat(2, 1)[:8], W.view(18, 2)[:8]),
     ],
     "layouts": lambda a, b, W: [
         a.T * 2, torch.stack([a, b]).sin(), torch.stack([a, b], -1).flatten(1), a[:, 1::2] * 2,
         a.repeat(1, 2), a.repeat_interleave(2, 1), F.pad(a, (1, 2), value=3), a.flip(1),
         a.split([2, 4], 1)[1] + b[..., -1, None], a.detach().float(), (a > b).to(a) * b,
         W[0].expand_as(a).cos(), a.view(-1, 3, 2).permute(2, 0, 1).exp(), (a > 0) & ~(b == 1),
+    ],
+    "short axes": lambda a, b, W: [
+        a.cumsum(1), a.cumprod(-1), a.prod(1), *torch.var_mean(a, 1), *torch.std_mean(a + W[0], 0),
+        (a > 0).any(1)[:, None] * b, (a > -2).all(-1, keepdim=True) * b, a[:, [4, 0, -1, 0]] * 2,
+        a.view(-1, 2, 3)[..., [1, 2]] * 2, a.view(-1, 2, 3).diagonal(1, 1, 2) * 2,
+        a.view(-1, 3, 2).diagonal(-1, -2, -1) * 2, a.view(-1, 2, 3).tril(), torch.diag_embed(a),
+        a.view(-1, 3, 2).triu(-1), torch.sinc(a / 2), torch.logaddexp(a, b), (a / 2).frac(),
+        F.conv1d(a.view(-1, 2, 3), W[:, :2, None], W[0]), F.conv1d(a.T[None], W[..., None]),
     ],
     "effects": lambda a, b, W: [changed_in_place(a, b, W), untracked(a, b, W), a.data * b],
 }  # fmt: skip
@@ -168,6 +177,65 @@ def test_gathers_and_scatters_are_fused(name):
     assert check(GRAPHS[name]).endswith(": accelerated (2 calls)")
 
 
+def table_problem(vertices, columns=3):
+    x, _, W = problem(vertices)
+    bonds = torch.randn(vertices, columns, 6).double().requires_grad_()
+    return [x, torch.randint(-1, vertices, (vertices, columns)), bonds, W]
+
+
+# Functions of each vertex's own row (N, 1, 6) and its neighbours' rows (N, k, 6).
+TABLES = {
+    "along the neighbours": lambda a, b, W: [
+        b.sum(1), b.mean(-2, keepdim=True), b.amax(1), b.amin(1), b.max(1).values, b.mean(),
+        ((a * b).sum(-1).softmax(1)[..., None] * b).sum(1), b.sum((0, 1)), b - b.mean(1, True),
+        torch.einsum("nk,nkd->nd", torch.einsum("nd,de,nke->nk", a[:, 0], W, b), b),
+    ],
+    "on each entry": lambda a, b, W: [
+        torch.cat([a.expand_as(b), b - a], -1).relu(), F.linear(b, W, W[0]), b @ W[0],
+        F.layer_norm(b, [6], W[0]), b[:, :, 1:3].norm(dim=2), b.chunk(2, 2)[1].exp(),
+        b.softmax(-1), torch.stack([b, b * a], 2).flatten(2), torch.max(a, b), b[..., 0] > 0,
+        F.batch_norm(b.flatten(0, 1), None, None, training=True).view_as(b) * a,
+    ],
+    "across entries": lambda a, b, W: [
+        b[:, 1] * 2, b.flip(1) * b, b.transpose(1, 2) @ b, b.flatten(1).sin(), b.sum(0),
+        b * W[: b.shape[1], :1], torch.cat([a, b], 1), b.var(1), F.layer_norm(b, b.shape[1:]),
+        b.log_softmax(1), b.norm(dim=1), a[:, 0, :1] * b[..., 0], b[:, :1] + b, b.sum((1, 2)),
+        torch.einsum("nkd,njd->nkj", b, b), torch.einsum("nkd,nd->kn", b, a[:, 0]),
+    ],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("group", TABLES)
+def test_a_table_of_neighbours_is_fused_as_edges_are(group):
+    def function(x, ids, bonds, W):
+        mask = (ids > 0)[..., None]
+        flat = x.index_select(0, ids.flatten().abs()).view(*ids.shape, -1)
+        return TABLES[group](x[:, None], x[ids] * mask + flat + bonds.round(), W)
+
+    with gdsl.device("python"):
+        against_eager.check(function, table_problem(7), table_problem(3), table_problem(5, 2))
+    report = gdsl.torch.report()
+    assert "accelerated (3 calls)" in report and ("left" in report) == (group == "across entries")
+
+
+def test_a_leading_batch_axis_may_also_be_the_length_of_an_index():
+    def function(x, i, W, ids):
+        return scatter((x * W[ids][:, None])[:, i[0]].sin(), i[1], 1, len(x))
+
+    with gdsl.device("python"):
+        calls = ([*problem(n, 3 * n), torch.randint(6, (4,))] for n in (7, 12))
+        against_eager.check(function, *calls)
+    assert gdsl.torch.report().endswith(": accelerated (2 calls)")
+
+
+def test_a_table_with_a_bad_id_raises_as_in_pytorch():
+    function, (x, ids, *_) = gdsl.torch.compile(lambda x, i: x[i].sin().sum(1)), table_problem(7)
+    torch.testing.assert_close(function(x, ids), x[ids].sin().sum(1))
+    ids[2, 1] = 7
+    with pytest.raises(IndexError):
+        function(x, ids)
+
+
 class Cubed(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
@@ -203,7 +271,8 @@ def between(function):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (between(lambda h: h.cumsum(0)), "gdsl has no `cumsum`"),
+        (between(lambda h: h.sort(0).values), "gdsl has no `sort`"),
+        (between(lambda h: h.cumsum(0)), "across the rows"),
         (between(lambda h: h * h.max(1, keepdim=True)[1]), "it gives positions"),
         (between(lambda h: torch.cat([h, h])), "across the rows"),
         (between(Cubed.apply), "a function of its own"),

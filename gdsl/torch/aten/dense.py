@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from gdsl.ir import elementwise as ew
 from gdsl.ir import reducers, rows
+from gdsl.ir.core import BOOL, INT32
 from gdsl.ir.leaves import GRADIENT_OF, ROW_ID, STOP_GRADIENT
 from gdsl.ir.products import linear
 from gdsl.ir.relations import TOTAL
@@ -26,9 +28,11 @@ from gdsl.torch.aten.values import (
     rule,
     static,
     whole,
+    within_rows,
 )
 
 _MOST_TERMS = 1 << 16  # of a product within one row, beyond which PyTorch's `bmm` is the faster
+_MOST_UNROLLED = 16
 
 
 def _dims(x: Value, dims: Any) -> list[int]:
@@ -139,6 +143,55 @@ def _root(x: Value) -> Value:
 @rule("std")
 def _(site: Site, *args: Any, **keywords: Any) -> Value:
     return _root(_variance(site, *args, **keywords))
+
+
+@rule("var_mean")
+def _variance_and_mean(site: Site, x: Value, *args: Any, **keywords: Any) -> list[Value]:
+    dims = _dims(x, args[0] if site.overload != "default" and args else None)
+    return [_variance(site, x, *args, **keywords), reshaped(_mean(x, dims), site.shape)]
+
+
+@rule("std_mean")
+def _(site: Site, *args: Any, **keywords: Any) -> list[Value]:
+    variance, mean = _variance_and_mean(site, *args, **keywords)
+    return [_root(variance), mean]
+
+
+def _running(site: Site, x: Value, dim: int, op: ew.Elementwise) -> list[Value]:
+    """Each element along a short axis, combined with those before it."""
+    require(site.dtype.kind == "f", f"it computes in {site.dtype}")
+    x, axis = within_rows(site.operand(x), dim)
+    require(x.node.shape[axis] <= _MOST_UNROLLED, "it runs along a long axis")
+    parts = rows.split(x.node, axis, [1] * x.node.shape[axis])
+    return list(map(x.like, itertools.accumulate(parts, op)))
+
+
+@rule("cumsum")
+def _(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
+    return joined(site, _running(site, x, dim, ew.add), dim)
+
+
+@rule("cumprod")
+def _(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
+    return joined(site, _running(site, x, dim, ew.multiply), dim)
+
+
+@rule("prod")
+def _(site: Site, x: Value, dim: int, keepdim: bool = False, dtype: Any = None) -> Value:
+    return reshaped(_running(site, x, dim, ew.multiply)[-1], site.shape)
+
+
+def _declare_vote(name: str, reducer: reducers.Plain) -> None:
+    @rule(name)
+    def _(site: Site, x: Value, dim: int, keepdim: bool = False) -> Value:
+        x, axis = within_rows(x, dim)
+        require(x.node.dtype == BOOL, f"it takes {x.node.dtype}")
+        votes = rows.fold(reducer.fold, ew.cast(x.node, INT32), [axis])
+        return reshaped(x.like(ew.less(0, votes)), site.shape)
+
+
+_declare_vote("any", reducers.MAX)
+_declare_vote("all", reducers.MIN)
 
 
 @rule("linalg_vector_norm norm")
@@ -353,6 +406,18 @@ def _(site: Site, a: Value, b: Value, weight: Value, bias: Value | None = None) 
     return product if bias is None else site.builder.apply(ew.add, product, bias)
 
 
+@rule("convolution")
+def _(site: Site, x: Value, weight: Value, bias: Value | None, *options: Any) -> Value:
+    """With a kernel of one element, as in networks on point clouds, it is a linear map."""
+    stride, padding, _, transposed, _, groups = options
+    is_linear = {*weight.shape[2:], *stride, groups} == {1} and not any(padding) and not transposed
+    require(is_linear, "it is a convolution over several elements")
+    places, matrix = _batch(x.ndim - 2), reshaped(weight, weight.shape[:2])
+    factors = [_Labelled(x, ["n", "i", *places]), _Labelled(matrix, ["o", "i"])]
+    product = _contracted(site, factors, ["n", "o", *places])
+    return product if bias is None else site.builder.apply(ew.add, product, _by_channel(bias, x))
+
+
 @rule("einsum")
 def _(site: Site, equation: str, tensors: Sequence[Value], path: Any = None) -> Value:
     def labels_of(term: str, ndim: int) -> list[Hashable]:
@@ -394,3 +459,18 @@ def _(site: Site, x: Value, h: Value, w_x: Value, w_h: Value, *biases: Value | N
     gates = _linear(site, x, w_x, *biases[:1]), _linear(site, h, w_h, *biases[1:])
     parts = (sliced(y, -1, i * width, (i + 1) * width) for y in gates for i in range(3))
     return site.builder.apply(cell, *parts, h)
+
+
+@rule("lstm_cell")
+def _(
+    site: Site, x: Value, state: Sequence[Value], w_x: Value, w_h: Value, *biases: Value | None
+) -> list[Value]:
+    def memory(i: Any, f: Any, g: Any, old: Any) -> Any:
+        return ew.add(ew.multiply(ew.sigmoid(f), old), ew.multiply(ew.sigmoid(i), ew.tanh(g)))
+
+    (h, c), apply = state, site.builder.apply
+    (width,) = static(h.shape[-1:])
+    gates = apply(ew.add, _linear(site, x, w_x, *biases[:1]), _linear(site, h, w_h, *biases[1:]))
+    *parts, out = (sliced(gates, -1, i * width, (i + 1) * width) for i in range(4))
+    c = apply(memory, *parts, c)
+    return [apply(lambda o, c: ew.multiply(ew.sigmoid(o), ew.tanh(c)), out, c), c]

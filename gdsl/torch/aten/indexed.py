@@ -111,7 +111,7 @@ def _scattered(
     require(fits, "its values and its index may differ in length")
     builder.reduced.add(end)
     if how in ("amax", "amin"):
-        node = _extreme(builder, how, own, values, end, include_self)
+        node = scattered_extreme(builder, how, own, values, end, include_self)
     else:
         require(how in ("sum", "mean"), f"it reduces by `{how}`")
         node, is_zero = reduce(reducers.SUM, values, end.index, end.target), _is(own, 0)
@@ -129,7 +129,7 @@ def _is(x: Node, number: float) -> bool:
     return rows.uniform_value(x) == number
 
 
-def _extreme(
+def scattered_extreme(
     builder: Builder, how: str, own: Node, values: Node, end: End, include_self: bool
 ) -> Node:
     """The edges that tie share the gradient. So does `own`, even if it is not included."""
@@ -186,12 +186,17 @@ def as_softmax(builder: Builder, weights: Node, divisor: Node) -> Node | None:
     total, inner = _less_tiny(divisor.args[0])
     if total is not reduce(reducers.SUM, weights, index, target):
         return None
+    return softmax_along(found.end, scores, inner + outer)
+
+
+def softmax_along(end: End, scores: Node, tiny: float = 0.0) -> Node:
+    index, target = end.index, end.target
     peak = STOP_GRADIENT(reduce(reducers.MAX, scores, index, target))
     weights = ew.softmax_weight(scores, gather(peak, index))
-    total = ew.add(reduce(reducers.SUM, weights, index, target), inner + outer)
+    total = ew.add(reduce(reducers.SUM, weights, index, target), tiny)
     # In PyTorch an infinite peak makes NaN of all its vertex's weights.
     total = ew.where(ew.equal(ew.absolute(peak), math.inf), math.nan, total)
-    scale = ew.normaliser(ew.where(ew.less(0, found.end.degree), total, 0))
+    scale = ew.normaliser(ew.where(ew.less(0, end.degree), total, 0))
     return ew.multiply(weights, gather(scale, index))
 
 

@@ -6,8 +6,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
-from gdsl.ir.core import Space
+from gdsl.ir.core import BOOL, Space
 from gdsl.ir.leaves import constant
 from gdsl.torch.aten.values import (
     Shape,
@@ -182,6 +185,40 @@ def _(site: Site, x: Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> 
         if cut := -shift % x.node.shape[axis]:
             x = joined(site, [sliced(x, dim, cut, None), sliced(x, dim, 0, cut)], dim)
     return x
+
+
+@rule("diagonal")
+def _(site: Site, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    dims = [x.position(dim1), x.position(dim2)]
+    x = permuted(x, [*(dim for dim in range(x.ndim) if dim not in dims), *dims])
+    height, width, count = static([*x.shape[-2:], site.shape[-1]])
+    require(isinstance(offset, int), "its offset varies")
+    first = offset if offset >= 0 else -offset * width
+    flat = reshaped(x, (*x.shape[:-2], height * width))
+    return sliced(flat, -1, first, first + count * (width + 1), width + 1)
+
+
+def _masked(site: Site, x: Value, mask: np.ndarray) -> Value:
+    return site.builder.apply(ew.where, Value(constant(mask, BOOL)), x, site.operand(0))
+
+
+@rule("tril")
+def _(site: Site, x: Value, diagonal: int = 0) -> Value:
+    require(isinstance(diagonal, int), "its offset varies")
+    return _masked(site, x, np.tril(np.ones(static(x.shape[-2:]), bool), diagonal))
+
+
+@rule("triu")
+def _(site: Site, x: Value, diagonal: int = 0) -> Value:
+    require(isinstance(diagonal, int), "its offset varies")
+    return _masked(site, x, np.triu(np.ones(static(x.shape[-2:]), bool), diagonal))
+
+
+@rule("diag_embed")
+def _(site: Site, x: Value, *place: Any) -> Value:
+    require(place == (0, -2, -1)[: len(place)], "it is not the main diagonal of the last axes")
+    (length,) = static(x.shape[-1:])
+    return _masked(site, reshaped(x, (*x.shape, 1)), np.eye(length, dtype=bool))
 
 
 @rule("constant_pad_nd")

@@ -16,6 +16,7 @@ from gdsl.torch.aten.indexed import as_softmax
 from gdsl.torch.aten.values import Site, Value, require, rule
 
 Formula = Callable[..., Node]
+POINTWISE = {"div", "copy", "_to_copy", "detach", "dropout"}  # and each op that is declared here
 
 
 def _applied(site: Site, formula: Formula, dtype: np.dtype, args: Any, keywords: Any) -> Value:
@@ -49,6 +50,7 @@ def _declare(formulas: dict[str, Formula], kinds: str) -> None:
 
     for names, formula in formulas.items():
         declare(names, formula)
+        POINTWISE.update(names.split())
 
 
 def _declare_tests(formulas: dict[str, Formula]) -> None:
@@ -61,6 +63,7 @@ def _declare_tests(formulas: dict[str, Formula]) -> None:
 
     for names, formula in formulas.items():
         declare(names, formula)
+        POINTWISE.update(names.split())
 
 
 def _scaled(x: Node, factor: Any) -> Node:
@@ -133,6 +136,22 @@ def _atan2(y: Node, x: Node) -> Node:
     return ew.where(ew.and_(ew.equal(y, 0), ew.equal(x, 0)), STOP_GRADIENT(angle), angle)
 
 
+def _sinc(x: Node) -> Node:
+    angle = ew.multiply(x, math.pi)
+    return ew.where(ew.equal(x, 0), 1, ew.divide(ew.sin(angle), angle))
+
+
+def _logaddexp(a: Node, b: Node) -> Node:
+    below = ew.less(a, b)
+    most, least = ew.where(below, b, a), ew.where(below, a, b)
+    gap = ew.where(_is_infinite(most), least, ew.subtract(least, most))
+    return ew.add(most, ew.log1p(ew.exp(gap)))
+
+
+def _is_infinite(x: Node) -> Node:
+    return ew.equal(ew.absolute(x), math.inf)
+
+
 def _sign(x: Node) -> Node:
     return ew.subtract(ew.cast(ew.less(0, x), x.dtype), ew.cast(ew.less(x, 0), x.dtype))
 
@@ -176,6 +195,9 @@ _declare(
         "mul": ew.multiply,
         "neg": ew.negative,
         "atan2": _atan2,
+        "sinc": _sinc,
+        "logaddexp": _logaddexp,
+        "frac": lambda x: ew.subtract(x, ew.trunc(x)),
         "pow": _power,
         "abs": ew.absolute,
         "square": ew.square,
@@ -242,7 +264,7 @@ _declare_tests(
         "eq": ew.equal,
         "ne": ew.not_equal,
         "isnan": ew.is_nan,
-        "isinf": lambda x: ew.equal(ew.absolute(x), math.inf),
+        "isinf": _is_infinite,
         "isfinite": lambda x: ew.less(ew.absolute(x), math.inf),
     }
 )

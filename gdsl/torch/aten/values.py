@@ -1,4 +1,4 @@
-"""A tensor in the IR: a node, and which of the tensor's axes runs over the node's rows."""
+"""How a tensor is represented in the IR, and the helpers that the rules for ATen ops share."""
 
 from __future__ import annotations
 
@@ -70,6 +70,15 @@ def static(shape: Sequence[Length]) -> tuple[int, ...]:
     return lengths
 
 
+class Entries(Space):
+    """Those of a table with a row for each of `vertices`, row by row."""
+
+    def __init__(self, vertices: Space, columns: int) -> None:
+        super().__init__("entries")
+        self.vertices, self.columns = vertices, columns
+        self.row_ids = Port("row", Type(self, (), INT64), "fixed")  # no tensor holds them
+
+
 @dataclasses.dataclass(frozen=True)
 class End:
     """An index that is gathered or reduced along."""
@@ -129,6 +138,10 @@ class Builder:
         if not wraps:
             self.never_negative.add(self.ends[source, target])
         return self.ends[source, target]
+
+    def owner(self, entries: Entries) -> End:
+        """The vertex in whose row each entry lies."""
+        return self.end(Value(input_of(entries.row_ids), 0), entries.vertices)
 
     def filled(self, number: Node, shape: Shape) -> Value:
         axis = next((i for i, n in enumerate(shape) if isinstance(n, Space)), None)

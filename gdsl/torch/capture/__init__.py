@@ -1,1 +1,1 @@
-"""From a graph that Dynamo has captured to fused programs, with PyTorch's ops between them."""
+"""Turns a graph that Dynamo has captured into fused programs, with PyTorch's ops between them."""

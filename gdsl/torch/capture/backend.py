@@ -18,7 +18,7 @@ from gdsl.runtime.devices import set_device
 from gdsl.torch import reporting
 from gdsl.torch.autograd import unsupported_mode
 from gdsl.torch.capture import effects
-from gdsl.torch.capture.importer import Lengths
+from gdsl.torch.capture.lengths import Lengths
 from gdsl.torch.capture.operations import LeftToPyTorch, Operation, failure, tensors_in
 from gdsl.torch.capture.plans import NO_GAIN, Plan
 from gdsl.torch.capture.reading import Reader

@@ -1,4 +1,4 @@
-"""What lets operations be moved, merged or dropped: their effects are removed or made explicit."""
+"""Removes or orders side effects, such as changes in place, so that operations can be moved."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Operations as IR. A space is one symbolic size, so lengths that merely coincide stay apart."""
+"""Builds IR from captured operations.
+
+Each symbolic size becomes one space, so two lengths that are equal only by chance stay apart.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,15 @@ import torch
 
 from gdsl.ir.core import BOOL, FLOAT64, INT32, INT64, Node, Space, Type, at_line, substitute
 from gdsl.ir.leaves import STOP_GRADIENT, Port, Relation, input_of, variable
+from gdsl.ir.rows import reshape
 from gdsl.torch.aten import RULES
 from gdsl.torch.aten.dense import WithStatistics
-from gdsl.torch.aten.indexed import INDEXED
 from gdsl.torch.aten.layouts import KEEP_AN_INDEX, with_part
+from gdsl.torch.aten.tables import Table, apply_rule
 from gdsl.torch.aten.values import (
     Builder,
     End,
+    Entries,
     Shape,
     Site,
     Unsupported,
@@ -26,13 +31,13 @@ from gdsl.torch.aten.values import (
     static,
     without,
 )
+from gdsl.torch.capture.lengths import SYMBOLIC, Lengths, with_widths
 from gdsl.torch.capture.lowering import AtenCall, Slot
 from gdsl.torch.capture.operations import Operation, mapped
 
 _DTYPES = {
     getattr(torch, name): np.dtype(name) for name in "bool float32 float64 int32 int64".split()
 }
-_SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 # A length that never changes makes rows from here on, if it is indexed, and if it is not.
 _LEAST_INDEXED_ROWS, _LEAST_ROWS = 256, 4096
 
@@ -42,46 +47,6 @@ class _UnknownNumber:
 
     def __bool__(self) -> bool:
         raise Unsupported("it depends on a size")
-
-
-class Lengths:
-    """Which of a graph's sizes count rows. The others are widths, which a program is built for."""
-
-    def __init__(self, operations: Sequence[Operation], same: dict[Any, Any]) -> None:
-        self._same = same
-        calls = (call for x in operations if x.lowered for call in x.lowered.calls)
-        self.indexed = {self.of(n) for call in calls for n in _indexed_lengths(call)}
-        rows = {symbol for n in self.indexed for symbol in getattr(n, "free_symbols", ())}
-        self.widths: dict[Any, None] = {}
-        for x in (x.example for x in operations if torch.is_tensor(x.example)):
-            if not x.is_floating_point():  # an `edge_index` has its rows along its second axis
-                continue
-            symbols: list[set[Any]] = [getattr(self.of(n), "free_symbols", set()) for n in x.shape]
-            has_rows = any(own & rows for own in symbols)
-            for own in symbols[not has_rows :]:
-                self.widths |= dict.fromkeys(own - rows)
-
-    def of(self, length: Any, widths: dict[Any, Any] | None = None) -> Any:
-        """An integer, or else an expression."""
-        if not isinstance(length, _SYMBOLIC):
-            return length
-        found = length.node.expr.xreplace(self._same)
-        found = (
-            found.subs(widths) if widths and not found.free_symbols.isdisjoint(widths) else found
-        )
-        return int(found) if getattr(found, "is_Integer", False) else found
-
-
-def _indexed_lengths(call: AtenCall) -> list[Any]:
-    if call.name not in INDEXED or len(call.args) <= INDEXED[call.name][2]:
-        return []
-    table, dim, ids = (None if at is None else call.args[at] for at in INDEXED[call.name])
-    if isinstance(ids, list | tuple):
-        dim, ids = next(((i, x) for i, x in enumerate(ids) if x is not None), (0, None))
-    if not all(isinstance(x, Slot) and x.shape for x in (table, ids)):
-        return []
-    assert table is not None and ids is not None
-    return [table.shape[dim or 0], ids.shape[dim or 0 if len(ids.shape) == len(table.shape) else 0]]
 
 
 class Importer:
@@ -96,6 +61,14 @@ class Importer:
         self.ports: dict[Port, tuple[Operation, int | None]] = {}  # with the axis of its rows
         self.variables: dict[Port, Node] = {}
         self.device: torch.device | None = None
+        self._tables: dict[tuple[Any, Any], Entries] = {}
+        for table in lengths.tables:
+            count, columns = (with_widths(n, widths) for n in table)
+            if isinstance(columns, int) and not isinstance(count, int):
+                entries = Entries(self.builder.space(count), columns)
+                found = self.builder.spaces.setdefault(count * columns, entries)
+                if isinstance(found, Entries) and found.vertices is entries.vertices:
+                    self._tables[table] = found
 
     def length(self, length: Any) -> int | Space:
         found = self._lengths.of(length, self._widths)
@@ -128,14 +101,22 @@ class Importer:
         require(is_dense, "it takes what is not a dense tensor")
         dtype, shape = self._dtype(x), self.shape(x)
         require(0 not in shape, "a tensor is empty")
-        axis = self._axis_of_rows(shape, dtype)
+        if entries := self._entries_of(x):
+            shape = entries, *shape[2:]
+        axis = 0 if entries else self._axis_of_rows(shape, dtype)
         space = None if axis is None else self.builder.space(shape[axis])
         row = static(shape if axis is None else without(shape, axis))
         port = Port(name, Type(space, row, dtype), "fixed" if operation.is_structure else "data")
         self.ports[port], node = (operation, axis), input_of(port)
         if x.requires_grad:
             node = self.variables[port] = variable(node)
-        return Value(node, axis)
+        return Table(reshape(node, (1, *row)), 0) if entries else Value(node, axis)
+
+    def _entries_of(self, x: torch.Tensor) -> Entries | None:
+        lengths: Any = tuple(map(self._lengths.of, x.shape[:2]))
+        if x.ndim == 2 and x.is_floating_point() and isinstance(lengths[1], int):
+            return None  # its width may equal the number of neighbours by chance
+        return self._tables.get(lengths)
 
     def _axis_of_rows(self, shape: Shape, dtype: np.dtype) -> int | None:
         long = [axis for axis, n in enumerate(shape) if n != 1]
@@ -168,6 +149,7 @@ class Importer:
         def read(slot: Slot) -> Value:
             if slot not in known and slot in given:
                 known[slot] = self.value(given[slot])
+            require(slot in known, "it makes a tensor from a list")
             require(value := known.get(slot), "it changes part of a tensor in place")
             return value  # type: ignore[return-value]
 
@@ -187,7 +169,7 @@ class Importer:
                 args, kwargs = mapped(
                     lambda x: read(x) if isinstance(x, Slot) else number(x),
                     (call.args, call.kwargs),
-                    (Slot, *_SYMBOLIC),
+                    (Slot, *SYMBOLIC),
                 )
                 values = self._called(call, args, kwargs)
                 if call.name in ("slice", "select") and call.results[0] is not call.args[0]:
@@ -195,6 +177,7 @@ class Importer:
                 for slot in call.written:  # as in `x[:, :2] = y`
                     while slot in views and (part := values.get(slot)):
                         name, slot, (old, *place) = views[slot]
+                        require(not isinstance(old, Table), "it changes part of a table in place")
                         site = Site(self.builder, "", [old.shape], old.node.dtype)
                         values[slot] = with_part(site, name, old, part, *place)
                 stale = {slot.storage for slot in call.written}
@@ -217,9 +200,8 @@ class Importer:
                 call.name in KEEP_AN_INDEX and args[0].node.dtype.kind == "i", "it edits indices"
             )
         try:
-            found = RULES[call.name](
-                Site(self.builder, call.overload, shapes, dtype), *args, **kwargs
-            )
+            site = Site(self.builder, call.overload, shapes, dtype)
+            found = apply_rule(call.name, site, args, kwargs)
         except TypeError:
             raise Unsupported(f"gdsl does not have this form of `{call.name}`") from None
         if isinstance(found, WithStatistics):

@@ -1,4 +1,4 @@
-"""The calls that a captured graph is made of, and Python functions that run some of them."""
+"""One call in a captured graph, and generated Python functions that run such calls in PyTorch."""
 
 from __future__ import annotations
 

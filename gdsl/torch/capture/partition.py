@@ -1,7 +1,8 @@
-"""Which operations are fused, and into which program.
+"""Decides which operations are fused, and into which program.
 
-Stage k is what PyTorch runs, and then program k. PyTorch's operations come as early as they can,
-and fused ones as late, so that few values cross from one program to the next.
+A graph runs in stages. Each has some operations that PyTorch runs, followed by one fused program.
+PyTorch's operations come as early as they can and fused ones as late, so that few values have to
+be stored between programs.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ import torch
 from gdsl.errors import Error
 from gdsl.torch.aten.values import Unsupported
 from gdsl.torch.capture.effects import reads_mutable
-from gdsl.torch.capture.importer import Importer, Lengths
+from gdsl.torch.capture.importer import Importer
+from gdsl.torch.capture.lengths import Lengths
 from gdsl.torch.capture.operations import Operation, tensors_in
 
 

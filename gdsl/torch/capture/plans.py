@@ -10,7 +10,8 @@ import torch
 
 from gdsl.torch.aten.values import Unsupported
 from gdsl.torch.capture.derived import Remembered, Watched
-from gdsl.torch.capture.importer import Importer, Lengths
+from gdsl.torch.capture.importer import Importer
+from gdsl.torch.capture.lengths import Lengths
 from gdsl.torch.capture.operations import Operation, Script, Variable, ancestors, mapped
 from gdsl.torch.capture.partition import Partition, is_part
 from gdsl.torch.capture.programs import Program

@@ -21,7 +21,8 @@ from gdsl.passes import notes
 from gdsl.runtime.binding import Binding, Formulas
 from gdsl.runtime.devices import current_options
 from gdsl.torch import autograd, reporting
-from gdsl.torch.aten.values import End, Value, inserted, require
+from gdsl.torch.aten.tables import Table
+from gdsl.torch.aten.values import End, Entries, Value, inserted, require
 from gdsl.torch.capture.derived import Derived, Index
 from gdsl.torch.capture.importer import Importer
 from gdsl.torch.capture.operations import Operation, Script, Variable, failure
@@ -42,7 +43,7 @@ class _Input(NamedTuple):
 class _Index(NamedTuple):
     port: Port
     degree: Port | None
-    place: int
+    place: int | None  # None for the row of each of a table's entries
     wraps: bool
 
 
@@ -59,7 +60,10 @@ class Program:
         self._in_pytorch = _script(self.inputs, operations, outputs)
         values: list[Value] = [importer.value(x) for x in outputs]
         self.results, ends, degrees = importer.related([x.node for x in values])
-        self._layouts = [(x.axis, memory_order(y.example)) for x, y in zip(values, outputs)]
+        self._layouts = [
+            (x.axis, memory_order(y.example), x.entries.columns if isinstance(x, Table) else 0)
+            for x, y in zip(values, outputs)
+        ]
         # What is only compared gets no gradient, which is not the same as zeros.
         reached = set(walk(self.results, stop=lambda x: x.op is STOP_GRADIENT or not x.is_float))
         self._variables = {port: x for port, x in importer.variables.items() if x in reached}
@@ -79,6 +83,13 @@ class Program:
         place = {x: i for i, x in enumerate(self.inputs)}
         inputs = [_Input(port, place[x], axis) for port, (x, axis) in importer.ports.items()]
         self._shapes = [x for x in inputs if x.port.kind != "scalar"]
+        self._tables = [
+            (x.place, space)
+            for x in inputs
+            if isinstance(space := x.port.type.space, Entries)
+            and importer.shape(self.inputs[x.place].example)[x.axis or 0] is not space
+        ]
+        place_of = {x.port: x.place for x in inputs}
         self._tensors, self._fixed, self._scalars = (
             [x for x in inputs if x.port in used and x.port.kind == kind]
             for kind in ("data", "fixed", "scalar")
@@ -88,7 +99,7 @@ class Program:
             _Index(
                 port,
                 degrees[end] if degrees[end] in used else None,
-                place[importer.ports[end.ids.attrs["port"]][0]],
+                place_of.get(end.ids.attrs["port"]),
                 end not in importer.builder.never_negative,
             )
             for end, port in ends.items()
@@ -105,8 +116,11 @@ class Program:
         spaces = importer.builder.spaces.values()
         self._fixed_sizes = {x: x.fixed for x in spaces if x.fixed is not None}
         self._sizes = [(x, *sources[x]) for x in spaces if x.fixed is None and x in sources]
+        self._entries = [x for x in spaces if isinstance(x, Entries) and x.vertices in sources]
+        self._columns: dict[Space | None, int] = {x: x.columns for x in self._entries}
+        known = {*sources, *self._fixed_sizes, *self._entries}
         needed = {*Formulas(self.results).spaces, *(x.port.target for x in self._indices)}
-        require(needed <= {*sources, *self._fixed_sizes}, "a size is not known before it runs")
+        require(needed <= known, "a size is not known before it runs")
 
     @property
     def gains(self) -> bool:
@@ -142,14 +156,27 @@ class Program:
             sizes[space] = size = plain[place] if axis is None else plain[place].shape[axis]
             if not self._least_rows.get(space, 0) <= size <= MOST_IDS:
                 return None
+        for entries in self._entries:
+            size = sizes[entries.vertices] * entries.columns
+            fits = self._least_rows.get(entries, 0) <= size <= MOST_IDS
+            if sizes.setdefault(entries, size) != size or not fits:
+                return None
+        plain = list(plain)
+        for place, entries in self._tables:
+            if plain[place].shape[:2] != (sizes[entries.vertices], entries.columns):
+                return None
+            plain[place] = plain[place].flatten(0, 1)
         for port, place, axis in self._shapes:
             own, shape, _ = port.type
             if plain[place].shape != (inserted(shape, axis or 0, sizes[own]) if own else shape):
                 return None
         arrays: dict[Port, Any] = {}
         indices: dict[Any, Index] = {}
-        for port, degree, place, wraps in self._indices:
-            ids = args[place] if type(args[place]) is Derived else Derived(args[place])
+        for port, degree, source, wraps in self._indices:
+            if source is None:
+                ids = _row_ids(sizes[port.target], self._columns[port.type.space], self._place)
+            else:
+                ids = args[source] if type(args[source]) is Derived else Derived(args[source])
             if (index := ids.index(sizes[port.target], wraps)) is None:
                 return None
             arrays[port], indices[port] = index.ids, index
@@ -161,6 +188,8 @@ class Program:
         }
         for port, place, axis in self._fixed:
             arrays[port] = args[place].array(axis)
+            if isinstance(port.type.space, Entries):
+                arrays[port] = arrays[port].reshape(sizes[port.type.space], *port.type.shape)
         for port, place, _ in self._scalars:
             arrays[port] = np.array(args[place], port.type.dtype)
         tensors = [
@@ -240,6 +269,12 @@ class Program:
         self._is_compared = True
 
 
+@functools.lru_cache(maxsize=4)
+def _row_ids(rows: int, columns: int, device: torch.device) -> Derived:
+    """For each entry of a table of that shape, the row that it lies in."""
+    return Derived(torch.arange(rows, device=device).repeat_interleave(columns))
+
+
 def _script(
     inputs: Sequence[Operation], operations: Sequence[Operation], outputs: Sequence[Operation]
 ) -> Any:
@@ -250,8 +285,10 @@ def _script(
     return script.function([variables[x] for x in outputs])
 
 
-def _laid_out(x: torch.Tensor, axis: int | None, order: list[int]) -> torch.Tensor:
+def _laid_out(x: torch.Tensor, axis: int | None, order: list[int], columns: int) -> torch.Tensor:
     """With the strides that PyTorch would have given it, on which a later `view` relies."""
+    if columns:
+        x = x.squeeze(1).unflatten(0, (len(x) // columns, columns))
     if not axis and order == sorted(order):
         return x
     x = x.movedim(0, axis) if axis else x

@@ -1,4 +1,4 @@
-"""Dynamo's graph as a list of operations, some of them spelled in a way that can be imported."""
+"""Reads Dynamo's graph into a list of operations, and rewrites some so that they can be fused."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ _REDEFINING = frozenset(
 _STATEMENTS = frozenset(
     "setitem _assert_scalar _assert_async _assert _check _check_is_size".split()
 )
+_MOST_POSITIONS = 32
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)\n(?: {4}(.*))?')
 _LIBRARY = re.compile(
     re.escape(os.path.dirname(torch.__file__) + os.sep)
@@ -45,6 +46,10 @@ def stand_in(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -
 
 def _positions(mask: torch.Tensor) -> torch.Tensor:
     return mask.nonzero().squeeze(1)
+
+
+def _picked(x: torch.Tensor, dim: int, positions: list[int]) -> torch.Tensor:
+    return torch.stack([x.select(dim, position) for position in positions], dim).contiguous()
 
 
 def batch_norm(x: torch.Tensor, weight: Any, bias: Any, eps: float) -> tuple[torch.Tensor, ...]:
@@ -110,6 +115,8 @@ class Reader:
             ids = example.new_empty(example.shape[:1], dtype=torch.int64)
             ids = self._add(_positions, (args[1],), {}, ids, True)
             return self._add(Method("index_select"), (args[0], 0, ids), {}, example)
+        if function is operator.getitem and (pick := _listed_positions(args[1], example)):
+            return self._add(_picked, (args[0], *pick), {}, example)
         if (place := _LENDERS.get(name, len(args))) < len(args):
             args = (*args[:place], self._stand_in(args[place], name), *args[place + 1 :])
         return self._add(function, args, kwargs, example, makes_sizes and name != "setitem")
@@ -212,6 +219,19 @@ def _is_masked(x: Any, key: Any) -> bool:
     return (
         x.example.is_floating_point() and key.example.dtype is torch.bool and key.example.ndim == 1
     )
+
+
+def _listed_positions(key: Any, result: Any) -> tuple[int, list[int]] | None:
+    """The axis and the list, for a subscript such as `[:, [1, 2, 0]]` or `[..., [0, 2]]`."""
+    if not isinstance(key, tuple) or len(key) < 2 or not isinstance(key[-1], list):
+        return None
+    *before, positions = key
+    is_short = 0 < len(positions) <= _MOST_POSITIONS and all(type(n) is int for n in positions)
+    if not is_short or not all(x is Ellipsis or x == slice(None) for x in before):
+        return None
+    if not result.is_floating_point() or memory_order(result) != list(range(result.ndim)):
+        return None
+    return -1 if Ellipsis in before else len(before), positions
 
 
 def _line_of(node: torch.fx.Node) -> SourceLine | None:
