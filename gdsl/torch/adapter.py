@@ -1,4 +1,4 @@
-"""What compiled functions call when they meet tensors. It is a `TensorAdapter`."""
+"""The `TensorAdapter` through which decorated functions read and return PyTorch's tensors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A program's call on tensors, as one step of PyTorch's autograd."""
+"""Runs a program on tensors, and records the call as one node of PyTorch's autograd graph."""
 
 from __future__ import annotations
 

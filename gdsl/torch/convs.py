@@ -1,6 +1,7 @@
-"""A `forward` for each of PyG's layers that we run. One raises `LeftToPyG` where it cannot.
+"""A replacement `forward` for each PyG layer that has a version written in gdsl.
 
-Each follows its layer's own code, quirks included, and leaves the same caches behind.
+Each behaves exactly as PyG's own code does, and fills the same caches. It raises `LeftToPyG` for a
+call that it does not cover.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Whether a call of a PyG layer means just what our version of that layer computes."""
+"""Checks that a patched layer's call can run on kernels with the same result, and would gain."""
 
 from __future__ import annotations
 

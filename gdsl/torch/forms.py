@@ -1,7 +1,8 @@
-"""A call's arguments and results, taken apart into what a custom op can carry, and put together.
+"""Flattens a call's arguments and results into what a custom op can take, and rebuilds them.
 
-A form is a pair of a kind and a value, and holds only constants. Tensors, numbers and graphs become
-the op's arguments, so new ones need no new compile. Any other object is known by its identity.
+Tensors, numbers and graphs become the op's arguments, so new ones need no new compile. A "form"
+describes how they were nested. It is a pair of a kind and a value, and holds only constants. Any
+other object is recorded by its identity.
 """
 
 from __future__ import annotations

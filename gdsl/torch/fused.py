@@ -1,4 +1,4 @@
-"""What PyG's layers compute, in the language. A linear map is PyTorch's `(weight, bias)`.
+"""PyG's layers, written in gdsl's language. A linear map is given as `(weight, bias)`.
 
 The dense products are compiled too, so that the narrower side of each crosses the edges.
 """

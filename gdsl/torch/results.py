@@ -1,4 +1,4 @@
-"""Results on the CPU, in memory from PyTorch's allocator, so that they behave as its own do."""
+"""Allocates CPU results through PyTorch, so that their storage can be resized like any other."""
 
 from __future__ import annotations
 

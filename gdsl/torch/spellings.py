@@ -1,4 +1,4 @@
-"""PyTorch's common modules and functions in the language, for calls inside a decorated function."""
+"""Versions of PyTorch's common modules and functions that work inside a decorated function."""
 
 from __future__ import annotations
 
