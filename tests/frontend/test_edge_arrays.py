@@ -53,12 +53,15 @@ FORMS = {
     "average": lambda H, s, h, W: np.average(np.vstack(list(H)), 0, weights=list(np.exp(s))),
     "modules": lambda H, s, h, W: s @ MLP(H),
     "in a loop": lambda H, s, h, W: sum(row * a / np.exp(s).sum() for a, row in zip(s, H) if a < 2),
+    "products": lambda H, s, h, W: np.prod(H, axis=0) + s.prod() + np.prod(H[:, :2], 1).sum(),
+    "range": lambda H, s, h, W: np.ptp(H, axis=0) + np.ptp(list(s)),
     "columns": lambda H, s, h, W: sum(c.max() for c in np.stack(list(H), axis=1)),
 }
 REFUSED = {
     "first": (lambda H, s, h, W: H[0], "by their position"),
     "argmax": (lambda H, s, h, W: s.argmax(), "`argmax` needs a fixed number"),
     "running": (lambda H, s, h, W: np.cumsum(s).sum(), "`cumsum` needs a fixed number"),
+    "dict": (lambda H, s, h, W: sum({a: a for a in s}.values()), r"loop over `zip\("),
     "returned": (lambda H, s, h, W: H, "one for each edge"),
     "flat": (lambda H, s, h, W: H.reshape(-1, 2).sum(0), "keep the edges first"),
     "pairs": (lambda H, s, h, W: (H @ H.T).sum(), r"\(edges, 4\).*\(4, edges\)"),

@@ -240,7 +240,11 @@ class Expressions:
     def _DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
         pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
         pairs = self._comprehend(pair, node.generators, self.value(node.generators[0].iter))
-        items = self.run.fixed_items(pairs, "A dict")
+        if varies(items := self.run.items(pairs)):
+            raise CompileError(
+                "A dict needs a fixed number of items, but this one has an item for each edge.",
+                "Make a list, `s = [... for e in v.in_edges]`, and loop over `zip(s, v.in_edges)`.",
+            )
         return self.run.made({self.run.hashed(key): value for key, value in items})
 
     def _comprehend(

@@ -21,7 +21,7 @@ from gdsl.frontend.arrays.aliasing import unshared
 from gdsl.frontend.arrays.context import current
 from gdsl.frontend.arrays.tracer import Tracer, as_tracer
 from gdsl.frontend.arrays.ufuncs import sqrt_or_zero
-from gdsl.frontend.language import edge_reductions, ordering
+from gdsl.frontend.language import custom_reduction, edge_reductions, ordering
 from gdsl.frontend.language.edge_reductions import mapped
 from gdsl.frontend.language.sequences import Each, varies, zipped
 from gdsl.ir import reducers
@@ -235,6 +235,7 @@ def _or_nan(reduction: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]
 
 _OVER: dict[Any, Callable[[list[Any]], Any]] = {
     np.sum: lambda xs: edge_reductions.total(mapped(integers.in_64_bits, xs)),
+    np.prod: lambda xs: custom_reduction.reduce(operator.mul, xs, 1.0),
     np.max: functools.partial(edge_reductions.extreme, reducers.MAX),
     np.min: functools.partial(edge_reductions.extreme, reducers.MIN),
     np.mean: _or_nan(edge_reductions.mean),
@@ -341,6 +342,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.stack: _stack,
     np.vstack: _vstack,
     np.average: _average,
+    np.ptp: numpy_api.FUNCTIONS[np.ptp],
     np.ndim: lambda a: a.ndim,
     np.shape: lambda a: a.shape,
     np.matmul: _matmul,
