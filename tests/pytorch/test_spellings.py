@@ -101,6 +101,7 @@ ROWS = {
         a.view(-1, 2, 3)[..., [1, 2]] * 2, a.view(-1, 2, 3).diagonal(1, 1, 2) * 2,
         a.view(-1, 3, 2).diagonal(-1, -2, -1) * 2, a.view(-1, 2, 3).tril(), torch.diag_embed(a),
         a.view(-1, 3, 2).triu(-1), torch.sinc(a / 2), torch.logaddexp(a, b), (a / 2).frac(),
+        torch.logaddexp(a, b + math.inf), torch.logaddexp(a - math.inf, b),
         F.conv1d(a.view(-1, 2, 3), W[:, :2, None], W[0]), F.conv1d(a.T[None], W[..., None]),
     ],
     "effects": lambda a, b, W: [changed_in_place(a, b, W), untracked(a, b, W), a.data * b],

@@ -144,7 +144,7 @@ def _sinc(x: Node) -> Node:
 def _logaddexp(a: Node, b: Node) -> Node:
     below = ew.less(a, b)
     most, least = ew.where(below, b, a), ew.where(below, a, b)
-    gap = ew.where(_is_infinite(most), least, ew.subtract(least, most))
+    gap = ew.where(ew.and_(_is_infinite(a), ew.equal(a, b)), 0, ew.subtract(least, most))
     return ew.add(most, ew.log1p(ew.exp(gap)))
 
 
