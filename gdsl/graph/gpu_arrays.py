@@ -51,6 +51,9 @@ class GpuArray:
         copy.flags.writeable = False
         return copy
 
+    def reshape(self, *shape: int) -> GpuArray:
+        return GpuArray(self.values.reshape(*shape))
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -73,4 +73,6 @@ def test_the_ids_of_a_compiled_model(to_gpu, rng):
         np.testing.assert_array_equal(neighbours, expected.grouping(opposite, 9).neighbours)
     weights = torch.tensor(rng.normal(size=(3, 50)))
     assert_same(Derived(to_gpu(weights)).array(1), weights.T.numpy())
+    table = Derived(to_gpu(weights > 0)).array(0)  # as a mask on a table of neighbours is read
+    assert_same(table.reshape(150), (weights > 0).flatten().numpy())
     assert not Derived(to_gpu(ids[:0])).index(0, False).ids.size
