@@ -12,12 +12,14 @@ from gdsl.errors import DataError
 from gdsl.graph.batching import Collection
 from gdsl.io.dataset import Dataset
 from gdsl.nn.module import Module
-from gdsl.runtime.devices import current_options
+from gdsl.runtime.devices import RunOptions, current_options
+from gdsl.runtime.ranks import ALONE
 from gdsl.training.checks import checked_features, required
 from gdsl.training.sampling import sample_neighbors
 
 Arguments = tuple[Any, ...]
 _VERTICES_AT_ONCE = 1 << 15  # in a batch that is only scored
+_SHARE_OF_DEVICE = 0.25  # of its free memory, for features that samples are gathered from
 
 
 class Lookup(NamedTuple):
@@ -29,6 +31,17 @@ class Lookup(NamedTuple):
 
 def gathered(argument: Any) -> Any:
     return argument.table[argument.ids] if isinstance(argument, Lookup) else argument
+
+
+def _has_room(options: RunOptions, table: Any) -> bool:
+    """Whether the whole table can stay where the kernels run."""
+    if not isinstance(table, np.ndarray) or options.memory_limit is not None:
+        return False
+    if not options.device.startswith("cuda") or options.ranks is not ALONE:
+        return options.device == "cpu"
+    from gdsl.runtime.cuda.drivers import driver_for
+
+    return table.nbytes <= _SHARE_OF_DEVICE * driver_for(options.device).free_bytes()
 
 
 def takes_edge_features(model: Module) -> bool:
@@ -54,6 +67,12 @@ class _Feed:
 class OneGraph(_Feed):
     """For `model(graph, x)`, which gives a row for each vertex."""
 
+    def __init__(self, model: Module, data: Dataset) -> None:
+        super().__init__(model, data)
+        # Decided here, since `around` may run on a thread whose current GPU is another.
+        options = current_options()
+        self._with_room = options if _has_room(options, self._arrays[0]) else None
+
     @property
     def whole(self) -> Arguments:
         return self.graph, *self._arrays
@@ -62,9 +81,7 @@ class OneGraph(_Feed):
         """A sample whose first vertices are `seeds`. Pass each argument through `gathered`."""
         graph, node_ids, edge_ids = sample_neighbors(self.graph, seeds, fanouts, key)
         x, *others = self._arrays
-        # Any other device, and a memory limit, would have to find room for the whole table.
-        options = current_options()
-        if isinstance(x, np.ndarray) and options.device == "cpu" and options.memory_limit is None:
+        if current_options() == self._with_room:
             return graph, Lookup(x, node_ids), *(array[edge_ids] for array in others)
         return graph, *self._rows(node_ids, edge_ids)
 

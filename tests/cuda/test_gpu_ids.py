@@ -221,6 +221,28 @@ def test_features_stay_there_and_only_ids_are_sent(machine, rng):
         np.testing.assert_allclose(gpu_arrays.fetched(found), np.tanh(table[ids]), atol=1e-6)
 
 
+def test_a_sampled_fit_sends_no_features_if_they_fit(machine, rng, monkeypatch):
+    x, graph = rng.normal(size=(40, 17)).astype("f4"), gdsl.Graph(*rng.integers(40, size=(2, 200)))
+    data = gdsl.Dataset(graph, x, y=rng.integers(3, size=40), train=np.arange(12))
+    model = nn.SAGEConv(17, 3)
+
+    def fit():
+        machine.copied_in.clear()
+        with gdsl.device("cuda"):
+            options = {"fanouts": [3], "batch_size": 6, "progress": False}
+            gdsl.fit(trained := copy.deepcopy(model), data, 1, **options)
+        rows = [n // x[0].nbytes for n in machine.copied_in if n % x[0].nbytes == 0]
+        return trained.state_dict(), [n for n in rows if n >= 6]
+
+    there, sent = fit()
+    assert sent == [40]
+    monkeypatch.setattr(drivers.driver_for("cuda"), "free_bytes", lambda: 3 * x.nbytes)
+    uploaded, sent = fit()
+    assert len([n for n in sent if n < 40]) == 2
+    for name, value in uploaded.items():
+        np.testing.assert_allclose(there[name], value, atol=1e-5)
+
+
 def test_integers_that_follow_from_the_graph_stay_there(cupy, graph, rng):
     @gdsl.vertex
     def by_degree(v, table):
