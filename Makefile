@@ -3,7 +3,8 @@ VENV ?= .venv
 PYTHON ?= $(VENV)/bin/python
 SYSTEM_PYTHON ?= python3
 EXTRAS ?= test
-PYTEST_ARGS ?=
+# The tests of one file share kernels, servers and a browser.
+PYTEST_ARGS ?= -n auto --dist loadfile
 
 comma := ,
 INSTALLED = $(VENV)/.installed-$(subst $(comma),+,$(EXTRAS))

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,15 @@ def short_collections():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_compiling_processes():
+    """Parallel workers already fill the cores, so more processes would only add their start-up."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        from gdsl.native import compile_all
+
+        compile_all.LINES_FOR_A_PROCESS = sys.maxsize
+
+
 @pytest.fixture(autouse=True)
 def gpu_if_marked(request, monkeypatch):
     if request.node.get_closest_marker("gpu"):
@@ -30,6 +40,15 @@ def gpu_if_marked(request, monkeypatch):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        return item.get_closest_marker("thorough") and not item.get_closest_marker("gpu")
+
+    if not os.environ.get("GDSL_TEST_FULL"):
+        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+        items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_make_parametrize_id(val, argname):

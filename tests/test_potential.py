@@ -54,7 +54,7 @@ def test_dynamics_conserve_energy_while_edges_come_and_go(example, rng):
     assert np.ptp(energies) < 0.01 * np.ptp(seen)
 
 
-@pytest.mark.skipif(not FULL, reason="set GDSL_TEST_FULL")
+@pytest.mark.thorough
 def test_it_learns_acetylacetone(example):
     folder = Path(os.environ.get("GDSL_DATA", "")) / "acac"
     if not folder.exists():

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from app.tables import read
+from cases import with_thorough
 
 import gdsl
 from gdsl.graph.generators import community_graph
@@ -11,7 +12,7 @@ from gdsl.training.classifiers import GCNII
 from gdsl.training.recipes import NEWER, RECIPES, Sizes, recipe_for, sized, train
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", with_thorough(RECIPES, {"pna", "edgeconv", "gcnii", "ggnn"}))
 def test_every_classifier_learns_from_the_neighbours(name):
     data = community_dataset(800, classes=3, features=8)
     recipe = replace(RECIPES[name], epochs=60)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cases import with_thorough
 
 import gdsl
 from compiler import fuzz, oracle
@@ -9,7 +10,7 @@ from gdsl.ir import elementwise as ew
 from gdsl.passes import pipeline
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", with_thorough(range(36), {5, 8}))
 def test_every_level_agrees(seed, tmp_path):
     fuzz.check(seed, tmp_path, "cpu" if seed < 10 else None)
 

@@ -10,6 +10,7 @@ import gpus
 import layers
 import numpy as np
 import pytest
+from cases import thorough
 
 import gdsl
 from gdsl import nn
@@ -197,7 +198,7 @@ assert not {"cupy", "numba_cuda", "gdsl.runtime.cuda"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("model", ["gcn", "gat"])
+@pytest.mark.parametrize("model", ["gcn", thorough("gat")])
 def test_cora_gives_the_cpus_losses(cuda, model):
     if datasets.local_folder("cora") is None:
         pytest.skip("GDSL_DATA does not hold cora")

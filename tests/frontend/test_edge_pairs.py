@@ -7,6 +7,7 @@ import graphs
 import more_layers
 import numpy as np
 import pytest
+from cases import thorough, with_thorough
 from compiler import oracle
 
 import gdsl
@@ -28,12 +29,18 @@ def gradient_of(layer, args):
     return gdsl.grad(loss, tuple(range(1, len(args)))), loss
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda-emulated"])
-@pytest.mark.parametrize("name", more_layers.CASES)
+def cases_for(device, quick):
+    return [
+        (name, device) if name in quick else thorough(name, device) for name in more_layers.CASES
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "device"),
+    cases_for("cpu", more_layers.CASES) + cases_for("cuda-emulated", {"other_bonds", "strongest"}),
+)
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_layers_match_the_literal_run_and_its_differences(name, device, rng):
-    if device != "cpu" and not FULL and name not in ("other_bonds", "strongest"):
-        pytest.skip("set GDSL_TEST_FULL")
     for make in (graphs.plain, graphs.no_edges, graphs.no_vertices):
         layer, args = case(name, make(rng), rng)
         gradient, loss = gradient_of(layer, args)
@@ -294,7 +301,10 @@ def test_dropout_draws_for_each_pair():
     assert shares.std() == pytest.approx(400**-0.5, rel=0.2)
 
 
-@pytest.mark.parametrize("name", more_layers.CASES)
+@pytest.mark.parametrize(
+    "name",
+    with_thorough(more_layers.CASES, {*more_layers.CASES} - {"other_bonds", "strongest", "robust"}),
+)
 def test_under_a_memory_limit_layers_agree_or_are_refused(name, rng):
     graph = gdsl.Graph(*rng.integers(0, 20_000, (2, 60_000)))
     layer, args = case(name, graph, rng)
@@ -304,8 +314,6 @@ def test_under_a_memory_limit_layers_agree_or_are_refused(name, rng):
             with pytest.raises(gdsl.CompileError, match=r"A sort .* cannot be streamed"):
                 gradient(*args)
             return
-        if not FULL and name != "other_bonds":
-            pytest.skip("set GDSL_TEST_FULL")
         found = gradient(*args)
     for ours, expected in zip(found, gradient(*args)):
         oracle.assert_close(ours, expected)

@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from cases import with_thorough
 
 torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 pyg = pytest.importorskip("torch_geometric", reason="needs the `peers` extra")
@@ -60,7 +61,7 @@ def test_the_workloads_match_eager_and_are_fused_whole(name):
     assert "since" not in report() if name == "potential" else "left" not in report()
 
 
-@pytest.mark.parametrize("name", more_torch_models.WORKLOADS)
+@pytest.mark.parametrize("name", with_thorough(more_torch_models.WORKLOADS, {"painn", "gps"}))
 def test_more_workloads_match_eager_and_a_second_batch_is_not_captured_again(name):
     model, batches, _ = more_torch_models.WORKLOADS[name](0.003, **({} if FULL else {"depth": 1}))
     with gdsl.device(DEVICE):
@@ -73,7 +74,7 @@ def test_more_workloads_match_eager_and_a_second_batch_is_not_captured_again(nam
     assert "accelerated" in report() and set(re.findall(r"`(\w+)` at", report())) == left
 
 
-@pytest.mark.skipif(not FULL, reason="needs GDSL_TEST_FULL=1")
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", torch_models.WORKLOADS)
 def test_the_workloads_match_eager_with_no_edges(name):
     model, (batch, *_), _ = torch_models.WORKLOADS[name](0.003)
