@@ -3,6 +3,7 @@
     python benchmarks/compiled.py [--parts steps start layers] [--only signed mesh] [--scale 1]
 
 `steps` times a training step of each model in tests/torch_models.py and gives its peak memory.
+`--only` may also name those of tests/more_torch_models.py.
 `start` times the first step, with an empty cache and then a warm one. `layers` times forward and
 backward of each layer in tests/pyg_layers.py on 60,000 edges. It exits with 1 if results differ.
 """
@@ -25,6 +26,7 @@ from gdsl.bench import harness
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 WORKLOADS = "bond_gin gated_edges signed biased_attention typed mesh equivariant potential".split()
+MORE = "painn", "nbfnet", "gps", "cgcnn", "allset"
 IN_THE_LANGUAGE = "gated_edges", "mesh", "equivariant", "potential"
 PEERS = "inductor", "language"
 
@@ -35,13 +37,14 @@ def trainer(name: str, system: str, scale: float) -> Callable[[], float]:
         from gdsl.bench.edge_networks import inputs, ours
 
         return ours.repeated("step", name, ours.model_of(name))(inputs.batches(name, scale))
+    import more_torch_models
     import torch
     import torch_models
 
     import gdsl.torch
 
     torch.manual_seed(0)
-    model, batches, loss_of = torch_models.WORKLOADS[name](scale)
+    model, batches, loss_of = (torch_models.WORKLOADS | more_torch_models.WORKLOADS)[name](scale)
     optimizer, source = torch.optim.Adam(model.parameters()), itertools.cycle(batches)
     if system == "inductor":
         model = torch.compile(model, dynamic=len(batches) > 1)
@@ -174,9 +177,9 @@ def main() -> int:
     if options.worker:
         harness.send(work(*options.worker))
         return 0
-    names = [name for name in WORKLOADS if not options.only or name in options.only]
+    names = [name for name in (*WORKLOADS, *MORE) if name in (options.only or WORKLOADS)]
     if not names and options.parts != ["layers"]:
-        parser.error(f"--only names none of {', '.join(WORKLOADS)}")
+        parser.error(f"--only names none of {', '.join([*WORKLOADS, *MORE])}")
     print(harness.machine(), end="\n\n")
     return int(not all([parts[part](options, names) for part in options.parts]))
 

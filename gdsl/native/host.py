@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gdsl.errors import DataError
 from gdsl.native import interrupts
 
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _ENVIRONMENT = getattr(os.environ, "_data", None)
 _encoded = functools.cache(getattr(os.environ, "encodekey", str))
 
@@ -33,7 +34,7 @@ def processor() -> Processor:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features()
-    registers = 16 if platform.machine().lower() in ("x86_64", "amd64") else 32
+    registers = 16 if IS_X86 else 32
     match os.environ.get("GDSL_CPU") or "native":
         case "native" if features.get("avx512f"):
             return Processor(llvm.get_host_cpu_name(), features.flatten(), 16, 32)

@@ -14,12 +14,14 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from gdsl.native import lanewise, vectors
+from gdsl.native.host import IS_X86
 from gdsl.native.intrinsic import OPERATORS, Intrinsic
 from gdsl.native.vectors import BYTE, ELEMENTS, INT32, INT64, Parts, Row
 
 _STORED = {dtype: types.uint8 if dtype == "bool" else getattr(types, dtype) for dtype in ELEMENTS}
 _DTYPES = {stored: dtype for dtype, stored in _STORED.items()}
 _CACHE_LINE = 64
+_FLUSHING = 0x8040  # MXCSR's bits for flush-to-zero and denormals-are-zero
 
 NAMES: dict[str, Any] = {
     "Int": types.int64,
@@ -272,6 +274,26 @@ def atomic_load(builder: Any, _: Any, pointer: Any, offset: Any) -> Any:
 def give_way(builder: Any, _: Any) -> None:
     name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
     vectors.call(builder, name, INT32)
+
+
+@_intrinsic(_nothing)
+def set_float_mode(builder: Any, _: Any, mode: Any) -> None:
+    if IS_X86:
+        held = cgutils.alloca_once_value(builder, builder.trunc(mode, INT32))
+        vectors.call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), held)
+
+
+@_intrinsic(_integer)
+def flush_subnormals(builder: Any, _: Any) -> Any:
+    """On x86, this thread reads and writes them as zero until it sets the mode that this gives."""
+    if not IS_X86:
+        return INT64(0)
+    held = cgutils.alloca_once(builder, INT32)
+    vectors.call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), held)
+    mode = builder.load(held)
+    builder.store(builder.or_(mode, INT32(_FLUSHING)), held)
+    vectors.call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), held)
+    return builder.zext(mode, INT64)
 
 
 @_intrinsic(_integer)

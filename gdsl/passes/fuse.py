@@ -45,7 +45,7 @@ def fuse(outputs: Sequence[Node], device: str) -> Plan:
     fuser = _Fuser()
     for node in order:
         if node in placed or node.op is REDUCE:
-            fuser.place(node, costs.goes_to_blas(node, device))
+            fuser.place(node, device)
     wanted = {buffer_of(output) for output in outputs}
     needed = wanted.union(*(kernel.reads for kernel in fuser.kernels))
     for kernel in fuser.kernels:
@@ -83,9 +83,9 @@ class _Fuser:
         # The kernels that compute or load each value, or follow it as their index.
         self._holders: dict[Node, list[Kernel]] = collections.defaultdict(list)
 
-    def place(self, node: Node, is_dense: bool) -> None:
-        if is_dense:
-            work = Cone([], [], list(dense_operands(node)[:2]))
+    def place(self, node: Node, device: str) -> None:
+        if is_dense := costs.goes_to_blas(node, device):
+            work = Cone([], [], list(dense_operands(node, device)[:2]))
         else:
             inline, extras = operands_of(node)
             work = cone(inline, self._home.__contains__)

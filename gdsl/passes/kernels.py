@@ -14,6 +14,7 @@ from gdsl.ir.products import LINEAR, OUTER, TYPED
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
 
 _SMALL_GLOBAL = 64  # elements
+CACHED_WEIGHT_BYTES = 3 << 16  # a weight up to this size stays in a CPU core's cache
 GROUPED = (REDUCE, SCAN, TYPED)  # they follow their first argument, an index into their `space`
 
 
@@ -38,10 +39,15 @@ def is_private(node: Node) -> bool:
     return node.attrs.get("private", False)
 
 
-def dense_operands(node: Node) -> tuple[Node, Node, bool]:
-    """The buffers that BLAS reads for a product, and whether it transposes the second."""
+def dense_operands(node: Node, device: str) -> tuple[Node, Node, bool]:
+    """The buffers that a product reads, and whether BLAS transposes the second.
+
+    On the CPU a small weight is transposed beforehand, so that each tile of rows need not do it.
+    """
     first, second = node.args
-    transposed = node.op is LINEAR and second.op is rows.TRANSPOSE
+    is_small = second.size * second.dtype.itemsize <= CACHED_WEIGHT_BYTES
+    beforehand = device == "cpu" and is_small and node.space is not None
+    transposed = node.op is LINEAR and second.op is rows.TRANSPOSE and not beforehand
     return buffer_of(first), buffer_of(second.args[0] if transposed else second), transposed
 
 

@@ -27,7 +27,7 @@ def must_store(order: Sequence[Node], outputs: Sequence[Node], device: str) -> s
     in_every_task: set[Node] = set()
     for node in reversed(order):
         if costs.goes_to_blas(node, device):
-            stored.update([node, *dense_operands(node)[:2]])
+            stored.update([node, *dense_operands(node, device)[:2]])
             continue
         if node.op in (GATHER, VIEW):
             stored.add(buffer_of(node.args[0]))

@@ -251,3 +251,18 @@ def test_a_profile_gives_the_rate_of_the_products(rng):
     profile = gdsl.profile(network, graph, x, *weights)
     assert profile.flops == 3 * 2 * 100 * 100 * graph.num_edges
     assert f"A large product runs at {profile.gemm_rate / 1e9:.0f}" in repr(profile)
+
+
+def test_only_the_product_flushes_subnormals(rng):
+    @gdsl.edge
+    def expanded(e, basis, W):
+        return (basis[e] * 2) @ W, basis[e] * 2
+
+    graph = graphs.plain(rng)
+    basis = np.full((graph.num_edges, 16), 1e-41, np.float32)
+    basis[:, 0] = rng.normal(size=graph.num_edges)
+    W = rng.normal(size=(16, 32)).astype(np.float32)
+    product, doubled = expanded(graph, basis, W)
+    oracle.assert_close(product, 2 * basis @ W)
+    assert doubled.tobytes() == (2 * basis).tobytes() and doubled[0, 1] > 0
+    assert np.float32(1e-41) * np.float32(2) > 0  # this thread's mode is as it was

@@ -143,6 +143,8 @@ class Batches:
         typed_weight: Callable[[Node], str],
     ) -> None:
         self._next_tile = f"{first} + {edges}"
+        # A Gaussian basis is full of subnormals, and each costs some processors a hundred cycles.
+        mode = self._out.assign("float_mode", "flush_subnormals()")
         for product in stage.products:
             left, (k, n) = _left(product), dimensions(product)
             weight = (
@@ -165,6 +167,7 @@ class Batches:
                 values.address(state.current), *sides, "1", f"{k}", depth, f"{k}", True
             )
             self._add(of, state.current)
+        self._out.line(f"set_float_mode({mode})")
 
     def _not_finite(self, rows: str, *arrays: tuple[str, int]) -> str:
         """Whether any element is, in arrays of these widths."""

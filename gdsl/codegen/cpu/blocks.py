@@ -15,18 +15,19 @@ import numpy as np
 from gdsl.codegen.parameters import Parameter, Role
 from gdsl.codegen.source import Writer
 from gdsl.native.host import processor
+from gdsl.passes.kernels import CACHED_WEIGHT_BYTES
 
 BLOCK_ROWS = 12  # of the result, at a time; also the registers that accumulate
-_MOST_WEIGHT_BYTES = 3 << 16
 
 
 def fits_cache(k: int, n: int, dtype: np.dtype) -> bool:
-    return processor().lanes >= 8 and k * n * dtype.itemsize <= _MOST_WEIGHT_BYTES
+    return processor().lanes >= 8 and k * n * dtype.itemsize <= CACHED_WEIGHT_BYTES
 
 
 def beats_blas(k: int, n: int, dtype: np.dtype) -> bool:
-    """For a product of whole arrays."""
-    return processor().lanes == 8 and fits_cache(k, n, dtype)
+    """For a product of whole arrays. On Zen with AVX-512, BLAS's small products are as fast."""
+    cpu = processor()
+    return fits_cache(k, n, dtype) and not (cpu.lanes == 16 and cpu.name.startswith("znver"))
 
 
 class Operands(NamedTuple):

@@ -83,7 +83,7 @@ class _Product:
     def __init__(self, nest: LoopNest) -> None:
         node = nest.kernel.product
         assert node is not None
-        x, other, self._transposed = dense_operands(node)
+        x, other, self._transposed = dense_operands(node, "cpu")
         self.is_linear, self._dtype = node.op is LINEAR, node.dtype
         floats = pointer_type(node.dtype)
         self._k, self._n = k, n = node.args[1].shape if self.is_linear else node.shape
@@ -115,8 +115,10 @@ class _Product:
 
     def speculatively(self) -> str:
         """Returns the type of the kernel's result."""
-        out, in_blocks = self._out, blocks.beats_blas(self._k, self._n, self._dtype)
-        self._prepare_blocks() if in_blocks else self._prepare_blas()
+        out = self._out
+        in_blocks = blocks.beats_blas(self._k, self._n, self._dtype) and not self._transposed
+        if not in_blocks:
+            self._prepare_blas()
         if self._skips and self.is_linear:
             out.line(
                 "failed = -1  # whether `other` is not finite, which matters only for skipping"
@@ -144,14 +146,6 @@ class _Product:
             self._numbers(stride=self._k if self._transposed else self._n)
             out.line(f"zero = reference({dtype}(0))")
 
-    def _prepare_blocks(self) -> None:
-        if self._transposed:
-            self._reserve("weight", self._dtype, self._k * self._n)
-            self.lines("""\
-                for i in range(k):
-                    for c in range(n):
-                        weight[i * n + c] = other[c * k + i]""")
-
     def _blocks(self) -> None:
         """Each block also prefetches its share of the rows that come next."""
         out, n, rows = self._out, self._n, blocks.BLOCK_ROWS
@@ -162,8 +156,7 @@ for ahead in range(fetched, smaller(fetched + share, goal), {64 // self._dtype.i
 fetched += share"""
         calls = blocks.passes(n, self._dtype)
         if self.is_linear:
-            weight = "weight" if self._transposed else "other"
-            of = blocks.Operands("out", "x", weight, "k", "1", "k", "end", accumulates=False)
+            of = blocks.Operands("out", "x", "other", "k", "1", "k", "end", accumulates=False)
             with out.block(f"for block in range(row, end, {rows})"):
                 out.line(f"fetched, goal = (block + {rows}) * k, (block + {2 * rows}) * k")
                 out.line(f"share = {rows} * k // {calls} + 16")

@@ -36,7 +36,7 @@ RESERVED = """task worker v u e slot ahead job p s segment piece column range no
     larger prefetcher viewer padder joiner folder sqrt floor ceil trunc rint sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf pow exp expm1 tanh log log1p absolute maximum minimum
     remainder floor_divide mul_no_nan where random_bits random_stream erfc sigmoid blend
-    call_address reference block_multiplier"""
+    call_address reference block_multiplier flush_subnormals set_float_mode"""
 _MOST_PREFETCHED = 1024  # bytes of a row; the hardware follows a longer one by itself
 _LINES_IN_FLIGHT = 48
 

@@ -97,6 +97,9 @@ class Captures:
             if not source.startswith("held"):
                 recorder.require(f"{source} is {recorder.hold(value)}", name)
             return value
+        if (known := self.origins.get(id(value))) and self._admitted.get(known.source) is value:
+            self.register(value, source, name)  # the guard of its identity covers its type
+            return value
         if isinstance(value, np.ndarray | foreign.ForeignArray):
             return self._array(source, name, firmness)
         if foreign.is_tensor(value):

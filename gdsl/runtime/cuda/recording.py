@@ -246,7 +246,7 @@ class Recording:
             partials, parts = merged, blocks
 
     def _multiply(self, step: CudaKernel, node: Node, rows: range) -> None:
-        (first, second, transposed), space = dense_operands(node), step.kernel.space
+        (first, second, transposed), space = dense_operands(node, "cuda"), step.kernel.space
         k, n = dimensions(node)
         if self._is_empty(node):
             return
