@@ -156,7 +156,9 @@ def check(seed, compile=gdsl.torch.compile):
     scope = {"torch": torch, "F": F, "scatter": scatter, "softmax": softmax, "degree": degree}
     exec(source_of(seed), scope)
     torch.manual_seed(seed)
-    calls = [arguments(7, 19, seed % 2), arguments(11, 14, False)]
+    # A softmax sums to 1 only up to rounding, which would then decide a tie, in PyTorch too.
+    ties = seed % 2 and "* softmax(" not in source_of(seed)
+    calls = [arguments(7, 19, ties), arguments(11, 14, False)]
     calls += [arguments(5, 0, False)] if seed % 10 == 0 else []
     try:
         against_eager.check(scope["program"], *calls, compile=compile, tolerance=1e-7)
