@@ -62,6 +62,9 @@ def trainer(name: str, system: str, scale: float) -> Callable[[], float]:
 
 
 def time_steps(name: str, scale: float, *systems: str) -> dict[str, Any]:
+    import torch
+
+    torch.set_flush_denormal(True)  # which helps PyTorch. Its threads inherit it when they start
     steps, losses = {}, {}
     for system in systems:
         try:
