@@ -8,7 +8,6 @@ import graphs
 import numpy as np
 import pytest
 import scipy.sparse
-from cases import thorough
 from numpy.testing import assert_array_equal
 
 import gdsl
@@ -40,7 +39,7 @@ def assert_right_both_ways(function, *args):
     )
 
 
-@pytest.mark.parametrize("shape", [(), thorough((3, 101))])
+@pytest.mark.parametrize("shape", [(), (3, 101)])
 def test_every_reducer_on_hubs(shape, rng):
     @gdsl.vertex
     def everything(v, x, w):

@@ -398,14 +398,6 @@ def _(site: Site, x: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -
     return site.builder.apply(ew.add, scaled(_matmul(site, a, b), alpha), scaled(x, beta))
 
 
-@rule("bilinear")
-def _(site: Site, a: Value, b: Value, weight: Value, bias: Value | None = None) -> Value:
-    lead = _batch(a.ndim - 1)
-    factors: Any = [(a, [*lead, "i"]), (weight, list("oij")), (b, [*lead, "j"])]
-    product = _contracted(site, [_Labelled(x, [*labels]) for x, labels in factors], [*lead, "o"])
-    return product if bias is None else site.builder.apply(ew.add, product, bias)
-
-
 @rule("convolution")
 def _(site: Site, x: Value, weight: Value, bias: Value | None, *options: Any) -> Value:
     """With a kernel of one element, as in networks on point clouds, it is a linear map."""

@@ -52,6 +52,13 @@ def _picked(x: torch.Tensor, dim: int, positions: list[int]) -> torch.Tensor:
     return torch.stack([x.select(dim, position) for position in positions], dim).contiguous()
 
 
+def _bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> torch.Tensor:
+    """PyTorch's own op cannot be traced with sizes that vary."""
+    halfway = torch.einsum("...i,oij->...oj", input1, weight)
+    product = (halfway * input2.unsqueeze(-2)).sum(-1).contiguous()
+    return product if bias is None else product + bias
+
+
 def batch_norm(x: torch.Tensor, weight: Any, bias: Any, eps: float) -> tuple[torch.Tensor, ...]:
     """The result, and the batch's own mean and variance."""
     mean, variance = x.new_zeros(x.shape[1]), x.new_zeros(x.shape[1])
@@ -111,6 +118,8 @@ class Reader:
             result := self._batch_norm(args, kwargs, example)
         ):
             return result
+        if function is functional.bilinear:
+            function = _bilinear
         if function is operator.getitem and _is_masked(*args):
             ids = example.new_empty(example.shape[:1], dtype=torch.int64)
             ids = self._add(_positions, (args[1],), {}, ids, True)
