@@ -101,7 +101,8 @@ def time_layers(scale: float, names: list[str]) -> list[list[Any]]:
         def step(layer: Any) -> float:
             layer.zero_grad()
             loss = sum(x.square().mean() for x in torch.utils._pytree.tree_leaves(layer(*args)))
-            loss.backward()
+            if loss.requires_grad:  # label propagation has no gradient
+                loss.backward()
             return float(loss.detach())
 
         # The patch takes a while to go in, so the two cannot take turns.
