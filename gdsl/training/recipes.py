@@ -178,7 +178,7 @@ NEWER = {
     "lightgcn": Recipe(
         lambda data, **shape: LightGCN(data.num_features, **shape),
         lr=0.03,
-        total_decay=0.15,
+        total_decay=0.05,
         reads=Reads("all", "both ways"),
     ),
 }
