@@ -1,314 +1,30 @@
-"""Products, reductions along axes, and the normalisations that are made of them."""
+"""Products of tensors, and the dense layers and recurrent cells that are made of them."""
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from gdsl.ir import elementwise as ew
-from gdsl.ir import reducers, rows
-from gdsl.ir.core import BOOL, INT32
-from gdsl.ir.leaves import GRADIENT_OF, ROW_ID, STOP_GRADIENT
+from gdsl.ir import rows
 from gdsl.ir.products import linear
-from gdsl.ir.relations import TOTAL
 from gdsl.torch.aten.layouts import joined, sliced
+from gdsl.torch.aten.norms import by_channel
+from gdsl.torch.aten.reductions import sum_along
 from gdsl.torch.aten.values import (
-    RULES,
     Builder,
     Site,
     Value,
-    count_of,
-    inserted,
     permuted,
     require,
     reshaped,
     rule,
     static,
     whole,
-    within_rows,
 )
 
 _MOST_TERMS = 1 << 16  # of a product within one row, beyond which PyTorch's `bmm` is the faster
-_MOST_UNROLLED = 16
-
-
-def _dims(x: Value, dims: Any) -> list[int]:
-    dims = [dims] if isinstance(dims, int) else dims
-    return sorted(map(x.position, dims)) if dims else list(range(x.ndim))
-
-
-def _folded(reducer: reducers.Plain, x: Value, dims: Sequence[int]) -> Value:
-    """The axes are left with length 1."""
-    require(x.node.is_float, f"it computes in {x.node.dtype}")
-    node = rows.fold(reducer.fold, x.node, [x.in_row(dim) for dim in dims if dim != x.axis])
-    if x.axis is None or x.axis not in dims:
-        return x.like(node)
-    return Value(rows.reshape(TOTAL(node, reducer=reducer), inserted(node.shape, x.axis, 1)))
-
-
-_sum = functools.partial(_folded, reducers.SUM)
-
-
-def _mean(x: Value, dims: Sequence[int]) -> Value:
-    total = _sum(x, dims)
-    return total.like(ew.divide(total.node, count_of(x, dims)))
-
-
-def _extreme(builder: Builder, reducer: reducers.Plain, x: Value, dims: Sequence[int]) -> Value:
-    """The first of a tie gets the gradient."""
-    if x.node.space and x.axis in dims:
-        builder.needs_rows(x.node.space, 1)
-    return _folded(reducer, x, dims)
-
-
-def _shared_extreme(site: Site, reducer: reducers.Plain, x: Value, dims: Sequence[int]) -> Value:
-    plain = STOP_GRADIENT(x.node)
-    best = _extreme(site.builder, reducer, x.like(plain), dims)
-    in_row = plain
-    for dim in (dim for dim in dims if dim != x.axis):
-        # Two kernels may round `x` differently, so the one that compares finds the best itself.
-        in_row = reducer.fold(in_row, axis=x.in_row(dim), private=True)
-    won = ew.equal(plain, in_row)
-    if x.axis in dims:
-        own = rows.fold(reducer.fold, plain, [x.in_row(dim) for dim in dims if dim != x.axis])
-        first = ew.equal(TOTAL(own, reducer=reducers.WINNERS[reducer]), ROW_ID(space=plain.space))
-        won = ew.and_(won, ew.or_(first, ew.equal(own, TOTAL(own, reducer=reducer))))
-    total, count = (
-        _sum(x.like(terms), dims).node
-        for terms in (ew.where(won, x.node, 0), ew.cast(won, plain.dtype))
-    )
-    return best.like(GRADIENT_OF(best.node, ew.multiply(total, ew.normaliser(count))))
-
-
-@rule("sum")
-def _(site: Site, x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Value:
-    return reshaped(_sum(site.operand(x), _dims(x, dim)), site.shape)
-
-
-@rule("mean")
-def _(site: Site, x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Value:
-    return reshaped(_mean(site.operand(x), _dims(x, dim)), site.shape)
-
-
-def _declare_extremes(name: str, reducer: reducers.Plain) -> None:
-    @rule(f"a{name}")
-    def shared(site: Site, x: Value, dim: Any = (), keepdim: bool = False) -> Value:
-        return reshaped(_shared_extreme(site, reducer, x, _dims(x, dim)), site.shape)
-
-    @rule(name)
-    def _(site: Site, x: Value, other: Any = None, keepdim: bool = False) -> Any:
-        if isinstance(other, Value):
-            return RULES[f"{name}imum"](site, x, other)
-        if other is None:
-            return shared(site, x)
-        # No value stands for the positions.
-        return [reshaped(_extreme(site.builder, reducer, x, _dims(x, other)), site.shape), None]
-
-
-_declare_extremes("max", reducers.MAX)
-_declare_extremes("min", reducers.MIN)
-
-
-def _centred(builder: Builder, x: Value, dims: Sequence[int]) -> tuple[Value, Value, Value]:
-    """`x` less its mean, the mean, and the mean square of the first."""
-    mean = _mean(x, dims)
-    centred = builder.apply(ew.subtract, x, mean)
-    return centred, mean, _mean(centred.like(ew.square(centred.node)), dims)
-
-
-def _corrected(variance: Value, x: Value, dims: Sequence[int], correction: Any) -> Value:
-    count = count_of(x, dims)
-    factor = ew.divide(count, ew.maximum(ew.subtract(count, correction), 0))
-    return variance.like(ew.multiply(variance.node, factor)) if correction else variance
-
-
-@rule("var")
-def _variance(
-    site: Site, x: Value, *args: Any, correction: Any = None, keepdim: bool = False
-) -> Value:
-    dim, *rest = args if site.overload != "default" and args else (None, *args)
-    correction = bool(rest[0]) if rest else 1 if correction is None else correction
-    dims = _dims(x, dim)
-    return reshaped(_corrected(_centred(site.builder, x, dims)[2], x, dims, correction), site.shape)
-
-
-def _root(x: Value) -> Value:
-    """Its gradient at zero is zero."""
-    return x.like(ew.where(ew.equal(x.node, 0), 0, ew.sqrt(x.node)))
-
-
-@rule("std")
-def _(site: Site, *args: Any, **keywords: Any) -> Value:
-    return _root(_variance(site, *args, **keywords))
-
-
-@rule("var_mean")
-def _variance_and_mean(site: Site, x: Value, *args: Any, **keywords: Any) -> list[Value]:
-    dims = _dims(x, args[0] if site.overload != "default" and args else None)
-    return [_variance(site, x, *args, **keywords), reshaped(_mean(x, dims), site.shape)]
-
-
-@rule("std_mean")
-def _(site: Site, *args: Any, **keywords: Any) -> list[Value]:
-    variance, mean = _variance_and_mean(site, *args, **keywords)
-    return [_root(variance), mean]
-
-
-def _running(site: Site, x: Value, dim: int, op: ew.Elementwise) -> list[Value]:
-    """Each element along a short axis, combined with those before it."""
-    require(site.dtype.kind == "f", f"it computes in {site.dtype}")
-    x, axis = within_rows(site.operand(x), dim)
-    require(x.node.shape[axis] <= _MOST_UNROLLED, "it runs along a long axis")
-    parts = rows.split(x.node, axis, [1] * x.node.shape[axis])
-    return list(map(x.like, itertools.accumulate(parts, op)))
-
-
-@rule("cumsum")
-def _(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
-    return joined(site, _running(site, x, dim, ew.add), dim)
-
-
-@rule("cumprod")
-def _(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
-    return joined(site, _running(site, x, dim, ew.multiply), dim)
-
-
-@rule("prod")
-def _(site: Site, x: Value, dim: int, keepdim: bool = False, dtype: Any = None) -> Value:
-    return reshaped(_running(site, x, dim, ew.multiply)[-1], site.shape)
-
-
-def _declare_vote(name: str, reducer: reducers.Plain) -> None:
-    @rule(name)
-    def _(site: Site, x: Value, dim: int, keepdim: bool = False) -> Value:
-        x, axis = within_rows(x, dim)
-        require(x.node.dtype == BOOL, f"it takes {x.node.dtype}")
-        votes = rows.fold(reducer.fold, ew.cast(x.node, INT32), [axis])
-        return reshaped(x.like(ew.less(0, votes)), site.shape)
-
-
-_declare_vote("any", reducers.MAX)
-_declare_vote("all", reducers.MIN)
-
-
-@rule("linalg_vector_norm norm")
-def _(
-    site: Site, x: Value, p: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
-) -> Value:
-    x, dims = site.operand(x), _dims(x, dim)
-    if p in (2, None):
-        return reshaped(_root(_sum(x.like(ew.square(x.node)), dims)), site.shape)
-    require(p in (1, math.inf), f"it is a norm of order {p}")
-    x = x.like(ew.absolute(x.node))
-    norm = _sum(x, dims) if p == 1 else _shared_extreme(site, reducers.MAX, x, dims)
-    return reshaped(norm, site.shape)
-
-
-def _peak(site: Site, x: Value, dims: Sequence[int]) -> Value:
-    peak = _extreme(site.builder, reducers.MAX, x, dims)
-    return peak.like(STOP_GRADIENT(peak.node))
-
-
-def _log_of_sum(x: Value, dims: Sequence[int]) -> Value:
-    total = _sum(x.like(ew.exp(x.node)), dims)
-    return total.like(ew.log(total.node))
-
-
-@rule("softmax _softmax")
-def _(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
-    x, dims, apply = site.operand(x), _dims(x, dim), site.builder.apply
-    weights = apply(ew.exp, apply(ew.subtract, x, _peak(site, x, dims)))
-    return apply(ew.divide, weights, _sum(weights, dims))
-
-
-@rule("log_softmax _log_softmax")
-def _(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
-    x, dims, apply = site.operand(x), _dims(x, dim), site.builder.apply
-    x = apply(ew.subtract, x, _peak(site, x, dims))
-    return apply(ew.subtract, x, _log_of_sum(x, dims))
-
-
-@rule("logsumexp")
-def _(site: Site, x: Value, dim: Any, keepdim: bool = False) -> Value:
-    x, dims, apply = site.operand(x), _dims(x, dim), site.builder.apply
-    peak = _peak(site, x, dims)
-    peak = peak.like(ew.where(ew.equal(ew.absolute(peak.node), math.inf), 0, peak.node))
-    return reshaped(apply(ew.add, peak, _log_of_sum(apply(ew.subtract, x, peak), dims)), site.shape)
-
-
-def _normalised(site: Site, x: Value, variance: Value, eps: Any, weight: Any, bias: Any) -> Value:
-    apply = site.builder.apply
-    scale = apply(lambda v, e: ew.divide(1, ew.sqrt(ew.add(v, e))), variance, site.operand(eps))
-    x = apply(ew.multiply, x, scale)
-    x = x if weight is None else apply(ew.multiply, x, site.operand(weight))
-    return x if bias is None else apply(ew.add, x, site.operand(bias))
-
-
-@rule("layer_norm")
-def _(
-    site: Site, x: Value, shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5, *_: Any
-) -> Value:
-    centred, _mean, variance = _centred(site.builder, x, range(x.ndim - len(shape), x.ndim))
-    return _normalised(site, centred, variance, eps, weight, bias)
-
-
-@rule("rms_norm")
-def _(site: Site, x: Value, shape: Any, weight: Any = None, eps: Any = None) -> Value:
-    squares = _mean(x.like(ew.square(x.node)), range(x.ndim - len(shape), x.ndim))
-    eps = 2.0 ** (-23 if site.dtype.itemsize == 4 else -52) if eps is None else eps
-    return _normalised(site, x, squares, eps, weight, None)
-
-
-@rule("group_norm")
-def _(
-    site: Site,
-    x: Value,
-    groups: int,
-    weight: Any = None,
-    bias: Any = None,
-    eps: Any = 1e-5,
-    *_: Any,
-) -> Value:
-    grouped = reshaped(x, (x.shape[0], groups, math.prod(static(x.shape[1:])) // groups))
-    centred, _mean, variance = _centred(site.builder, grouped, [2])
-    x = reshaped(_normalised(site, centred, variance, eps, None, None), x.shape)
-    for op, term in (ew.multiply, weight), (ew.add, bias):
-        x = x if term is None else site.builder.apply(op, x, _by_channel(term, x))
-    return x
-
-
-def _by_channel(term: Any, x: Value) -> Any:
-    return term and reshaped(term, term.shape + (1,) * (x.ndim - 2))
-
-
-class WithStatistics(NamedTuple):
-    """A batch norm's result, and the new values of its running mean and variance."""
-
-    result: Value
-    mean: Value
-    variance: Value
-
-
-@rule("batch_norm")
-def _(site: Site, x: Value, *args: Any) -> Value | WithStatistics:
-    (*terms, training, momentum, eps, _), builder = args, site.builder
-    weight, bias, old_mean, old_variance = (_by_channel(term, x) for term in terms)
-    if not training:
-        centred = builder.apply(ew.subtract, x, site.operand(old_mean))
-        return _normalised(site, centred, site.operand(old_variance), eps, weight, bias)
-    dims = [dim for dim in range(x.ndim) if dim != 1]
-    if x.node.space:
-        builder.needs_rows(x.node.space, 2)
-    centred, mean, variance = _centred(builder, x, dims)
-    result = _normalised(site, centred, variance, eps, weight, bias)
-    if old_mean is None and old_variance is None:
-        return result
-    require(momentum == 1, "it updates its statistics in place")
-    new = (reshaped(y, x.shape[1:2]) for y in (mean, _corrected(variance, x, dims, 1)))
-    return WithStatistics(result, *(y.like(STOP_GRADIENT(y.node)) for y in new))
 
 
 class _Labelled(NamedTuple):
@@ -327,7 +43,7 @@ class _Labelled(NamedTuple):
         dims = [dim for dim, label in enumerate(self.labels) if label not in kept]
         shape = tuple(n for dim, n in enumerate(self.value.shape) if dim not in dims)
         labels = [label for label in self.labels if label in kept]
-        return _Labelled(reshaped(_sum(self.value, dims), shape), labels)
+        return _Labelled(reshaped(sum_along(self.value, dims), shape), labels)
 
 
 def _varies(x: Value) -> bool:
@@ -407,7 +123,7 @@ def _(site: Site, x: Value, weight: Value, bias: Value | None, *options: Any) ->
     places, matrix = _batch(x.ndim - 2), reshaped(weight, weight.shape[:2])
     factors = [_Labelled(x, ["n", "i", *places]), _Labelled(matrix, ["o", "i"])]
     product = _contracted(site, factors, ["n", "o", *places])
-    return product if bias is None else site.builder.apply(ew.add, product, _by_channel(bias, x))
+    return product if bias is None else site.builder.apply(ew.add, product, by_channel(bias, x))
 
 
 @rule("einsum")

@@ -16,8 +16,8 @@ from gdsl.ir.core import BOOL, FLOAT64, INT32, INT64, Node, Space, Type, at_line
 from gdsl.ir.leaves import STOP_GRADIENT, Port, Relation, input_of, variable
 from gdsl.ir.rows import reshape
 from gdsl.torch.aten import RULES
-from gdsl.torch.aten.dense import WithStatistics
 from gdsl.torch.aten.layouts import KEEP_AN_INDEX, with_part
+from gdsl.torch.aten.norms import WithStatistics
 from gdsl.torch.aten.tables import Table, apply_rule
 from gdsl.torch.aten.values import (
     Builder,
