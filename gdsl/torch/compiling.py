@@ -54,6 +54,9 @@ _while_tracing = contextlib.ExitStack()
 def _start_tracing(_: Any) -> None:
     """`opt_einsum` reads every size of its operands, so each new graph would be captured again."""
     if reporting.is_capturing():
+        from gdsl.torch.capture import scatter_extension
+
+        scatter_extension.make_traceable()
         _while_tracing.enter_context(torch.backends.opt_einsum.flags(enabled=False))
 
 

@@ -30,6 +30,7 @@ INDEXED: dict[str, tuple[int, int | None, int]] = {
         "index_select gather index_add index_reduce scatter scatter_add scatter_reduce".split(),
         (0, 1, 2),
     ),
+    "scatter_first_extreme": (0, 1, 2),
     **dict.fromkeys(["embedding", "index", "index_put"], (0, None, 1)),
 }
 _NEGLIGIBLE = 1e-12  # beside a sum that is at least one
@@ -112,6 +113,8 @@ def _scattered(
     builder.reduced.add(end)
     if how in ("amax", "amin"):
         node = scattered_extreme(builder, how, own, values, end, include_self)
+    elif how in ("first amax", "first amin"):
+        node = _first_extreme(how == "first amax", own, values, end)
     else:
         require(how in ("sum", "mean"), f"it reduces by `{how}`")
         node, is_zero = reduce(reducers.SUM, values, end.index, end.target), _is(own, 0)
@@ -159,6 +162,15 @@ def scattered_extreme(
     if how == "amax" and (not include_self or _is(own, -math.inf)):
         builder.maxima[node] = Extreme(plain, end)
     return node
+
+
+def _first_extreme(is_maximum: bool, own: Node, values: Node, end: End) -> Node:
+    """NaN never wins. A tie goes to `own`, and then to the first edge."""
+    reducer, worst = (reducers.MAX, -math.inf) if is_maximum else (reducers.MIN, math.inf)
+    values = ew.where(ew.equal(values, values), values, worst)
+    best = reduce(reducer, values, end.index, end.target)
+    beats = ew.less(own, best) if is_maximum else ew.less(best, own)
+    return ew.where(ew.and_(ew.less(0, end.degree), beats), best, own)
 
 
 def _detached(x: Node) -> Node:
@@ -236,6 +248,12 @@ def _(
 ) -> Value:
     _require_repeated(index, x, x.position(dim))
     return _scattered(site, x, dim, index, source, how, include_self)
+
+
+@rule("scatter_first_extreme")
+def _(site: Site, x: Value, dim: int, index: Value, source: Value, how: str) -> Value:
+    _require_repeated(index, x, dim)
+    return _scattered(site, x, dim, index, source, f"first {how}")
 
 
 @rule("scatter")

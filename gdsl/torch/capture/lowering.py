@@ -126,8 +126,9 @@ def lower(operation: Operation, makes_sizes: bool = False) -> Lowered:
         return _opaque(operation, "it runs a function of its own")
     if isinstance(function, OpOverload | OpOverloadPacket):
         packet = getattr(function, "overloadpacket", function)
-        if not packet._qualified_op_name.startswith("aten::"):
-            schemas = (getattr(packet, name)._schema for name in packet.overloads())
+        space, _, name = packet._qualified_op_name.partition("::")
+        if space != "aten" and not (space == "gdsl" and name in RULES):
+            schemas = (getattr(packet, form)._schema for form in packet.overloads())
             return _opaque(operation, "it is a custom op", any(x.is_mutable for x in schemas))
     if makes_sizes or not tensors_in([operation.example, *(x.example for x in inputs)]):
         return Lowered([None] * len(inputs), [], unknown="its result depends on the data")
