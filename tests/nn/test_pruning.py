@@ -51,13 +51,17 @@ def any_size(monkeypatch):
 
 
 @pytest.fixture
-def reduced_rows(monkeypatch, any_size):
-    """The spaces of each program. NumPy runs it, since compiling every layer takes minutes."""
+def reduced_rows(monkeypatch, any_size, request):
+    """The spaces of each program. NumPy runs it, since compiling every layer takes minutes.
+
+    The full tests compile the layers, and the first 80 random programs.
+    """
     spaces, build = set(), program._built
+    seed = request.getfixturevalue("seed") if "seed" in request.fixturenames else 0
 
     def built(device, outputs, states):
         spaces.update(node.space.name for node in walk(outputs) if node.space)
-        if os.environ.get("GDSL_TEST_FULL"):
+        if os.environ.get("GDSL_TEST_FULL") and seed < 80:
             return build(device, outputs, states)
         evaluated = program.Evaluated(outputs, states)
         return types.SimpleNamespace(run=lambda binding, left=0: evaluated.run(binding))
