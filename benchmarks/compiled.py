@@ -1,17 +1,19 @@
 """`gdsl.torch.compile` beside eager PyTorch and Inductor, and PyG's layers under the patch.
 
-    python benchmarks/compiled.py [--parts steps start layers] [--only signed mesh] [--scale 1]
+    python benchmarks/compiled.py [--parts steps start layers written] [--only signed mesh] [--scale 1]
 
 `steps` times a training step of each model in tests/torch_models.py and gives its peak memory.
 `--only` may also name those of tests/more_torch_models.py.
 `start` times the first step, with an empty cache and then a warm one. `layers` times forward and
-backward of each layer in tests/pyg_layers.py on 60,000 edges. It exits with 1 if results differ.
+backward of each layer in tests/pyg_layers.py on 60,000 edges. `written` times each layer that has
+a version written in gdsl beside its capture. It exits with 1 if results differ.
 """
 
 from __future__ import annotations
 
 import argparse
 import copy
+import functools
 import itertools
 import math
 import statistics
@@ -29,6 +31,8 @@ WORKLOADS = "bond_gin gated_edges signed biased_attention typed mesh equivariant
 MORE = "painn", "nbfnet", "gps", "cgcnn", "allset"
 IN_THE_LANGUAGE = "gated_edges", "mesh", "equivariant", "potential"
 PEERS = "inductor", "language"
+# Vertices, edges, inputs and outputs.
+WRITTEN_SIZES = (2_000, 10_000, 32, 32), (6_000, 60_000, 32, 32), (60_000, 600_000, 128, 32)
 
 
 def trainer(name: str, system: str, scale: float) -> Callable[[], float]:
@@ -86,6 +90,41 @@ def first_step(name: str, scale: float, system: str) -> dict[str, float]:
     return {"seconds": seconds, "bytes": harness.peak_bytes() - before}
 
 
+def layer_step(layer: Any, args: list[Any]) -> float:
+    import torch
+
+    layer.zero_grad()
+    loss = sum(x.square().mean() for x in torch.utils._pytree.tree_leaves(layer(*args)))
+    if loss.requires_grad:  # label propagation has no gradient
+        loss.backward()
+    return float(loss.detach())
+
+
+def time_written(scale: float) -> list[list[Any]]:
+    import pyg_layers
+    import torch
+
+    import gdsl.torch
+    from gdsl.torch import convs
+
+    def line(kind: Any) -> list[Any]:
+        ratios, agrees = [], True
+        for vertices, edges, inputs, outputs in WRITTEN_SIZES:
+            options = {"APPNP": (2, 0.1), "GINConv": (pyg_layers.mlp(inputs, outputs),)}
+            layer = kind(*options.get(kind.__name__, (inputs, outputs)))
+            counts = max(10, int(vertices * scale)), max(20, int(edges * scale))
+            args = pyg_layers.arguments("x edges", *counts, inputs, torch.float32)
+            forms = {"written": layer, "captured": gdsl.torch.compile(layer)}
+            calls = {name: functools.partial(layer_step, x, args) for name, x in forms.items()}
+            agrees &= math.isclose(*(call() for call in calls.values()), rel_tol=1e-3)
+            seconds = harness.median_seconds(calls, 0.2)
+            ratios.append(seconds["captured"] / seconds["written"])
+        return [kind.__name__, *ratios, agrees]
+
+    with gdsl.torch.patched():
+        return list(map(line, convs.FORWARDS))
+
+
 def time_layers(scale: float, names: list[str]) -> list[list[Any]]:
     import pyg_layers
     import torch
@@ -98,12 +137,7 @@ def time_layers(scale: float, names: list[str]) -> list[list[Any]]:
         counts = max(10, int(6_000 * scale)), max(20, int(60_000 * scale))
         args, twin = pyg_layers.arguments(given, *counts, 32, torch.float32), copy.deepcopy(layer)
 
-        def step(layer: Any) -> float:
-            layer.zero_grad()
-            loss = sum(x.square().mean() for x in torch.utils._pytree.tree_leaves(layer(*args)))
-            if loss.requires_grad:  # label propagation has no gradient
-                loss.backward()
-            return float(loss.detach())
+        step = functools.partial(layer_step, args=args)
 
         # The patch takes a while to go in, so the two cannot take turns.
         expected, eager = step(twin), harness.median_seconds({"": lambda: step(twin)}, 0.2)[""]
@@ -163,14 +197,23 @@ def layers(options: argparse.Namespace, _: list[str]) -> bool:
     return all(line[5] for line in lines)
 
 
+def written(options: argparse.Namespace, _: list[str]) -> bool:
+    lines = in_worker("written", options.scale)
+    sizes = [f"{edges:,} edges, width {a} to {b}" for _, edges, a, b in WRITTEN_SIZES]
+    print(harness.table(["the capture's time over ours", *sizes, "agrees"], lines), end="\n\n")
+    return all(line[-1] for line in lines)
+
+
 def work(part: str, *words: str) -> Any:
+    if part == "written":
+        return time_written(float(words[0]))
     if part == "layers":
         return time_layers(float(words[0]), list(words[1:]))
     return (time_steps if part == "steps" else first_step)(words[0], float(words[1]), *words[2:])
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (steps, start, layers)}
+    parts = {part.__name__: part for part in (steps, start, layers, written)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=["steps"])
     parser.add_argument("--only", nargs="+", default=[], help="models, or layers")
