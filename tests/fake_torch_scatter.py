@@ -58,3 +58,15 @@ def scatter_softmax(src, index, dim=-1, dim_size=None):
     ids = _spread(index, src, dim)
     weights = (src - scatter_max(src, ids, dim, None, dim_size)[0].gather(dim, ids)).exp_()
     return weights / scatter_sum(weights, ids, dim, None, dim_size).gather(dim, ids)
+
+
+def segment_csr(src, indptr, out=None, reduce="sum"):
+    sizes, dim = indptr.flatten().diff(), indptr.ndim - 1
+    return _segments(src, torch.repeat_interleave(sizes), dim, len(sizes), reduce)
+
+
+@torch._disable_dynamo
+def _segments(src, index, dim, count, reduce):
+    if reduce == "sum":
+        return scatter_sum(src, index, dim, None, count)
+    return {"max": scatter_max, "min": scatter_min}[reduce](src, index, dim, None, count)[0]

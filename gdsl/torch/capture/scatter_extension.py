@@ -1,17 +1,19 @@
 """The maxima and minima of `torch_scatter`, in a form that Dynamo can trace.
 
 They are C++, which it cannot follow. The package's sums and means are Python already,
-and its softmax is made of both kinds.
+and its softmax is made of both kinds. PyG is made to call the package wherever it would uncompiled.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import sys
 from typing import Any
 
 import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from gdsl.torch import reporting
 
@@ -46,6 +48,7 @@ _library.define("scatter_first_extreme" + _ARGUMENTS)
 _library.impl("scatter_first_extreme", _first_extreme, "CompositeImplicitAutograd")
 
 
+@functools.cache
 def _traceable(theirs: Any, how: str) -> Any:
     def extreme(src: Any, index: Any, dim: int = -1, out: Any = None, dim_size: Any = None) -> Any:
         is_usual = src.is_floating_point() and index.dtype is torch.int64
@@ -58,7 +61,7 @@ def _traceable(theirs: Any, how: str) -> Any:
         worst = torch.finfo(src.dtype).max * (-1 if how == "amax" else 1)
         if out is None:
             if dim_size is None:
-                dim_size = int(index.max()) + 1 if index.numel() else 0
+                dim_size = int(index.max()) + 1 if index.numel() > 0 else 0
             base = src.new_full((*src.shape[:dim], dim_size, *src.shape[dim + 1 :]), worst)
         else:
             base = out.clone()
@@ -69,18 +72,41 @@ def _traceable(theirs: Any, how: str) -> Any:
     return extreme
 
 
+@torch.compiler.assume_constant_result
+def _caller_may_use_the_package() -> bool:
+    """Of the function in which Dynamo has met `_pyg_is_compiling`."""
+    caller = InstructionTranslator.current_tx().output.current_tx.parent
+    is_installed = sys.modules["torch_geometric.typing"].WITH_TORCH_SCATTER
+    return bool(is_installed and caller and "WITH_TORCH_SCATTER" in caller.f_code.co_names)
+
+
+def _pyg_is_compiling() -> bool:
+    """What PyG compiles in the package's place differs at ties, infinities and empty groups."""
+    return not (_is_being_captured() and _caller_may_use_the_package())
+
+
 @functools.cache
-def _substitute(package: Any) -> None:
-    # Dynamo would run these on tensors without data, fail, and give up the caller's whole frame.
+def _substitute(theirs: Any, ours: Any) -> None:
+    with contextlib.suppress(ValueError):  # the program has a substitute of its own
+        torch.compiler.substitute_in_graph(theirs)(ours)
+
+
+@functools.cache
+def _break_the_graph_at_its_ops() -> None:
+    """Dynamo would run them on tensors without data, fail, and give up the caller's whole frame."""
     for space, _, name in (x.partition("::") for x in torch._C._dispatch_get_all_op_names()):
         if space == "torch_scatter":
             torch._dynamo.disallow_in_graph(getattr(torch.ops.torch_scatter, name))
-    for name, how in ("scatter_max", "amax"), ("scatter_min", "amin"):
-        ours = _traceable(getattr(torch.ops.torch_scatter, name), how)
-        torch.compiler.substitute_in_graph(getattr(package, name))(ours)
 
 
 def make_traceable() -> None:
     """If the program has imported the package."""
-    if hasattr(package := sys.modules.get("torch_scatter"), "scatter_max"):
-        _substitute(package)
+    for name, how in ("scatter_max", "amax"), ("scatter_min", "amin"):
+        function = getattr(sys.modules.get("torch_scatter"), name, None)
+        # A program may have put its own function or module there, with other rules.
+        names = getattr(getattr(function, "__code__", None), "co_names", ())
+        if names == ("torch", "ops", "torch_scatter", name):
+            _break_the_graph_at_its_ops()
+            _substitute(function, _traceable(getattr(torch.ops.torch_scatter, name), how))
+    if getattr(sys.modules.get("torch_geometric.typing"), "WITH_TORCH_SCATTER", False):
+        _substitute(sys.modules["torch_geometric"].is_compiling, _pyg_is_compiling)
