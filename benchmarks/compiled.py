@@ -1,6 +1,6 @@
 """`gdsl.torch.compile` beside eager PyTorch and Inductor, and PyG's layers under the patch.
 
-    python benchmarks/compiled.py [--parts steps start layers written] [--only signed mesh] [--scale 1]
+    python benchmarks/compiled.py [--parts steps start layers written] [--only signed mesh]
 
 `steps` times a training step of each model in tests/torch_models.py and gives its peak memory.
 `--only` may also name those of tests/more_torch_models.py.

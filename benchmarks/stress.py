@@ -21,8 +21,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scale_worker
 import scipy.sparse
-from scale_worker import CLASSES, FEATURES, MODELS, step
+from scale_worker import CLASSES, FEATURES, step
 
 import gdsl
 from gdsl import nn
@@ -31,6 +32,14 @@ from gdsl.frontend.program.randomness import randomness
 from gdsl.ir.random import draws, threshold
 
 VERTICES, EDGES, STEPS = 1_690_000, 23_000_000, 10_000
+
+
+def edge_network() -> Any:
+    message = nn.Sequential(nn.Linear(2 * FEATURES, 16), nn.ReLU(), nn.Linear(16, CLASSES))
+    return nn.EdgeConv(message, aggr="mean")
+
+
+MODELS = scale_worker.MODELS | {"edge network": edge_network}
 
 
 def require(condition: Any, failure: str) -> None:
@@ -58,7 +67,7 @@ def weights(model: Any) -> np.ndarray:
 
 
 def large(scale: float) -> str:
-    """Ten times the usual graph: a layer against SciPy, and steps of GCN and GAT."""
+    """Ten times the usual graph: a layer against SciPy, and steps of each model."""
     graph, x, *labels = problem(round(VERTICES * scale), round(EDGES * scale))
     total = gdsl.vertex(lambda v, x: sum(x[e.src] for e in v.in_edges))
     entries = np.ones(graph.num_edges), (graph.dst, graph.src)
@@ -86,21 +95,83 @@ def _held() -> dict[str, int]:
     }
 
 
+def _small(turn: int) -> tuple[Any, ...]:
+    return problem(300 - turn % 97, 3000 - turn % 1009, turn)
+
+
+def _training(name: str, batch: Callable[[int], Any]) -> Callable[[int], Any]:
+    pair = trainee(name)
+    return lambda turn: step(*pair, *batch(turn))
+
+
+def _one_graph() -> Callable[[int], Any]:
+    same = problem(300, 3000)
+    return _training("gat", lambda turn: same)
+
+
+def _samples() -> Callable[[int], Any]:
+    graph, x, _, labels = problem(20_000, 400_000)
+
+    def batch(turn: int) -> tuple[Any, ...]:
+        seeds = np.random.default_rng(turn).choice(len(labels), 64, replace=False)
+        sample = gdsl.sample_neighbors(graph, 2 * seeds, [10, 10])
+        return sample.graph, x[sample.node_ids], np.arange(64), labels[seeds]
+
+    return _training("gcn", batch)
+
+
+def _point_clouds() -> Callable[[int], Any]:
+    def batch(turn: int) -> tuple[Any, ...]:
+        _, x, *labels = _small(turn)
+        return gdsl.radius_graph(x[:, :3], 0.8)[0], x, *labels
+
+    return _training("edge network", batch)
+
+
+def _pytorch() -> Callable[[int], Any]:
+    import torch
+
+    import gdsl.torch
+
+    linear = torch.nn.Linear(FEATURES, CLASSES)
+    optimizer = torch.optim.Adam(linear.parameters())
+
+    @gdsl.torch.compile
+    def model(x: Any, src: Any, dst: Any) -> Any:
+        h = linear(x)
+        return h.index_add(0, dst, (h[src] - h[dst]).tanh())
+
+    def train(turn: int) -> float:
+        graph, *rest = _small(turn)
+        src, dst, x, rows, labels = map(torch.tensor, (graph.src, graph.dst, *rest))
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(x, src.long(), dst.long())[rows], labels)
+        loss.backward()
+        optimizer.step()
+        require(turn or "accelerated" in gdsl.torch.report(), "the model was not compiled")
+        return float(loss.detach())
+
+    return train
+
+
 def leaks(scale: float) -> str:
-    """What grows in 10,000 steps on one graph, and in as many on a new graph each."""
+    """What grows in 10,000 steps of each kind. All but the first have a new graph in each."""
     allowed = {"resident KB": 5000, "files": 0, "threads": 0, "objects": 100}
-    steps, same, said = round(STEPS * scale), problem(300, 3000), []
-    kinds: dict[str, Callable[[int], Any]] = {
-        "one graph": lambda turn: same,
-        "new graphs": lambda turn: problem(300 - turn % 97, 3000 - turn % 1009, turn),
+    steps, said = round(STEPS * scale), []
+    kinds: dict[str, Callable[[], Callable[[int], Any]]] = {
+        "one graph": _one_graph,
+        "new graphs": lambda: _training("gat", _small),
+        "samples": _samples,
+        "point clouds": _point_clouds,
+        "a PyTorch model": _pytorch,
     }
-    for kind, batch in kinds.items():
-        pair, warm = trainee("gat"), steps // 10 + 1
+    for kind, prepare in kinds.items():
+        train, warm = prepare(), steps // 10 + 1
         for turn in range(warm):
-            step(*pair, *batch(turn))
+            train(turn)
         before = _held()
         for turn in range(warm, warm + steps):
-            loss = step(*pair, *batch(turn))
+            loss = train(turn)
         growth = {name: count - before[name] for name, count in _held().items()}
         said.append(f"{kind}: " + ", ".join(f"{n:+,} {name}" for name, n in growth.items()))
         require(np.isfinite(loss) and all(growth[x] <= allowed[x] for x in growth), said[-1])
@@ -108,9 +179,12 @@ def leaks(scale: float) -> str:
 
 
 def _train_briefly() -> str:
-    model, optimizer = trainee("gcn")
-    losses = [step(model, optimizer, *problem(300, 3000)).item() for _ in range(3)]
-    return repr([*losses, weights(model).sum().item()])
+    """Some of these have enough kernels to be compiled by several processes."""
+    found = []
+    for model, optimizer in map(trainee, MODELS):
+        found += [step(model, optimizer, *problem(300, 3000)).item() for _ in range(3)]
+        found.append(weights(model).sum().item())
+    return repr(found)
 
 
 def _brief_training(cache: str, *options: str) -> subprocess.Popen[str]:
