@@ -27,6 +27,8 @@ _MOST_SLICES = 16  # of a block, for work on wide rows
 _SLACK = 1.25  # of a chunk over the mean cell, so that few cells are cut
 # A grouping with a device's table of tasks, and what building them takes.
 _STRUCTURE_BYTES_A_ROW, _STRUCTURE_BYTES_AN_EDGE = 64, 32
+# A CUDA launch's table is padded to a whole block of tasks. Merging a hub's pieces needs a second.
+_CUDA_PADDING_BYTES = 2 * 2048
 
 
 def usable_share(device: str) -> float:
@@ -71,6 +73,7 @@ def needed_bytes(
         for edges, rows, _ in indices
         if edges and rows
     )
+    total += _CUDA_PADDING_BYTES * len(indices) * (program.device != "cpu")
     nests = (step.nest for part in parts for step in part.executable.steps)
     copies = {(nest.kernel.index, x) for nest in nests for x in sorted_arrays(nest)}
     total += port_bytes([x.attrs["port"] for _, x in copies], sizes)

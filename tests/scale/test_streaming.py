@@ -53,12 +53,16 @@ def streamed(device, request, side=4):
     + [pytest.param("cuda", name, marks=pytest.mark.gpu) for name in SAMPLE["cpu"]],
 )
 def test_a_layer_on_a_grid_has_its_values_and_gradients(device, name, rng, request):
-    layer, args = graphs.case(name, lumpy_graph(rng), rng)
+    # On 40 vertices, the weights of `sage` take so much that no limit asks for a grid this fine.
+    layer, args = graphs.case(name, lumpy_graph(rng, 80 if name == "sage" else 40), rng)
     chunking.assert_same(*chunking.with_gradient(layer, args, rng), streamed(device, request))
 
 
-@pytest.mark.parametrize("name", chunking.AWKWARD)
-@pytest.mark.parametrize("device", list(SAMPLE) if FULL else ["cpu"])
+@pytest.mark.parametrize(
+    ("device", "name"),
+    [("cpu", name) for name in chunking.AWKWARD]
+    + [("cuda-emulated", name) for name in (chunking.AWKWARD if FULL else ["heaviest"])],
+)
 def test_ids_and_indices_mean_the_same_on_a_grid(device, name, rng, request):
     function, args = chunking.awkward_case(name, lumpy_graph(rng), rng)
     chunking.assert_same(function, args, streamed(device, request))
