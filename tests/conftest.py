@@ -37,6 +37,15 @@ def gpu_if_marked(request, monkeypatch):
         gpus.require_gpu(monkeypatch)
 
 
+@pytest.fixture(autouse=True)
+def compiler_if_emulated(request):
+    given = request.node.callspec.params.values() if hasattr(request.node, "callspec") else ()
+    if any(isinstance(value, str) and value == "cuda-emulated" for value in given):
+        import gpus
+
+        gpus.require_compiler()
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -6,6 +6,7 @@ import runpy
 import types
 import weakref
 
+import gpus
 import numpy as np
 import pytest
 from compiler import fuzz, oracle, random_programs
@@ -256,6 +257,7 @@ def test_a_wide_first_layer_of_a_sample_multiplies_only_its_targets(rng):
 
 
 def test_other_devices_and_limits_agree(rng, any_size):
+    gpus.require_compiler()
     model = nn.Sequential(
         nn.SAGEConv(WIDTH, WIDTH), nn.Dropout(0.5), nn.SAGEConv(WIDTH, WIDTH)
     ).astype("float64")
