@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,7 @@ app.add_typer(cache, name="cache")
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # the process is ours
         gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
+        atexit.register(gc.freeze)  # or Python searches them all for cycles as it exits
     try:
         try:
             app(arguments, prog_name="gdsl")
