@@ -49,7 +49,7 @@ def _epochs(found: Sequence[Comparison]) -> Any:
         "A training epoch on the medium graph (shorter is better)", "ms", "", (7.5, 4.6)
     )
     bars = (
-        ("PyG, fastest configuration", PEER, [x.peer for x in found]),
+        ("the fastest peer", PEER, [x.peer for x in found]),
         ("gdsl, repeating all work", PALE, [x.repeating or x.ours for x in found]),
         ("gdsl", OURS, [x.ours for x in found]),
     )
