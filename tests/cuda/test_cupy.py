@@ -6,6 +6,7 @@ import sys
 import layers
 import numpy as np
 import pytest
+from scale.chunking import limit_for
 
 import gdsl
 from gdsl import frontier
@@ -67,9 +68,10 @@ def test_an_array_on_the_gpu_may_be_held_or_taken_by_elements(machine, rng):
     assert_close(frontier.for_each(lambda a: a * 2, machine.asarray(x)), x * 2)
 
 
-@pytest.mark.parametrize("limit", [None, 3000])
-def test_another_stream_never_races_with_the_kernels(machine, summed, limit):
+@pytest.mark.parametrize("streamed", [False, True])
+def test_another_stream_never_races_with_the_kernels(machine, summed, streamed):
     graph, x, w = summed
+    limit = limit_for(2, "cuda", layers.weighted_sum, *summed) if streamed else None
     expected = layers.weighted_sum(*summed)
     with gdsl.device("cuda", memory_limit=limit):
         with machine.Stream(non_blocking=True) as stream:

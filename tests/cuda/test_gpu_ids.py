@@ -11,6 +11,7 @@ import gpus
 import layers
 import numpy as np
 import pytest
+from scale.chunking import limit_for
 
 import gdsl
 from gdsl import frontier, nn
@@ -288,7 +289,8 @@ def test_what_needs_ids_on_the_host_fetches_them_once(machine, graph, rng):
     )
     shares = (balanced_shares(14, [g._bound("dst")], 3, 8) for g in (there, graph))
     np.testing.assert_array_equal(*shares)
-    for options in ({"name": "cuda-emulated"}, {"name": "cuda", "memory_limit": 3000}):
+    limit = limit_for(2, "cuda", layers.weighted_sum, graph, x, w)
+    for options in ({"name": "cuda-emulated"}, {"name": "cuda", "memory_limit": limit}):
         with gdsl.device(**options):
             np.testing.assert_allclose(layers.weighted_sum(there, x, w), expected, atol=1e-5)
 
