@@ -34,8 +34,19 @@ def run_pass(roots: Sequence[Node], rules: Sequence[Rule]) -> list[Node]:
 
 
 def _run(roots: Sequence[Node], passes: dict[str, tuple[Rule, ...]]) -> list[Node]:
+    """`run_pass` for each in turn. Most nodes outlive a pass, and are simplified only once."""
+    simple: set[int] = set()
+
+    def simplified(node: Node) -> Node | None:
+        if node.serial not in simple:
+            for rule in simplify.RULES:
+                if (new := rule(node) or node) is not node:
+                    return new
+            simple.add(node.serial)
+        return None
+
     for rules in passes.values():
-        roots = run_pass(roots, rules)
+        roots = rewrite(roots, simplified, *rules)
     return list(roots)
 
 
@@ -61,4 +72,4 @@ def _identity(node: Node) -> Hashable:
 
 
 def optimise(outputs: Sequence[Node]) -> list[Node]:
-    return _run(_run(outputs, BEFORE_GRADIENTS), AFTER_GRADIENTS)
+    return _run(outputs, BEFORE_GRADIENTS | AFTER_GRADIENTS)

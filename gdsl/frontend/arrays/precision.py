@@ -46,6 +46,8 @@ class Precision:
 
     def origin(self, node: Node) -> Origin:
         origins = self._origins
+        if node in origins:
+            return origins[node]
         for part in walk([node], origins.__contains__, _float_operands):
             if part not in origins:
                 operands = [origins[x] for x in _float_operands(part)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +17,13 @@ from gdsl.frontend.arrays.tracer import Tracer
 from gdsl.frontend.interpreter.run import running
 from gdsl.frontend.language.accumulators import Carried
 from gdsl.frontend.language.branches import Path, select, usable
-from gdsl.frontend.language.definitions import File, FunctionNode, nested_code, signature_of
+from gdsl.frontend.language.definitions import (
+    File,
+    FunctionNode,
+    is_library,
+    nested_code,
+    signature_of,
+)
 from gdsl.frontend.language.sequences import Edges, varies
 from gdsl.ir import elementwise as ew
 
@@ -34,6 +41,10 @@ class Frame:
     yielded: list[Any] = dataclasses.field(default_factory=list)
     exits: list[Path] = dataclasses.field(default_factory=list)
     edge_loops: list[Any] = dataclasses.field(default_factory=list)  # None for an ordinary loop
+
+    @functools.cached_property
+    def is_library(self) -> bool:
+        return is_library(self.function)
 
     def mangled(self, attribute: str) -> str:
         """In a class, Python renames an attribute that starts with two underscores."""

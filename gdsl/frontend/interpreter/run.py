@@ -14,11 +14,10 @@ from gdsl.frontend.arrays.host import Host
 from gdsl.frontend.arrays.trace import Trace
 from gdsl.frontend.arrays.tracer import Tracer, described
 from gdsl.frontend.interpreter.captures import Captures
-from gdsl.frontend.language.definitions import is_library
 from gdsl.frontend.language.handles import Handle
 from gdsl.frontend.language.sequences import Edges
 from gdsl.frontend.program.recorder import Source
-from gdsl.ir.core import at_line, live_nodes
+from gdsl.ir.core import at_line, current_line, live_nodes
 
 if TYPE_CHECKING:
     from gdsl.frontend.interpreter.frames import Frame
@@ -42,7 +41,7 @@ class Run(Host, abc.ABC):
     @contextlib.contextmanager
     def at(self, frame: Frame, number: int) -> Iterator[None]:
         trace, line = self.trace, frame.file.line(number, frame.name)
-        outer, is_ours = trace.user_line, is_library(frame.function)
+        outer, is_ours = trace.user_line, frame.is_library
         trace.user_line = outer if is_ours else line
         plumbing = is_ours and frame.function.__module__ in _PLUMBING
         try:
@@ -52,8 +51,11 @@ class Run(Host, abc.ABC):
                     "loops are unrolled.",
                     "Compile the loop's body and call it from Python, or work on whole arrays.",
                 )
-            with contextlib.nullcontext() if plumbing else at_line(line):
+            if plumbing or line == current_line():
                 yield
+            else:
+                with at_line(line):
+                    yield
         except Exception as error:
             self._blamed.setdefault(id(error), (error, trace.user_line, trace.control[:]))
             raise

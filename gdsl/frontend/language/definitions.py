@@ -180,6 +180,7 @@ def _fingerprint(code: types.CodeType) -> list[Any]:
     return steps
 
 
+@functools.lru_cache(maxsize=1024)
 def is_generator(node: FunctionNode) -> bool:
     pending = list(ast.iter_child_nodes(node))
     while pending:
@@ -190,6 +191,7 @@ def is_generator(node: FunctionNode) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=1024)
 def signature_of(arguments: ast.arguments) -> inspect.Signature:
     """Without the defaults' values: a parameter that has one has `...`."""
     kind = inspect.Parameter
