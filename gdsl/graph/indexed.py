@@ -1,4 +1,4 @@
-"""A stored graph whose edges are also listed by each end, so that a process can read only some."""
+"""A graph on disk with a CSR index for each direction, so that a process can read only a part."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ Edges = tuple[np.ndarray, dict[End, np.ndarray]]  # their ids, and their ends
 
 
 class Damaged(DataError):
-    """Its message already names the folder."""
+    """A stored graph is corrupt. The message already names its folder."""
 
 
 class Adjacency(NamedTuple):
-    """Vertex v has the slots `offsets[v]` to `offsets[v + 1]` of the other two."""
+    """CSR: vertex v has entries `offsets[v]` to `offsets[v + 1]` of `neighbours` and `edges`."""
 
     offsets: np.ndarray
     neighbours: np.ndarray
@@ -30,7 +30,10 @@ class Adjacency(NamedTuple):
 
 
 class EdgeFiles:
-    """The stored edges, and after them a self-loop at each of `loops`. Checked as they are read."""
+    """The stored edges, followed by a self-loop at each vertex of `loops`.
+
+    Ids are checked as they are read.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class EdgeFiles:
 
     @functools.cached_property
     def whole(self) -> Graph:
-        """This reads every edge."""
+        """The graph in memory, for which every edge is read."""
         try:
             graph = StoredGraph(self.ids["src"], self.ids["dst"], self.num_nodes)
         except DataError as error:
@@ -90,7 +93,7 @@ class EdgeFiles:
 
 
 class UnreadEnd:
-    """It stands for one end of every edge in a call. As an array, it is read whole."""
+    """A lazy array of all edges' sources or destinations. Converting it to NumPy reads it whole."""
 
     dtype = np.dtype(np.int32)
 
@@ -110,7 +113,10 @@ class UnreadEnd:
 
 
 class IndexedGraph(Graph):
-    """Its degrees and self-loops need no edge to be read. `looped` are the vertices with one."""
+    """A graph whose degrees and self-loops are found without reading its edges.
+
+    `looped` are the vertices that have a stored self-loop.
+    """
 
     def __init__(self, files: EdgeFiles, looped: np.ndarray) -> None:
         super().__init__([], [], files.num_nodes)

@@ -1,7 +1,8 @@
-"""Atomic updates of one element, for kernels to import. Each gives the element as it was.
+"""Atomic updates of one array element, for kernels to import. Each returns the old value.
 
-All but a sum look before they write, since most of a search's attempts change nothing, and a load
-leaves the cache line shared. They order nothing but themselves: a launch's end does the rest.
+All but addition read the element first, and write only if it would change: most attempts in a graph
+search change nothing, and a read leaves the cache line shared. Memory ordering is relaxed, since
+the end of a launch synchronises the threads.
 """
 
 from __future__ import annotations
@@ -51,9 +52,9 @@ CHANGES: dict[str, Change] = {
 def retried(
     builder: Any, first: Any, swap: Callable[[Any, Any], Any], how: str, *operands: Any
 ) -> Any:
-    """Try the change until no other thread comes between.
+    """A compare-and-swap loop, which repeats the change until no other thread interferes.
 
-    `first` is the element's bits, and `swap(expected, new)` gives the bits that it found.
+    `first` is the element's bits, and `swap(expected, new)` returns the bits that it found.
     """
     entry, element = builder.block, operands[0].type
     look, write, done = (builder.append_basic_block(name) for name in ("look", "write", "done"))
@@ -73,7 +74,7 @@ def retried(
 
 
 def _bits(builder: Any, row: Row, pointer: Any, offset: Any) -> tuple[Any, Any]:
-    """An element's address as an integer's, and that integer."""
+    """The element's address as a pointer to an integer of its size, and that integer."""
     word = ir.IntType(int(row.dtype[-2:]))
     address = builder.bitcast(builder.gep(pointer, [offset]), word.as_pointer())
     return address, builder.load_atomic(address, "monotonic", word.width // 8)

@@ -73,7 +73,7 @@ def fetch(key: str, suffix: str, build: Callable[[], bytes]) -> bytes:
 
 
 def files(part: str) -> Iterator[tuple[str, os.stat_result]]:
-    """The paths of gdsl's own files in a part, with drafts that a killed process left."""
+    """The paths of gdsl's own files in one part of the cache, with leftover temporary files."""
     own = re.compile(rf"{PARTS[part]}|\.{PARTS[part]}\.[0-9a-f]+\.tmp")
     with contextlib.suppress(OSError), os.scandir(folder() / part) as entries:
         for entry in entries:

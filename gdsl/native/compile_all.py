@@ -1,7 +1,8 @@
 """Compiling many kernels on all cores.
 
-Numba holds Python's lock, so the others are processes. They only fill the cache, from the longest
-kernel down, while this one loads from the shortest up. So nothing depends on how they fare.
+Numba holds the GIL, so the work is shared with child processes. They only write to the disk cache,
+starting from the longest kernel, while this process loads kernels starting from the shortest. If a
+child fails or is slow, this process compiles what is missing.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ _MOST_PROCESSES = 15
 
 
 def load_all(names: Mapping[str, str]) -> None:
-    """`names` holds each kernel's name under its source."""
+    """Compile and load the kernels in `names`, which maps each one's source to its name."""
     missing = sorted((source for source in names if not library.is_compiled(source)), key=len)
     lines = sum(source.count("\n") for source in missing)
     count = min(thread_count() - 1, lines // LINES_FOR_A_PROCESS, _MOST_PROCESSES)

@@ -1,7 +1,7 @@
-"""Hidden files and folders in which a result is written before it takes its name.
+"""Drafts: hidden temporary files and folders, in which a result is written before it is renamed.
 
-A writer holds a lock on its draft, which the system drops however the writer ends. So the next
-writer of that name can tell what a killed process left from what a live one is writing.
+A writer holds a lock on its draft, and the operating system releases it however the writer ends. So
+the next writer can tell a killed process's draft from one that is still being written.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _IDLE_SECONDS = 24 * 3600  # without locks, a draft that is this old counts as a
 
 
 def new_draft(target: Path, is_folder: bool = False) -> tuple[Path, BinaryIO]:
-    """It is the caller's until the file is closed, which is the draft itself or lies in it."""
+    """A new draft, and an open file that keeps it locked: the draft itself, or a file inside it."""
     while True:
         draft = target.with_name(f".{target.name[:_LONGEST_NAME]}.{secrets.token_hex(6)}.tmp")
         if is_folder:
@@ -42,7 +42,7 @@ def new_draft(target: Path, is_folder: bool = False) -> tuple[Path, BinaryIO]:
 
 
 def abandoned(target: Path) -> Iterator[Path]:
-    """The drafts of `target` whose writers are gone. Each is locked while it is the current one."""
+    """The drafts of `target` whose writers are gone. Each is locked until the next is yielded."""
     names = "|".join(map(re.escape, {target.name, target.name[:_LONGEST_NAME]}))
     pattern = re.compile(rf"\.({names})\.[0-9a-f]{{12}}\.tmp")
     try:

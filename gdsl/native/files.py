@@ -64,7 +64,7 @@ def clear_drafts(path: Path) -> None:
 
 
 def _remove_folder(draft: Path) -> None:
-    """What was moved aside goes back first, unless the new folder has taken its place."""
+    """Delete a draft. If the old folder was moved into it but never replaced, restore that."""
     if (draft / "new").exists():
         for old in draft.glob("old/*"):
             if not (home := draft.with_name(old.name)).exists():
@@ -73,7 +73,11 @@ def _remove_folder(draft: Path) -> None:
 
 
 def _flush(file: BinaryIO) -> None:
-    """Some file systems say only now that they are full, and a crash may empty a file till then."""
+    """Write through to the disk.
+
+    Some file systems report that they are full only at this point, and until then a crash may leave
+    the file empty.
+    """
     file.flush()
     try:
         os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""The interpreter's settings while a function is compiled, which are given back afterwards."""
+"""Python's recursion limit and garbage collection threshold, raised while gdsl compiles."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _found: list[tuple[int, int]] = []  # by each block that is open
 
 @contextlib.contextmanager
 def headroom() -> Iterator[None]:
-    """Deep recursion and few collections. The last thread to leave restores both."""
+    """Allow deep recursion, and collect garbage rarely. The last thread to leave restores both."""
     with _lock:
         depth, allocations = sys.getrecursionlimit(), gc.get_threshold()[0]
         _found.append((depth, allocations))

@@ -1,4 +1,7 @@
-"""What is kept for an object that cannot be hashed, such as an array, for as long as it lives."""
+"""A cache keyed by object identity, for unhashable objects such as arrays.
+
+An entry lasts as long as its object.
+"""
 
 import weakref
 from typing import Any, TypeVar

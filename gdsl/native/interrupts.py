@@ -1,4 +1,4 @@
-"""Holding back Ctrl-C during work that would leave another library broken if it were cut short."""
+"""Deferring Ctrl-C during work that would leave another library broken if it were cut short."""
 
 from __future__ import annotations
 

@@ -65,7 +65,10 @@ maximum, minimum = _extreme(">"), _extreme("<")
 
 
 def blend(b: Any, condition: Any, x: Any, y: Any) -> Any:
-    """`where` for one float. On x86 a select of scalars becomes a branch, which data defeats."""
+    """`where` for one float, without a branch.
+
+    On x86 a scalar select becomes a branch, which is often mispredicted.
+    """
     bits = INT32 if isinstance(x.type.element, ir.FloatType) else INT64
     mask = b.sext(b.extract_element(condition, INT32(0)), bits)
     # Empty assembly hides the mask's origin from LLVM, which would make a select of it again.
@@ -188,7 +191,10 @@ def _exponential(b: Any, x: Any) -> tuple[Any, Any, Any]:
 
 
 def _sigmoid(b: Any, x: Any) -> Any:
-    """One scale is enough here, since 1 hides a tiny `exp`. It is halved, to stay finite."""
+    """Unlike `_exp`, this needs only one power of two, since adding 1 hides an underflow.
+
+    That power is halved, so that it stays finite.
+    """
     one = filled(x.type, 1)
     if not isinstance(x.type.element, ir.FloatType):
         return b.fdiv(one, b.fadd(one, _libm("exp")(b, b.fneg(x))))

@@ -106,7 +106,7 @@ def _engine() -> Any:
 
 @functools.cache
 def _toolchain() -> str:
-    """Everything but its source that decides a kernel's machine code."""
+    """All that decides a kernel's machine code, apart from its source."""
     own = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
     versions = [importlib.metadata.version(package) for package in ("numba", "llvmlite")]
     return cache.key(*own, *versions, sys.platform, repr(processor()))

@@ -1,12 +1,13 @@
-"""The launcher, and the threads that help it.
+"""The launcher and its thread pool.
 
-A job is a list of launches. Every thread that joins it takes tasks from the first launch until none
-is left, waits for the others to finish theirs, and goes on to the next, so a whole training step is
-one native call. No thread is needed: a late one finds the work done, and one lost to `fork` is not
-missed. Callers share nothing but the queue, so any number of Python threads may run jobs at once.
+A job is a list of kernel launches. Each thread that joins it takes tasks from the first launch
+until none is left, waits for the other threads to finish theirs, and goes on to the next launch. So
+a whole training step is one native call. The calling thread can finish a job alone, so it does no
+harm if a helper thread starts late or is lost in a `fork`. Callers share only the queue, so any
+number of Python threads may run jobs at once.
 
-Python handles a signal only between native calls. So in a long job the caller's launcher returns
-now and then, between two tasks, and the next call of it finds its place from the counters.
+Python handles signals only between native calls. So during a long job the launcher returns to
+Python now and then, between two tasks, and its next call resumes from the job's counters.
 """
 
 from __future__ import annotations
@@ -105,10 +106,14 @@ class ExactForm(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A launch that `follows` has the tasks of the one before it, and runs right after each.
+    """One kernel's tasks.
 
-    The first of such a chain may have `tiles`: pairs of slots, for a buffer and for the bytes of it
-    that one task uses. Only one task's rows exist for each worker, so they stay in its cache.
+    With `follows`, each task runs right after the same task of the previous launch, on the same
+    thread.
+
+    The first launch of such a chain may have `tiles`: pairs of slots, one for a buffer and one for
+    the number of bytes that a task uses of it. Each worker then holds only one task's rows of that
+    buffer, so they stay in its cache.
     """
 
     entry: int
@@ -137,7 +142,7 @@ _IN_ORDER_ADDRESS = address(_IN_ORDER)
 
 
 class Routine:
-    """A kernel of one array, which this holds. Calling it gives its first two parameters."""
+    """A kernel bound to one array, which it keeps alive. A call passes two integers."""
 
     def __init__(self, source: str, name: str, array: np.ndarray) -> None:
         self.array, self._argument = array, np.array([address(array)])
@@ -149,10 +154,10 @@ class Routine:
 
 
 class Job:
-    """Launches that run in order, on a table of addresses and sizes.
+    """Launches that run in order, with their arguments in a table of addresses and sizes.
 
-    Ctrl-C cuts an `interruptible` job short, so only its last launches, of one task each, may write
-    to what outlives it. Any other job is finished first.
+    Ctrl-C abandons an `interruptible` job. So only its last launches, which have one task each, may
+    write to lasting state. Any other job is finished before Ctrl-C takes effect.
     """
 
     def __init__(self, launches: Sequence[Launch], interruptible: bool = False) -> None:
@@ -182,14 +187,14 @@ class Job:
         self.run_on(table, threads)
 
     def table(self, words: int, threads: int) -> np.ndarray:
-        """Zeros: a job's `words` slots, its counters, and each worker's copy of the slots."""
+        """Zeros for `words` argument slots, the counters, and each worker's copy of the slots."""
         if words != self._words:
             self._words = self._job[1] = words
         stopped = words + _COUNTERS * self._count
         return np.zeros(stopped + _FIELDS + (threads or 1) * words, np.int64)
 
     def run_on(self, table: np.ndarray, threads: int) -> None:
-        """A table serves one run, since a late helper may still read it."""
+        """Each run needs a new table, since a late helper thread may still read the last one."""
         stopped = self._words + _COUNTERS * self._count
         if threads > 1 and (borrowed := team.get()):
             borrowed(self._launcher.entry, address(table), *self._launcher.arguments, threads)

@@ -16,7 +16,7 @@ _wait = threading.local()
 
 @contextlib.contextmanager
 def shown(text: str) -> Iterator[Callable[[str], None]]:
-    """Gives a function that changes the text. The line is erased at the end."""
+    """Yields a function that changes the text. The line is erased at the end."""
     stream, texts, ended = sys.stderr, [text], threading.Event()
     if getattr(_wait, "is_shown", False) or not (stream and stream.isatty()):
         yield texts.append

@@ -285,7 +285,7 @@ def set_float_mode(builder: Any, _: Any, mode: Any) -> None:
 
 @_intrinsic(_integer)
 def flush_subnormals(builder: Any, _: Any) -> Any:
-    """On x86, this thread reads and writes them as zero until it sets the mode that this gives."""
+    """On x86, make this thread treat subnormals as zero. Returns the previous mode, to restore."""
     if not IS_X86:
         return INT64(0)
     held = cgutils.alloca_once(builder, INT32)

@@ -38,7 +38,7 @@ class Runnable(Protocol):
 
 
 class Executable(Protocol):
-    """What a device makes of a kernel plan."""
+    """A kernel plan, compiled for one device."""
 
     plan: Plan
 
@@ -113,7 +113,7 @@ class Program:
         return executable.run(binding)
 
     def as_run(self, binding: Binding) -> tuple[Program, Binding, Iterable[Note]]:
-        """For inspecting a prepared call: the form that it runs, and what is noted only of that."""
+        """For inspection: the variant that a prepared call would run, its binding and its notes."""
         if not (choice := self._pruner and self._pruner.choose(binding)):
             return self, binding, ()
         program, form = copy.copy(self), choice.form
@@ -127,9 +127,12 @@ class Program:
         return self._executable(binding).run(binding, len(self.outputs))
 
     def _executable(self, binding: Binding) -> Executable:
-        """A pass over an empty table meets no row, so other work must not be part of it.
+        """The executable for this call's sizes.
 
-        Rows can name such a table only in a branch that they do not take.
+        A reduction into an empty table is replaced by zeros.
+
+        Its kernel would visit no rows, and so would skip any other work that was fused into it. An
+        index can point into an empty table only in a branch that is not taken.
         """
         if not self._lookups or 0 not in (sizes := binding.sizes).values():
             return self.executable
@@ -142,7 +145,7 @@ class Program:
         return self._without[void]
 
     def prepare(self, binding: Binding) -> None:
-        """Add what all earlier stages give to `binding`, for inspection. It needs no GPU."""
+        """Add the results of all earlier stages to `binding`, for inspection. It needs no GPU."""
         for stage in self._earlier:
             if isinstance(stage.program, Program):
                 stage.program.prepare(binding)
@@ -156,7 +159,7 @@ class Program:
         yield self
 
     def kept_bytes(self, binding: Binding) -> int:
-        """What the earlier stages hold for a prepared binding."""
+        """The size of the earlier stages' results, for a prepared binding."""
         return sum(binding.arrays[port].nbytes for stage in self._earlier for port in stage.ports)
 
 
@@ -164,9 +167,12 @@ class Stage:
     def __init__(
         self, values: dict[Port, Node], device: str, stays: bool = False, follows_ids: bool = False
     ) -> None:
-        """What `stays` is read only by kernels, so it is left in the device's memory.
+        """Work that runs before the main program.
 
-        With `follows_ids`, integers that come from integers on the GPU are computed and kept there.
+        With `stays`, only kernels read its results, so they are left in the device's memory.
+
+        With `follows_ids`, integers that are derived from ids on the GPU are computed and kept
+        there.
         """
         self.ports, nodes = list(values), list(values.values())
         self._values, self._device, self._stays = values, device, stays
@@ -206,7 +212,7 @@ class Stage:
 
 
 def _kept_on_gpu(result: Placed) -> Any:
-    """In a form that can be sorted there, if CuPy can do that."""
+    """The result as a `GpuArray`, which can be sorted on the GPU, or on the host if CuPy cannot."""
     gpu = result.copy.driver.gpu
     if result.size and result.shape and cupy_works(gpu):
         return GpuArray.at(gpu, result.copy, result.shape, result.dtype)

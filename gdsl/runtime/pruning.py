@@ -1,4 +1,4 @@
-"""A program's pruned forms, and the choice of one for a call."""
+"""Variants of a program that skip unread rows, and the choice of one for each call."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Build = Callable[[Sequence[Node], Sequence[Port]], Any]  # an executable, from o
 
 
 class Form:
-    """The program with some sets of rows kept, and the others widened to their whole spaces."""
+    """A variant that computes only the `kept` sets of rows. Other values get all their rows."""
 
     def __init__(
         self, demand: Demand, kept: frozenset[Rows], states: Sequence[Port], build: Build
@@ -77,7 +77,10 @@ class Pruner:
         self._forms: dict[frozenset[Rows], Form] = {}
 
     def choose(self, binding: Binding) -> Choice | None:
-        """For a binding that has the results of the earlier stages. None if nothing is saved."""
+        """The variant for this call, or None if none saves work.
+
+        `binding` must hold the results of the earlier stages.
+        """
         if max(binding.sizes.values(), default=0) < LEAST_ROWS or not self._sets:
             return None
         if binding.options.memory_limit is not None:  # whose plan has no room for the new indices
@@ -87,7 +90,7 @@ class Pruner:
         return self._memo.get(binding, self._chosen)
 
     def _has_only_gpu_ids(self, binding: Binding) -> bool:
-        """They may be new in each call, and choosing rows would copy them to the host."""
+        """Such ids may change with each call, and choosing rows would copy them to the host."""
         kinds = {type(binding.arrays[port]) for port in self._indices.ports if port.type.space}
         return kinds == {GpuArray}
 
@@ -112,7 +115,7 @@ class Pruner:
 
     @functools.cached_property
     def _memo(self) -> Memo[Choice | None]:
-        """It watches all that any form may copy from: indices, and constant edge arrays."""
+        """Keeps the choice until an index, or a constant edge array that it copies, changes."""
         indices = [term.ids for rows in self._sets for term in rows.terms]
         sizes = [ROW_ID(space=rows.space) for rows in self._sets]
         return Memo(Formulas([*indices, *self._demand.copied_by_host(), *sizes]))

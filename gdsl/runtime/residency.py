@@ -1,4 +1,4 @@
-"""State that lives on a device between steps, and comes back when the host asks for it."""
+"""Parameters and other state, kept on a device between steps until the host reads them."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ loans = IdentityCache[Loan]()  # for host arrays
 
 
 def lend(arrays: Iterable[np.ndarray], copies: Iterable[DeviceCopy], is_newer: bool) -> None:
-    """From now on each copy is its array's value. A write would be lost, so that is read-only."""
+    """Make each device copy the current value of its host array.
+
+    The host array becomes read-only, since a write to it would be lost.
+    """
     for array, copy in zip(arrays, copies):
         if loan := loans.get(id(array)):
             loan.spare, loan.copy, loan.is_newer = loan.copy, copy, is_newer
@@ -61,7 +64,7 @@ def lend(arrays: Iterable[np.ndarray], copies: Iterable[DeviceCopy], is_newer: b
 
 
 def take_spares(arrays: Iterable[np.ndarray], driver: Any) -> list[Any]:
-    """For each state, memory on that device for its next value, or None."""
+    """For each state, the buffer of its previous value on that device, to reuse, or None."""
     spares: list[Any] = []
     for loan in map(loans.get, map(id, arrays)):
         if loan and loan.spare and loan.spare.driver is driver:
@@ -73,7 +76,7 @@ def take_spares(arrays: Iterable[np.ndarray], driver: Any) -> list[Any]:
 
 
 def make_room(driver: Any) -> None:
-    """Free all that is not the present value of a state."""
+    """Free device memory: move cached results to the host, and drop spare buffers."""
     for array in list(lasting):
         if array.copy.driver is driver:
             array.evicted = np.asarray(array)
@@ -84,7 +87,10 @@ def make_room(driver: Any) -> None:
 
 
 def on_host(array: Any) -> np.ndarray:
-    """The present value in host memory. A state is taken back, since the caller may change it."""
+    """The current value in host memory.
+
+    A state's device copy is dropped, since the caller may change the array.
+    """
     if isinstance(array, _ELSEWHERE):
         return np.asarray(array)
     if loan := loans.get(id(array)):

@@ -28,7 +28,7 @@ from gdsl.runtime.program import Runnable
 
 @dataclasses.dataclass(frozen=True)
 class PassedOn:
-    """A result that no kernel computes: each call gives whatever `source` is then."""
+    """A result that no kernel computes. Each call evaluates `source` and returns its value."""
 
     source: Source
 
@@ -54,12 +54,15 @@ class Call(NamedTuple):
 
 
 def _is_drawn(node: Node, builder: ProgramBuilder) -> bool:
-    """A call takes its keys only when it is about to run."""
+    """Whether it depends on random keys, which a call draws only when it is about to run."""
     return not set(builder.keys).isdisjoint(Formulas([node]).ports)
 
 
 class Compiled:
-    """`result` is a node, a `PassedOn` or a plain value, or tuples, lists and dicts of them."""
+    """A traced function with its guards.
+
+    `result` is a node, a `PassedOn` or a plain value, or tuples, lists and dicts of them.
+    """
 
     # What the literal run needs to know of a traced function.
     float: np.dtype = FLOAT32
@@ -121,7 +124,7 @@ class Compiled:
         return value
 
     def fit(self, options: RunOptions, *arguments: Any) -> Call | str:
-        """The call, or the name of what does not fit."""
+        """The call if the guards accept these arguments, or else the name of what differs."""
         bound = self._bind(*arguments)
         if isinstance(bound, str):
             return bound
@@ -141,7 +144,7 @@ class Compiled:
         return self._programs[device]
 
     def pullback(self, wanted: tuple[Port, ...], device: str) -> Pullback:
-        """The program in two parts, for the gradients of the `wanted` tensors."""
+        """A forward and a backward program, for the gradients of the `wanted` tensors."""
         if (wanted, device) not in self._programs:
             with at_line(None), progress.shown("planning kernels"):
                 pullback = Pullback(self.outputs, self._states, self.gradients, wanted, device)
