@@ -154,19 +154,23 @@ def step(model, optimizer, *batch):
     return loss
 
 
-def train(model, frames, minutes, size=5, rate=0.01):
+def train(model, frames, minutes, size=5, rate=0.003):
     """Gives the energy of each element by itself, on top of which the model has learned."""
     counts = [np.bincount(x.numbers, minlength=119) for x in frames]
     baseline = np.linalg.lstsq(counts, [x.get_potential_energy() for x in frames])[0]
+    # At a rate of 0.01, a long run can diverge and then predict no force at all.
     optimizer, rng = nn.Adam(model.parameters(), lr=rate), np.random.default_rng(0)
     parts = np.array_split(rng.permutation(len(frames)), -(-len(frames) // size))
     chosen = ([frames[i] for i in part] for part in parts)
     batches = [(*inputs(some), *labels(some, baseline)) for some in chosen]
     step(model, optimizer, *batches[0])  # which compiles
-    start = time.monotonic()
+    start, losses = time.monotonic(), []
     while (done := (time.monotonic() - start) / (60 * minutes)) < 1:
         optimizer.lr = rate * min(50 * done, (1 - done) ** 2)
-        step(model, optimizer, *batches[rng.integers(len(batches))])
+        losses.append(float(step(model, optimizer, *batches[rng.integers(len(batches))])))
+        if len(losses) == 5000:
+            print(f"{done:4.0%} of the time: mean loss {np.mean(losses):.2e}", flush=True)
+            losses.clear()
     return baseline
 
 
