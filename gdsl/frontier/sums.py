@@ -59,8 +59,7 @@ class _Accumulate(Function):
             incoming = Tracer(given, argument="grad")
             found = _accumulated(graph, backward, incoming, like, "dx", others(nodes))
             # Factors move to the vertices first, as they do before a gradient is derived.
-            for rules in pipeline.BEFORE_GRADIENTS.values():
-                (found,) = pipeline.run_pass([found], rules)
+            (found,) = pipeline.run_pass([found], *pipeline.BEFORE_GRADIENTS.values())
             (found,) = substitute([with_zero_winning(found, given)], {given: grad})
             return [view(found, of.space, of.shape), *[None] * len(nodes)]
 

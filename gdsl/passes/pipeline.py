@@ -29,12 +29,8 @@ AFTER_GRADIENTS: dict[str, tuple[Rule, ...]] = {
 }
 
 
-def run_pass(roots: Sequence[Node], rules: Sequence[Rule]) -> list[Node]:
-    return rewrite(roots, *simplify.RULES, *rules)
-
-
-def _run(roots: Sequence[Node], passes: dict[str, tuple[Rule, ...]]) -> list[Node]:
-    """`run_pass` for each in turn. Most nodes outlive a pass, and are simplified only once."""
+def run_pass(roots: Sequence[Node], *passes: Sequence[Rule]) -> list[Node]:
+    """Each pass in turn. Most nodes outlive a pass, and are simplified only once."""
     simple: set[int] = set()
 
     def simplified(node: Node) -> Node | None:
@@ -45,14 +41,14 @@ def _run(roots: Sequence[Node], passes: dict[str, tuple[Rule, ...]]) -> list[Nod
             simple.add(node.serial)
         return None
 
-    for rules in passes.values():
+    for rules in passes:
         roots = rewrite(roots, simplified, *rules)
     return list(roots)
 
 
 def gradients(output: Node, variables: Sequence[Node]) -> list[Node]:
     """The gradients of a scalar. It is optimised first, since its gradient keeps its form."""
-    output, *variables = _run([output, *variables], BEFORE_GRADIENTS)
+    output, *variables = run_pass([output, *variables], *BEFORE_GRADIENTS.values())
     # An inner gradient has optimised its own copy of a variable, perhaps into another form.
     forms = {_identity(variable): {variable: None} for variable in variables}
     for node in walk([output]):
@@ -72,4 +68,4 @@ def _identity(node: Node) -> Hashable:
 
 
 def optimise(outputs: Sequence[Node]) -> list[Node]:
-    return _run(outputs, BEFORE_GRADIENTS | AFTER_GRADIENTS)
+    return run_pass(outputs, *BEFORE_GRADIENTS.values(), *AFTER_GRADIENTS.values())
