@@ -14,7 +14,7 @@ from gdsl.ir import rows
 from gdsl.ir.core import Node
 from gdsl.ir.products import CONTRACTIONS, LINEAR, OUTER, ROW_OUTER, dimensions, multiply_adds
 from gdsl.ir.relations import GATHER, TOTAL
-from gdsl.passes.compared import compared_products
+from gdsl.passes.compared import compared_values
 from gdsl.passes.kernels import GROUPED, cone, is_private
 from gdsl.passes.memory import row_bytes
 
@@ -57,7 +57,7 @@ def kept_on_edges(
 
     `late` inputs come only after the other work is done. `thrift` makes storing dearer.
     """
-    stored = stored | (exact := compared_products(order))
+    stored = stored | (exact := compared_values(order))
     narrows, kept = _funnels(order, stored), set[Node]()
     # What is kept spares the later passes all the work before it, so the choice is made twice.
     for _ in range(2):

@@ -11,7 +11,7 @@ from gdsl.ir.host import HostOp
 from gdsl.ir.leaves import Port, input_of
 from gdsl.ir.products import LINEAR, OUTER, ROW_OUTER
 from gdsl.ir.relations import REDUCE, TOTAL, is_end
-from gdsl.passes.compared import compared_products
+from gdsl.passes.compared import compared_values
 from gdsl.passes.kernels import GROUPED
 from gdsl.passes.notes import note
 
@@ -44,7 +44,7 @@ def cut_fixed(outputs: Sequence[Node]) -> Cut:
         if node.fixed and (crosses_rows or not dear.isdisjoint(node.args)):
             dear.add(node)
 
-    compared = compared_products(order)
+    compared = compared_values(order)
 
     def is_kept(node: Node) -> bool:
         is_small = not node.on_edges and node.op not in (rows.BROADCAST, ROW_OUTER)

@@ -20,6 +20,7 @@ from gdsl.ir.core import Node, walk
 from gdsl.ir.leaves import CONSTANT, INPUT, ROW_ID, SIZE, Port
 from gdsl.ir.products import LINEAR, OUTER, ROW_OUTER, TYPED
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW, is_end
+from gdsl.passes.compared import compared_values
 from gdsl.passes.memory import row_bytes
 from gdsl.passes.pruning.row_sets import Rows, RowSets
 
@@ -28,7 +29,7 @@ _KEEP_ZEROS = (
     rows.TRANSPOSE, rows.SLICE, rows.PAD, rows.CONCAT,
 )  # fmt: skip
 _WIDEST_COPIED = 32  # bytes
-_ON_HOST = INPUT, CONSTANT, SIZE, ROW_ID, GATHER, VIEW  # and all that works row by row
+_EARLY = INPUT, CONSTANT, SIZE, ROW_ID, GATHER, VIEW  # and all that works row by row
 
 
 class RowWrite(NamedTuple):
@@ -61,6 +62,7 @@ class Demand:
         writes = {first + i: self._row_write(outputs[first + i], x) for i, x in enumerate(states)}
         self.writes = {position: write for position, write in writes.items() if write}
         self._exposed = _winners_read_as_numbers(order, outputs)
+        self._compared = compared_values(order)
         self.homes: dict[Node, dict[Rows | None, None]] = {}
         reads: dict[Node, dict[Rows | None, None]] = collections.defaultdict(dict)
         for position, output in enumerate(outputs):
@@ -68,7 +70,7 @@ class Demand:
             for node in write[:3] if write else [output]:
                 reads[node][write.rows if write else None] = None
         for node in reversed(walk(list(reads))):
-            wanted = list(reads[node]) if _is_recomputed(node) else [self.sets.union(reads[node])]
+            wanted = reads[node] if self._is_recomputed(node) else [self.sets.union(reads[node])]
             self.homes[node] = dict.fromkeys(self._home_for(node, x) for x in wanted)
             for home in self.homes[node]:
                 for arg, needed in zip(node.args, self.needs(node, home)):
@@ -76,9 +78,9 @@ class Demand:
 
     def home(self, node: Node, wanted: Rows | None) -> Rows | None:
         """Where `node` is computed for a user that reads these rows."""
-        return (
-            self._home_for(node, wanted) if _is_recomputed(node) else next(iter(self.homes[node]))
-        )
+        if self._is_recomputed(node):
+            return self._home_for(node, wanted)
+        return next(iter(self.homes[node]))
 
     def needs(self, node: Node, home: Rows | None) -> list[Rows | None]:
         """The rows that it reads of each argument."""
@@ -117,10 +119,19 @@ class Demand:
         return is_lookup or _is_given(table)
 
     def _is_known(self, index: Node) -> bool:
-        """Whether the host can have these ids before any kernel runs."""
+        """Whether these ids can be had before the program's own kernels run."""
         if index.space is None or (self._fixed_only and not index.fixed):
             return False
-        return all((x.op.rowwise or x.op in _ON_HOST) and not x.is_float for x in walk([index]))
+        return all((x.op.rowwise or x.op in _EARLY) and not x.is_float for x in walk([index]))
+
+    def _is_recomputed(self, node: Node) -> bool:
+        """Whether each user computes its own rows of it. Any other is computed once, for all."""
+        if node.op in (INPUT, VIEW, ROW_ID, rows.BROADCAST):
+            return True
+        if node.op is GATHER and _is_given(node.args[0]):
+            return True
+        is_cheap = node.op is GATHER or (node.op.rowwise and node.op is not LINEAR)
+        return node.on_edges and is_cheap and node not in self._compared
 
     def _home_for(self, node: Node, wanted: Rows | None) -> Rows | None:
         op, support = node.op, self.supports.get(node)
@@ -182,8 +193,8 @@ class Demand:
             for home in homes:
                 yield from filter(None, [home, *self.needs(node, home)])
 
-    def copied_by_host(self) -> Iterator[Node]:
-        """All from which the host may have to make an input of the pruned program."""
+    def copied(self) -> Iterator[Node]:
+        """All from which a selection may have to make an input of the pruned program."""
         for node, homes in self.homes.items():
             index = (
                 node.args[node.op is GATHER] if node.op in (GATHER, REDUCE, SCAN, TYPED) else None
@@ -195,7 +206,7 @@ class Demand:
 
 
 def is_copied(given: Node) -> bool:
-    """Whether the host picks its rows. Kernels can then read a sorted copy of them."""
+    """Whether the selection picks its rows. Kernels can then read a sorted copy of them."""
     is_constant = given.attrs["port"].kind == "fixed"
     return is_end(given) or (is_constant and given.on_edges and row_bytes(given) <= _WIDEST_COPIED)
 
@@ -219,15 +230,6 @@ def _is_sum(node: Node) -> bool:
 
 def _is_given(node: Node) -> bool:
     return node.op in (INPUT, VIEW)
-
-
-def _is_recomputed(node: Node) -> bool:
-    """Whether each user computes its own rows of it. Any other is computed once, for them all."""
-    if node.op in (INPUT, VIEW, ROW_ID, rows.BROADCAST):
-        return True
-    if node.op is GATHER and _is_given(node.args[0]):
-        return True
-    return node.on_edges and (node.op is GATHER or node.op.rowwise) and node.op is not LINEAR
 
 
 def winner_compared(node: Node) -> Node | None:
