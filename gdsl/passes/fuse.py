@@ -30,6 +30,7 @@ from gdsl.passes.kernels import (
 )
 from gdsl.passes.memory import in_frugal_order
 from gdsl.passes.notes import note
+from gdsl.passes.parallel_folds import with_parallel_folds
 
 _MOST_NODES = 400  # keeps compile times short
 _NEAR = 12
@@ -37,7 +38,7 @@ COPY = ew.Elementwise("copy", lambda x: x, "{0}")
 
 
 def fuse(outputs: Sequence[Node], device: str) -> Plan:
-    outputs = _with_own_buffers(outputs)
+    outputs = _with_own_buffers(outputs if device == "cpu" else with_parallel_folds(outputs))
     order = walk(outputs)
     stored = recompute.must_store(order, outputs, device)
     placed = stored | costs.kept_on_vertices(order, stored) | costs.kept_on_edges(order, stored)

@@ -13,7 +13,7 @@ from gdsl.ir.leaves import CONSTANT, INPUT, Port
 from gdsl.ir.products import LINEAR, OUTER, TYPED
 from gdsl.ir.relations import GATHER, REDUCE, SCAN, TOTAL, VIEW
 
-_SMALL_GLOBAL = 64  # elements
+SMALL_GLOBAL = 64  # elements
 CACHED_WEIGHT_BYTES = 3 << 16  # a weight up to this size stays in a CPU core's cache
 GROUPED = (REDUCE, SCAN, TYPED)  # they follow their first argument, an index into their `space`
 
@@ -31,7 +31,7 @@ def is_given(node: Node) -> bool:
 
 def is_large(node: Node) -> bool:
     """Of a global: whether it is too much work for every task to compute for itself."""
-    return any(x.size > _SMALL_GLOBAL for x in (node, *node.args))
+    return any(x.size > SMALL_GLOBAL for x in (node, *node.args))
 
 
 def is_private(node: Node) -> bool:

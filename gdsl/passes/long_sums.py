@@ -6,6 +6,8 @@ After:   t: [7812,1] = sum(reshape(x[:999936], [7812,128]));  s = sum(t) + sum(x
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node
@@ -17,12 +19,18 @@ def sum_in_blocks(node: Node) -> Node | None:
     if node.op is not rows.SUM or not node.is_float:
         return None
     (x,), axis = node.args, node.attrs["axis"]
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     # A row times a matrix is a product, which kernels never store.
-    if length <= _LONGEST or (node.space and x.op is ew.multiply and max(after, default=1) > 1):
+    is_product = node.space and x.op is ew.multiply and max(x.shape[axis + 1 :], default=1) > 1
+    if x.shape[axis] <= _LONGEST or is_product:
         return None
+    return in_blocks(rows.SUM, x, axis, lambda part, along: rows.SUM(part, axis=along))
+
+
+def in_blocks(op: rows.Fold, x: Node, axis: int, fold: Callable[[Node, int], Node]) -> Node:
+    """`op` along an axis, as two levels of shorter folds. `fold` makes each of those."""
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     blocks, rest = divmod(length, _BLOCK)
     whole, tail = rows.split(x, axis, [length - rest, rest])
-    parts = rows.SUM(rows.reshape(whole, (*before, blocks, _BLOCK, *after)), axis=axis + 1)
-    total = rows.SUM(rows.reshape(parts, (*before, blocks, *after)), axis=axis)
-    return ew.add(total, rows.fold(rows.SUM, tail, [axis])) if rest else total
+    parts = fold(rows.reshape(whole, (*before, blocks, _BLOCK, *after)), axis + 1)
+    total = fold(rows.reshape(parts, (*before, blocks, *after)), axis)
+    return op.combine(total, fold(tail, axis) if rest > 1 else tail) if rest else total

@@ -56,9 +56,13 @@ class Frame:
         shift = self.lanes.count.bit_length() - 1
         self.worker = Value(self._root.let("worker", f"gpu.global_id() >> {shift}").name, self.top)
         self.workers = Value("workers", self.top)
-        # Other blocks would only repeat the folds.
-        has_folds = any(isinstance(node.op, Fold) for node in nest.epilogue)
-        self.is_one_block = self.kernel.space is None and has_folds
+        work = [] if self.kernel.space else [x for x in nest.epilogue if not nest.is_loaded(x)]
+        folds = {x for x in work if isinstance(x.op, Fold)}
+        unused = folds.difference(*(x.args for x in work))
+        # The workers share the elements of a wide fold that is only stored.
+        self.divided_folds = {x for x in unused if self.lanes.is_wide(x.size)}
+        # Other blocks would only repeat any other fold.
+        self.is_one_block = bool(folds - self.divided_folds)
         self._copies: dict[tuple[Node, Scope], RowInMemory] = {}
         self._scratch: dict[np.dtype, int] = collections.defaultdict(int)
 

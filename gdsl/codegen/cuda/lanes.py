@@ -17,7 +17,7 @@ from gdsl.codegen.loops import LoopNest
 from gdsl.ir import elementwise as ew
 from gdsl.ir import rows
 from gdsl.ir.core import Node
-from gdsl.ir.relations import GATHER
+from gdsl.ir.relations import GATHER, VIEW
 
 WARP = 32
 BLOCK = 128
@@ -54,6 +54,7 @@ class Lanes:
         states = [s.current for s in (*nest.reductions.states, *nest.totals.states)]
         nodes = [*nest.prologue, *nest.edges] if kernel.index else nest.epilogue
         held = [x for x in nodes if x in kernel.reads or x in kernel.writes or x.op is GATHER]
+        held += [] if kernel.space else [x for x in nodes if x.op is VIEW]
         folds = [x for x in nodes if isinstance(x.op, rows.Fold)]
         width = max([1, *(x.size for x in (*held, *folds, *states))])
         vector = math.gcd(width, _VECTOR) if kernel.space else 1

@@ -50,7 +50,7 @@ class LoopBody(Elements):
         for node in nodes:
             if not node.size or node in self.homes or node in self.frame.kernel.reads:
                 continue
-            if isinstance(node.op, rows.Fold):
+            if isinstance(node.op, rows.Fold) and node not in self.frame.divided_folds:
                 self._fold(node)
             elif node.op is rows.CONCAT and uses[node] > 1:
                 self.keep(node, functools.partial(self._elements, node))
@@ -60,8 +60,8 @@ class LoopBody(Elements):
         for size, nodes in _by_size(list(targets)).items():
             for scope, stripe in self._sweep(size, shared):
                 for node in nodes:
-                    elements = self._elements(node, scope, stripe)
-                    targets[node].write(scope, self._guarded(stripe), elements)
+                    make = self._fold_alone if node in self.frame.divided_folds else self._elements
+                    targets[node].write(scope, self._guarded(stripe), make(node, scope, stripe))
 
     def start(self, states: Sequence[State]) -> None:
         for state in states:
@@ -181,7 +181,7 @@ class LoopBody(Elements):
             parts = iter(lanes.stripes(x.size))
             self.keep(node, lambda _, own: [self._fold_heads(node, next(parts), own, sharers)])
         else:
-            self.keep(node, functools.partial(self._fold_alone, node, length, stride))
+            self.keep(node, functools.partial(self._fold_alone, node))
 
     def _fold_row(self, node: Node) -> Value:
         """Each lane folds its own elements, and then the lanes exchange their results."""
@@ -212,11 +212,10 @@ class LoopBody(Elements):
         value = self._or_unit(node, self.scope, part, value)
         return self._exchanged(node, value, self._lanes.count)
 
-    def _fold_alone(
-        self, node: Node, length: int, stride: int, scope: Scope, stripe: Stripe
-    ) -> list[Value]:
+    def _fold_alone(self, node: Node, scope: Scope, stripe: Stripe) -> list[Value]:
         """Each lane folds the elements that it will hold."""
-        x = node.args[0]
+        x, axis = node.args[0], node.attrs["axis"]
+        length, stride = x.shape[axis], math.prod(x.shape[axis + 1 :])
         firsts = [at // stride * (stride * length) + at % stride for at in stripe.positions]
         if length <= _UNROLLED:
             terms = ([self.element(x, at + n * stride) for n in range(length)] for at in firsts)
