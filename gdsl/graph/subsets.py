@@ -82,6 +82,12 @@ def positions(ids: np.ndarray, subset: np.ndarray, count: int) -> np.ndarray:
     return take(table, ids)
 
 
+def are_members(ids: np.ndarray, subset: np.ndarray, count: int) -> np.ndarray:
+    if not len(subset):
+        return np.zeros(len(ids), bool)
+    return take(subset, positions(ids, subset, count)) == ids
+
+
 def members_of(grouping: Grouping, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The members of these groups, one group after another, and where each group starts."""
     first = offsets(grouping.start[1:].take(groups) - grouping.start.take(groups))

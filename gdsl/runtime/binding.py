@@ -21,7 +21,7 @@ from gdsl.runtime.residency import on_host
 
 T = TypeVar("T")
 
-_ON_GPU = frozenset([ForeignArray, GpuArray])
+ON_GPU = frozenset([ForeignArray, GpuArray])
 
 
 class Binding(NamedTuple):
@@ -57,7 +57,7 @@ class Formulas:
     def reads_the_gpu(self, binding: Binding) -> bool:
         """Whether NumPy would have to fetch an input that kernels could read where it lies."""
         kinds = map(type, map(binding.arrays.__getitem__, self.ports))
-        return not _ON_GPU.isdisjoint(kinds) and stays_on_gpu(binding)
+        return not ON_GPU.isdisjoint(kinds) and stays_on_gpu(binding)
 
     def __call__(self, binding: Binding, watch: Any = None) -> list[np.ndarray]:
         given = {x: on_host(binding.arrays[port]) for x, port in zip(self._inputs, self.ports)}
@@ -84,20 +84,25 @@ class Memo(Generic[T]):
         entry = self._entries.get(key)
         if entry and entry[1] == sizes and all(map(_is_same, entry[2], compared)):
             return entry[3]
-        copies, result, entries = [a.copy() for a in compared], compute(binding), self._entries
+        copies = [a if type(a) is GpuArray else a.copy() for a in compared]
+        result, entries = compute(binding), self._entries
         watchers = [weakref.ref(array, lambda _: entries.pop(key, None)) for array in fixed]
         entries[key] = watchers, sizes, copies, result
         return result
 
 
 def _comparable(array: Any, binding: Binding) -> Any:
-    """Integers on the GPU are compared there."""
+    """Integers on the GPU are compared there. gdsl's own never change, and need no comparison."""
+    if type(array) is GpuArray:
+        return array
     if type(array) is ForeignArray and array.dtype.kind != "f" and stays_on_gpu(binding):
         return array
     return on_host(array)
 
 
 def _is_same(a: Any, b: Any) -> bool:
+    if type(a) is GpuArray or type(b) is GpuArray:
+        return a is b
     if type(a) is ForeignArray or type(b) is ForeignArray:
         return type(a) is type(b) and a.equals(b)
     return same_contents(a, b)

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gdsl.graph.gpu_arrays import GpuArray, cupy_works
 from gdsl.graph.gpu_grouping import grouping_of
 from gdsl.graph.grouping import Grouping
 from gdsl.ir import rows
@@ -114,7 +113,7 @@ class Program:
 
     def as_run(self, binding: Binding) -> tuple[Program, Binding, Iterable[Note]]:
         """For inspection: the variant that a prepared call would run, its binding and its notes."""
-        if not (choice := self._pruner and self._pruner.choose(binding)):
+        if not (choice := self._pruner and self._pruner.choose(binding, uses_gpu=False)):
             return self, binding, ()
         program, form = copy.copy(self), choice.form
         program.outputs, program.executable = form.pruned.outputs, form.executable
@@ -198,7 +197,7 @@ class Stage:
 
     def _compute(self, binding: Binding) -> list[tuple[np.ndarray, Callable[[int], Grouping]]]:
         if self._follows_ids and self._formulas.reads_the_gpu(binding):
-            arrays = list(map(_kept_on_gpu, self._by_kernels.run_leaving(binding)))
+            arrays = [x.for_cupy() for x in self._by_kernels.run_leaving(binding)]
         elif self._stays and isinstance(self.program, Program):
             arrays = self.program.run_leaving(binding)
             lasting.update(array for array in arrays if isinstance(array, Placed))
@@ -209,11 +208,3 @@ class Stage:
     @functools.cached_property
     def _by_kernels(self) -> Program:
         return Program(list(self._values.values()), (), self._device, once=True)
-
-
-def _kept_on_gpu(result: Placed) -> Any:
-    """The result as a `GpuArray`, which can be sorted on the GPU, or on the host if CuPy cannot."""
-    gpu = result.copy.driver.gpu
-    if result.size and result.shape and cupy_works(gpu):
-        return GpuArray.at(gpu, result.copy, result.shape, result.dtype)
-    return np.asarray(result)

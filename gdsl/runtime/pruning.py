@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdsl.graph import subsets
-from gdsl.graph.gpu_arrays import GpuArray
+from gdsl.graph.gpu_arrays import GpuArray, OutOfMemory, cupy_works
 from gdsl.ir.core import Node
 from gdsl.ir.leaves import ROW_ID, Port
 from gdsl.native import interrupts
@@ -17,11 +17,13 @@ from gdsl.passes import notes
 from gdsl.passes.pruning.demand import Demand
 from gdsl.passes.pruning.rewrite import pruned
 from gdsl.passes.pruning.row_sets import Rows
-from gdsl.runtime.binding import Binding, Formulas, Memo
+from gdsl.runtime.binding import ON_GPU, Binding, Formulas, Memo, stays_on_gpu
 from gdsl.runtime.residency import on_host
-from gdsl.runtime.selection import Selection
+from gdsl.runtime.selection import GpuSelection, HostSelection, Selection
 
 LEAST_ROWS = 1 << 12  # in a call's largest space. A smaller call takes less time than choosing rows
+# On CUDA, for ids that may change: the host has to wait for the size of each new set of rows.
+LEAST_ROWS_FOR_NEW_IDS = 1 << 20
 
 Build = Callable[[Sequence[Node], Sequence[Port]], Any]  # an executable, from outputs and states
 
@@ -68,64 +70,75 @@ class Choice(NamedTuple):
         return values[:first]
 
 
-class Pruner:
-    def __init__(
-        self, outputs: Sequence[Node], states: Sequence[Port], device: str, build: Build
-    ) -> None:
-        self._outputs, self._states, self._build = outputs, states, build
-        self._is_on_host = device == "cpu"
-        self._forms: dict[frozenset[Rows], Form] = {}
+class _Variants:
+    """The row sets that one analysis of a program finds, and the forms that they allow."""
 
-    def choose(self, binding: Binding) -> Choice | None:
-        """The variant for this call, or None if none saves work.
-
-        `binding` must hold the results of the earlier stages.
-        """
-        if max(binding.sizes.values(), default=0) < LEAST_ROWS or not self._sets:
-            return None
-        if binding.options.memory_limit is not None:  # whose plan has no room for the new indices
-            return None
-        if not self._is_on_host and self._has_only_gpu_ids(binding):
-            return None
-        return self._memo.get(binding, self._chosen)
-
-    def _has_only_gpu_ids(self, binding: Binding) -> bool:
-        """Such ids may change with each call, and choosing rows would copy them to the host."""
-        kinds = {type(binding.arrays[port]) for port in self._indices.ports if port.type.space}
-        return kinds == {GpuArray}
-
-    @functools.cached_property
-    def _indices(self) -> Formulas:
-        return Formulas([term.ids for rows in self._sets for term in rows.terms])
-
-    @functools.cached_property
-    def _demand(self) -> Demand:
-        # Rows are chosen on the host, which for new ids would keep a GPU waiting.
-        states = self._states if self._is_on_host else ()
-        return Demand(self._outputs, states, fixed_only=not self._is_on_host)
-
-    @functools.cached_property
-    def _sets(self) -> list[Rows]:
-        found, waiting = set(), list(self._demand.used_sets())
+    def __init__(self, demand: Demand) -> None:
+        found, waiting = set(), list(demand.used_sets())
         while waiting:
             if (rows := waiting.pop()) not in found:
                 found.add(rows)
                 waiting += [inner for _, inner in rows.terms if inner]
-        return sorted(found, key=lambda rows: rows.number)
+        self.demand, self.sets = demand, sorted(found, key=lambda rows: rows.number)
+        self.forms: dict[frozenset[Rows], Form] = {}
+        indices = [term.ids for rows in self.sets for term in rows.terms]
+        self.index_ports = [port for port in Formulas(indices).ports if port.type.space]
+        sizes = [ROW_ID(space=rows.space) for rows in self.sets]
+        # Keeps the choice until an index, or a constant edge array that it copies, changes.
+        self.memo = Memo[Choice | None](Formulas([*indices, *demand.copied(), *sizes]))
 
-    @functools.cached_property
-    def _memo(self) -> Memo[Choice | None]:
-        """Keeps the choice until an index, or a constant edge array that it copies, changes."""
-        indices = [term.ids for rows in self._sets for term in rows.terms]
-        sizes = [ROW_ID(space=rows.space) for rows in self._sets]
-        return Memo(Formulas([*indices, *self._demand.copied_by_host(), *sizes]))
 
-    def _chosen(self, binding: Binding) -> Choice | None:
-        selection = Selection(self._sets, binding)
-        if not (kept := frozenset(selection.members)):
+class Pruner:
+    def __init__(
+        self, outputs: Sequence[Node], states: Sequence[Port], device: str, build: Build
+    ) -> None:
+        self._outputs, self._states, self._device, self._build = outputs, states, device, build
+        self._variants: dict[bool, _Variants] = {}
+        self._copiers: dict[Node, Any] = {}
+
+    def choose(self, binding: Binding, uses_gpu: bool = True) -> Choice | None:
+        """The variant for this call, or None if none saves work.
+
+        `binding` must hold the results of the earlier stages.
+        """
+        size, is_cpu = max(binding.sizes.values(), default=0), self._device == "cpu"
+        if size < LEAST_ROWS or not (is_cpu or all(binding.sizes.values())):
             return None
-        if kept not in self._forms:
-            self._forms[kept] = Form(self._demand, kept, self._states, self._build)
-        form = self._forms[kept]
-        written = {at: selection.members[rows] for at, rows in form.pruned.written_rows.items()}
-        return Choice(form, selection.binding_for(form.pruned), written)
+        if binding.options.memory_limit is not None:  # whose plan has no room for the new indices
+            return None
+        fixed_only = not is_cpu and size < LEAST_ROWS_FOR_NEW_IDS
+        if not (variants := self._variants.get(fixed_only)):
+            demand = Demand(self._outputs, self._states if is_cpu else (), fixed_only)
+            variants = self._variants[fixed_only] = _Variants(demand)
+        kinds = set() if is_cpu else {type(binding.arrays[x]) for x in variants.index_ports}
+        # A graph on the GPU counts as fixed, but is often a new one at each call.
+        if not variants.sets or (fixed_only and kinds == {GpuArray}):
+            return None
+        uses_gpu &= not is_cpu and not (fixed_only and kinds.isdisjoint(ON_GPU))
+        return variants.memo.get(binding, functools.partial(self._chosen, variants, uses_gpu))
+
+    def _chosen(self, variants: _Variants, uses_gpu: bool, binding: Binding) -> Choice | None:
+        try:
+            selection = self._selection(variants.sets, uses_gpu, binding)
+            if not (kept := frozenset(selection.members)):
+                return None
+            if kept not in variants.forms:
+                variants.forms[kept] = Form(variants.demand, kept, self._states, self._build)
+            form, members = variants.forms[kept], selection.members
+            written = {at: members[rows] for at, rows in form.pruned.written_rows.items()}
+            return Choice(form, selection.binding_for(form.pruned), written)
+        except OutOfMemory:  # the whole program needs no new indices, and may still fit
+            return None
+
+    def _selection(self, sets: Sequence[Rows], uses_gpu: bool, binding: Binding) -> Selection:
+        if uses_gpu and stays_on_gpu(binding):
+            from gdsl.runtime.cuda.drivers import driver_for
+
+            if (gpu := driver_for(self._device).gpu) is not None and cupy_works(gpu):
+                return GpuSelection(sets, binding, gpu, self._by_kernels)
+        return HostSelection(sets, binding)
+
+    def _by_kernels(self, node: Node, binding: Binding) -> GpuArray:
+        if node not in self._copiers:
+            self._copiers[node] = self._build([node], ())
+        return self._copiers[node].run(binding, 1)[0].for_cupy()

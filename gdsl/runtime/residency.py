@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gdsl.graph.gpu_arrays import GpuArray
+from gdsl.graph.gpu_arrays import GpuArray, cupy_works
 from gdsl.graph.indexed import UnreadEnd
 from gdsl.native.identity import IdentityCache
 from gdsl.runtime.foreign import ForeignArray
@@ -34,6 +34,13 @@ class Placed:
         if self.evicted is not None:
             return np.asarray(self.evicted, dtype)
         return np.asarray(self.copy.read(self.shape, self.dtype), dtype)
+
+    def for_cupy(self) -> Any:
+        """As a `GpuArray`, which can be sorted on the GPU. On the host, if CuPy cannot do that."""
+        gpu = self.copy.driver.gpu
+        if self.size and self.shape and cupy_works(gpu):
+            return GpuArray.at(gpu, self.copy, self.shape, self.dtype)
+        return np.asarray(self)
 
 
 _ELSEWHERE = ForeignArray, GpuArray, Placed, UnreadEnd

@@ -1,3 +1,4 @@
+import sys
 import textwrap
 
 import gpus
@@ -6,6 +7,7 @@ import pytest
 
 import gdsl
 from gdsl.codegen.cuda import toolchain
+from gdsl.graph import gpu_arrays
 from gdsl.runtime.cuda import CupyDriver, EmulatedDriver, drivers
 
 PRELUDE = """\
@@ -31,6 +33,15 @@ def driver(request, emulator, monkeypatch):
     if request.param == "fake":
         gpus.install_fake(monkeypatch)
     return emulator if request.param == "cuda-emulated" else CupyDriver()
+
+
+@pytest.fixture(params=["fake", gpus.GPU])
+def cupy(request, compiler, monkeypatch):
+    if request.param == "fake":
+        gpus.install_fake(monkeypatch)
+    drivers.driver_for("cuda")
+    assert gpu_arrays.cupy_works(0)
+    return sys.modules["cupy"]
 
 
 @pytest.fixture(scope="session")

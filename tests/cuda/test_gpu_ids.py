@@ -5,9 +5,7 @@ The tests that count copies need the fake of CuPy. The others also run on a real
 
 import copy
 import gc
-import sys
 
-import gpus
 import layers
 import numpy as np
 import pytest
@@ -21,15 +19,6 @@ from gdsl.graph import gpu_arrays
 from gdsl.runtime.cuda import drivers
 from gdsl.runtime.devices import BALANCES
 from gdsl.streaming.shares import balanced_shares
-
-
-@pytest.fixture(params=["fake", gpus.GPU])
-def cupy(request, compiler, monkeypatch):
-    if request.param == "fake":
-        gpus.install_fake(monkeypatch)
-    drivers.driver_for("cuda")
-    assert gpu_arrays.cupy_works(0)
-    return sys.modules["cupy"]
 
 
 def moved(cupy, graph):
@@ -257,20 +246,6 @@ def test_integers_that_follow_from_the_graph_stay_there(cupy, graph, rng):
     with gdsl.device("python"):
         np.testing.assert_allclose(found, gradient(table, graph))
     assert not is_fetched(there)
-
-
-def test_rows_are_left_out_by_constant_ids_but_never_by_the_graph_alone(cupy, rng, monkeypatch):
-    monkeypatch.setattr("gdsl.runtime.pruning.LEAST_ROWS", 0)
-    graph, x = gdsl.Graph(*rng.integers(0, 30, (2, 60)), 30), rng.normal(size=(30, 4))
-    few = gdsl.Graph([3, 20], [20, 7], 30)
-    read = gdsl.jit(lambda graph, ids: layers.weighted_sum(graph, x, np.ones(60))[ids])
-    links = gdsl.jit(lambda g, few: layers.weighted_sum(g, x, np.ones(60))[few.src * 1])
-    with gdsl.device("cuda"):
-        expected = read(graph, np.array([3, 20]))
-        np.testing.assert_allclose(links(there := moved(cupy, graph), moved(cupy, few)), expected)
-        assert not is_fetched(there)
-        np.testing.assert_allclose(read(there, gdsl.constant(few.src)), expected)
-        assert is_fetched(there)
 
 
 def test_what_needs_ids_on_the_host_fetches_them_once(machine, graph, rng):

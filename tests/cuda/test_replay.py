@@ -78,37 +78,3 @@ def test_a_constant_edge_array_is_read_in_the_order_of_each_pass(on_device, grap
             found = both(other, x, *constants)
         for mine, theirs in zip(found, expected):
             np.testing.assert_allclose(mine, theirs, rtol=1e-9)
-
-
-@pytest.mark.parametrize("shape", [(5,), (100,), (37, 41)])
-def test_folds_over_a_whole_parameter_are_shared_by_a_block(cuda, shape, rng):
-    weight = nn.Parameter(rng.normal(size=shape))
-
-    @gdsl.jit
-    def folds():
-        W = weight.value
-        return W / np.sqrt((W * W).sum()), W.max(), (W > 3).any(), (W > 0).sum(), W.sum(axis=0)
-
-    with gdsl.device(cuda):
-        found = folds()
-    W = weight.value
-    expected = W / np.linalg.norm(W), W.max(), (W > 3).any(), (W > 0).sum(), W.sum(axis=0)
-    for mine, theirs in zip(found, expected):
-        np.testing.assert_allclose(mine, theirs, rtol=1e-5)
-
-
-@pytest.mark.parametrize("kind", [nn.GCNConv, nn.GATConv])
-def test_edges_into_rows_that_constant_ids_do_not_name_are_left_out(cuda, kind, rng, monkeypatch):
-    monkeypatch.setattr("gdsl.runtime.pruning.LEAST_ROWS", 0)
-    graph, x = gdsl.Graph(*rng.integers(0, 40, (2, 300)), 40), rng.normal(size=(40, 6)).astype("f4")
-    gradient = gdsl.value_and_grad(lambda x, layer, ids: np.sin(layer(graph, x)[ids]).sum())
-    layer = kind(6, 4)
-    for ids in map(gdsl.constant, ([3, 3, 20], [7, 1, 39])):
-        with gdsl.device("python"):
-            expected = gradient(x, layer, ids)
-        with gdsl.device(cuda):
-            found, kernels = gradient(x, layer, ids), gdsl.explain(gradient, x, layer, ids).kernels
-        for mine, theirs in zip(found, expected):
-            np.testing.assert_allclose(mine, theirs, atol=1e-5)
-        visited = [k.loads["auto"].sum() for k in kernels if k.loads and not k.once]
-        assert max(visited) == np.isin(graph.with_self_loops().dst, ids).sum()

@@ -5,8 +5,8 @@ After:   h: V2[8] = linear(gather(x, rows of V2), W)
          s: V1[8] = reduce(gather(h, src of E1 in V2), dst of E1 in V1)
          y: N[8] = gather(s, ids in V1)
 
-The new indices are inputs, which the host makes. A row's id stays what it was, and so does the mask
-that dropout gives it.
+The new indices are inputs, which `runtime/selection.py` makes. A row's id stays what it was, and so
+does the mask that dropout gives it.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from gdsl.passes.pruning.row_sets import Rows
 
 
 class Column(NamedTuple):
-    """An array for the host to make, with an entry for each of the rows `at` of `space`.
+    """An array for a selection to make, with an entry for each of the rows `at` of `space`.
 
     The entry starts as the row's id, and is looked up in each of `path` in turn. With `among`, it
     then becomes its position in that set, or 0, or with `is_test` whether it is a member.
