@@ -17,7 +17,6 @@ from gdsl.ir.products import LINEAR
 from gdsl.ir.relations import GATHER, REDUCE, TOTAL, VIEW
 from gdsl.passes.kernels import is_private
 
-_BLURRING = (LINEAR, ew.exp, ew.softmax_weight)  # past these, nothing is expected to be equal
 _ONE_ROUNDING = (ew.multiply, ew.mul_no_nan, ew.divide)
 _SUMS = (ew.add, ew.subtract)
 _EXACT = (ew.negative, ew.absolute, ew.where, ew.maximum, ew.minimum, ew.CAST)
@@ -38,12 +37,12 @@ def compared_values(order: Sequence[Node]) -> set[Node]:
         for arg in (arg for arg in node.args if arg.is_float and node.op is not LINEAR):
             if _selects(node):
                 extremes[node] |= behind[arg] | extremes[arg]
-            elif node.op in (GATHER, VIEW):  # which read a stored value
+            if node.op in (GATHER, VIEW):  # which read a stored value
                 extremes[node] |= extremes[arg]
             elif node.op.rowwise:
                 behind[node] |= behind[arg]
                 varying[node] |= behind[arg] if node in unsteady else varying[arg]
-                extremes[node] |= 0 if node.op in _BLURRING else extremes[arg]
+                extremes[node] |= extremes[arg]
         behind[node] |= own.get(node, 0)
         varying[node] |= own[node] if node in unsteady else 0
         is_comparison = node.dtype == BOOL and len(set(node.args)) > 1  # and not a test for NaN
@@ -54,7 +53,7 @@ def compared_values(order: Sequence[Node]) -> set[Node]:
 
 
 def _read_in_place(node: Node) -> Sequence[Node]:
-    return node.args if node.op.rowwise and not _selects(node) and node.op is not LINEAR else ()
+    return node.args if node.op.rowwise and node.op is not LINEAR else ()
 
 
 def _unsteady(order: Sequence[Node]) -> tuple[set[Node], set[Node]]:

@@ -13,8 +13,13 @@ MESSAGES = {
     "dot product": lambda a, b, w, q: (w * a) @ b,
     "function of a product": lambda a, b, w, q: np.tanh(w * a) - q,
     "one product": lambda a, b, w, q: w * a,
+    "maximum of a row": lambda a, b, w, q: (w * a + q * b).max(),
 }
-TESTS = {"equal": lambda m, top: m == top, "difference": lambda m, top: m - top >= 0}
+TESTS = {
+    "equal": lambda m, top: m == top,
+    "difference": lambda m, top: m - top >= 0,
+    "weight": lambda m, top: np.exp(m - top) == 1,
+}
 
 
 def ties_of(message, test=TESTS["equal"]):
@@ -37,7 +42,12 @@ def arguments(rng):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda-emulated"])
 @pytest.mark.parametrize(
-    ("message", "test"), [*((name, "equal") for name in MESSAGES), ("one product", "difference")]
+    ("message", "test"),
+    [
+        *((name, "equal") for name in MESSAGES),
+        ("one product", "difference"),
+        ("two products", "weight"),
+    ],
 )
 def test_some_edge_equals_the_maximum(device, message, test, arguments):
     if device != "cpu":
