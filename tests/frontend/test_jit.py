@@ -232,3 +232,10 @@ def test_a_rule_that_is_added_later_or_is_misshapen():
         gradient(x)
     with pytest.raises(gdsl.CompileError, match="no argument 'y'"):
         layer.backward("y")
+
+
+@pytest.mark.parametrize("shape", [(2, 0), (2, 0, 3)])
+def test_rows_of_no_ids_pick_nothing(shape):
+    x, ids = np.ones((5, 3), np.float32), np.zeros(shape, int)
+    assert gdsl.jit(lambda x, ids: x[ids])(x, ids).shape == x[ids].shape
+    assert not gdsl.grad(lambda x, ids: x[ids].sum())(x, ids).any()

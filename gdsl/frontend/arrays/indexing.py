@@ -160,6 +160,9 @@ def _take(x: Tracer, key: Any) -> Tracer:
         return key.like(table if key.node.op is ROW_ID else gather(table, key.node))
     if key.node.on_edges and typed_weights.are_few(current().count(table.space), table.shape):
         current().pin(table.space)
+    if not key.node.size:
+        empty = table.type._replace(space=key.node.space, shape=(*key.node.shape, *table.shape))
+        return x.sharing(rows.filled(0, empty), key.scope)
     ids = checked(key, table.space, f"{x.name} has {{bound}} rows")
     flat_ids = rows.reshape(ids, (ids.size,))
     picks = (
