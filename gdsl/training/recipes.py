@@ -159,7 +159,7 @@ RECIPES = {
     "gin": _stack(Embedded, lambda i, o: nn.GINConv(_mlp(i, o))),
     "ggnn": _stack(Embedded, lambda i, o: nn.GatedGraphConv(o, num_layers=1)),
     "edgeconv": _stack(Embedded, lambda i, o: nn.EdgeConv(_mlp(2 * i, o))),
-    "pna": Recipe(_pna),
+    "pna": Recipe(_pna, lr=0.003),  # at 0.01 its loss often fails to fall
 }
 
 
