@@ -90,7 +90,8 @@ def test_other_ways_to_read_some_rows(cupy, name, rng, chosen):
     ids = rng.integers(80, size=(2, 5))
     there = layer, moved(cupy, graph), x, *map(cupy.asarray, ids)
     assert_agrees(both, there, (layer, graph, x, *ids))
-    assert all(is_on_gpu(added) for added in chosen if added.arrays)
+    pruned = [added for added in chosen if added.arrays]
+    assert all(map(is_on_gpu, pruned)) and bool(pruned) == (name != "all rows too")
 
 
 def test_only_counts_come_to_the_host_and_the_same_ids_reuse_the_choice(machine, rng, chosen):
